@@ -1,0 +1,222 @@
+//! Agents, their inboxes, and the loop that advances them. An agent's id is its session's.
+
+use crate::log::{Canceller, EndReason, Position, Queue, UserMessage};
+use crate::message::{Finish, Message};
+use crate::models::{self, CallConfig, Reply};
+use crate::session::Log;
+use crate::world::{Restriction, SandboxMode};
+use crate::{Context, Result, Scope, event, service, tools};
+use serde::{Deserialize, Serialize};
+use std::ops::Deref;
+use std::path::PathBuf;
+
+/// Makes an agent for a new or a stored session.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Open {
+    /// The workspace of a new session.
+    pub cwd: PathBuf,
+    /// The stored session to go on with.
+    pub resume: Option<String>,
+    /// Changes the session's model.
+    pub model: Option<CallConfig>,
+    /// Changes the session's sandbox mode.
+    pub sandbox: Option<SandboxMode>,
+}
+service!(Open = "agents/open" -> Agent);
+
+/// A live agent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Agent {
+    /// Its id.
+    pub id: String,
+    /// What is registered here is this agent's alone.
+    pub scope: Scope,
+}
+
+/// Gives the live agents, oldest first.
+#[derive(Serialize, Deserialize)]
+pub struct List {}
+service!(List = "agents/list" -> Vec<Agent>);
+
+/// Puts a message in an agent's inbox.
+#[derive(Serialize, Deserialize)]
+pub struct Send {
+    /// The agent.
+    pub agent: String,
+    /// The message.
+    pub message: Message,
+    /// When it is to be read.
+    pub queue: Queue,
+    /// Whether an idle agent starts on it.
+    pub wake: bool,
+}
+service!(Send = "agents/send" -> ());
+
+/// Stops an agent's turn, and empties its inbox.
+#[derive(Serialize, Deserialize)]
+pub struct Cancel {
+    /// The agent.
+    pub agent: String,
+    /// Who wants that.
+    pub by: Canceller,
+}
+service!(Cancel = "agents/cancel" -> ());
+
+/// An agent has started or stopped working.
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    /// The agent.
+    pub agent: String,
+    /// Whether it works now.
+    pub running: bool,
+    /// What stopped it, if it could not even log the end of its turn.
+    #[serde(default)]
+    pub fault: Option<crate::Error>,
+}
+event!(Status = "agent/status");
+
+/// Decides what enters a step. Intercept it to add or change messages, or to block the step.
+#[derive(Serialize, Deserialize)]
+pub struct PreStep {
+    /// The agent.
+    pub agent: String,
+    /// The step that would begin.
+    pub at: Position,
+    /// What was taken from the inbox.
+    pub messages: Vec<Message>,
+}
+service!(PreStep = "agent/pre-step" -> Option<Vec<Message>>);
+
+/// A turn is about to end. A listener that answers with a message keeps it going.
+#[derive(Serialize, Deserialize)]
+pub struct TurnStopping {
+    /// The agent.
+    pub agent: String,
+    /// Its last step.
+    pub at: Position,
+}
+event!(TurnStopping = "agent/turn-stopping" -> Option<Message>);
+
+/// Runs one step. [`Context::agent_loop`] provides it for you.
+#[derive(Serialize, Deserialize)]
+pub struct Advance {
+    /// The agent.
+    pub agent: String,
+}
+service!(Advance = "agent/loop" -> Outcome);
+
+/// Logs the start of a step and its input. Gives nothing if a policy blocked it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BeginStep {
+    /// The agent.
+    pub agent: String,
+    /// The plugin that runs the step.
+    pub loop_name: String,
+}
+service!(BeginStep = "agents/begin-step" -> Option<Position>);
+
+/// What follows a step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// Another step.
+    Continue,
+    /// The end of the turn, unless it completed and more input waits.
+    Stop(EndReason),
+}
+
+impl Outcome {
+    /// Another step if the reply called tools, and else the end of the turn.
+    pub fn after(reply: &Reply) -> Self {
+        match reply.finish {
+            _ if reply.message.tool_calls().next().is_some() => Self::Continue,
+            Finish::MaxTokens => Self::Stop(EndReason::MaxTokens),
+            _ => Self::Stop(EndReason::Completed),
+        }
+    }
+}
+
+impl Context {
+    /// Provides the agent loop. `advance` runs one step, and keeps no state outside the log: the
+    /// next step may be another loop's.
+    pub fn agent_loop(
+        &self,
+        advance: impl AsyncFn(Step) -> Result<Outcome> + 'static,
+    ) -> Result<()> {
+        self.needs::<BeginStep>();
+        self.needs::<models::Request>();
+        self.needs::<tools::Run>();
+        self.provide(async move |Advance { agent }, call| {
+            let begin = BeginStep { agent, loop_name: call.plugin().into() };
+            match call.call(&begin).await? {
+                Some(at) => advance(Step { ctx: (*call).clone(), agent: begin.agent, at }).await,
+                None => Ok(Outcome::Stop(EndReason::Blocked)),
+            }
+        });
+        Ok(())
+    }
+}
+
+/// A step that has begun, with its input already in the log.
+#[derive(Clone)]
+pub struct Step {
+    ctx: Context,
+    /// The agent.
+    pub agent: String,
+    /// Which step it is.
+    pub at: Position,
+}
+
+impl Step {
+    /// The agent's log.
+    pub fn log(&self) -> Log {
+        self.ctx.log(&self.agent)
+    }
+
+    /// Tells the model something, from this plugin.
+    pub async fn instruct(&self, text: impl Into<String>) -> Result<()> {
+        self.log().append(&UserMessage(Message::from_plugin(self.ctx.plugin(), text))).await
+    }
+
+    /// Asks the model, and adds its reply to the history.
+    pub async fn request(&self) -> Result<Reply> {
+        self.ctx.call(&models::Request { agent: self.agent.clone(), side: None }).await
+    }
+
+    /// Asks the model on the side, after a last `instruction` if there is one. The exchange is
+    /// logged, but stays out of the history unless it is [adopted](Self::adopt).
+    pub async fn side_request(&self, instruction: Option<String>) -> Result<Reply> {
+        let side = Some(models::Side { instruction });
+        self.ctx.call(&models::Request { agent: self.agent.clone(), side }).await
+    }
+
+    /// Adds the reply to a side request to the history.
+    pub async fn adopt(&self, reply: &Reply) -> Result<()> {
+        self.log().append(&reply.logged(self.at)).await
+    }
+
+    /// Runs the reply's tool calls, and logs their results.
+    pub async fn run_tools(&self, reply: &Reply) -> Result<()> {
+        let calls: Vec<_> = reply.message.tool_calls().cloned().collect();
+        if calls.is_empty() {
+            return Ok(());
+        }
+        self.ctx.call(&tools::Run { agent: self.agent.clone(), calls }).await
+    }
+
+    /// The same step, in which tools cannot write.
+    pub fn read_only(&self) -> Result<Self> {
+        let restriction = Restriction { mode: Some(SandboxMode::ReadOnly), workspace: None };
+        Ok(Self { ctx: self.ctx.restricted(&restriction)?, ..self.clone() })
+    }
+}
+
+impl Deref for Step {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.ctx
+    }
+}

@@ -1,0 +1,87 @@
+//! HTTP, with connections that are shared and kept alive.
+
+use crate::{Bytes, Context, Error, Pending, Result, service};
+use serde::{Deserialize, Serialize};
+
+/// No connection could be made.
+pub const UNREACHABLE: &str = "UNREACHABLE";
+/// The connection broke.
+pub const TRANSPORT: &str = "TRANSPORT";
+/// A limit on waiting passed. The fact `limit` is `firstByte` or `silence`.
+pub const TIMEOUT: &str = "TIMEOUT";
+
+/// Makes one request, and follows no redirect. [`Context::fetch`] makes the call for you.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Fetch {
+    /// The method. Empty means `GET`.
+    pub method: String,
+    /// An `http` or `https` address.
+    pub url: String,
+    /// Names and values.
+    pub headers: Vec<(String, String)>,
+    /// The body, in parts that are sent without being copied.
+    pub body: Vec<Bytes>,
+    /// How long to wait for the first byte of the body. The default is a minute.
+    pub first_byte_ms: Option<u64>,
+    /// How long to wait for each further byte. The default is a minute.
+    pub silence_ms: Option<u64>,
+}
+service!(Fetch = "http/fetch" -> (), yields Part);
+
+/// A part of a response. The head comes first.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    /// The status and the headers, whose names are in lower case.
+    Head(u16, Vec<(String, String)>),
+    /// More of the body.
+    Data(Bytes),
+}
+
+/// A response whose body has yet to be read.
+pub struct Response {
+    /// The status code.
+    pub status: u16,
+    headers: Vec<(String, String)>,
+    parts: Pending<(), Part>,
+}
+
+impl Context {
+    /// Sends a request, and waits for the head of the response.
+    pub async fn fetch(&self, request: &Fetch) -> Result<Response> {
+        let mut parts = self.call(request);
+        match parts.item().await? {
+            Some(Part::Head(status, headers)) => Ok(Response { status, headers, parts }),
+            _ => Err(Error::new(TRANSPORT, "the response has no head")),
+        }
+    }
+}
+
+impl Response {
+    /// A header, by its name in lower case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// More of the body, or `None` at its end.
+    pub async fn data(&mut self) -> Result<Option<Bytes>> {
+        match self.parts.item().await? {
+            Some(Part::Data(data)) => Ok(Some(data)),
+            Some(Part::Head(..)) => Err(Error::new(TRANSPORT, "the response has two heads")),
+            None => Ok(None),
+        }
+    }
+
+    /// The body as text, cut after `limit` bytes.
+    pub async fn text(&mut self, limit: usize) -> Result<String> {
+        let mut body = Vec::new();
+        while body.len() < limit
+            && let Some(data) = self.data().await?
+        {
+            body.extend_from_slice(&data);
+        }
+        body.truncate(limit);
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+}

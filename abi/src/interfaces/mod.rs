@@ -1,0 +1,23 @@
+//! The typed interfaces between the bundled plugins. They only ever gain optional fields.
+
+pub mod agents;
+pub mod host;
+pub mod http;
+pub mod log;
+pub mod message;
+pub mod models;
+pub mod prompt;
+pub mod sandbox;
+pub mod secrets;
+pub mod session;
+pub mod store;
+pub mod tools;
+pub mod transcript;
+pub mod world;
+
+/// JSON that is passed on without being parsed.
+pub type RawJson = Box<serde_json::value::RawValue>;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

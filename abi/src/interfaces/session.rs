@@ -1,0 +1,251 @@
+//! Sessions: an append-only log, and the state that is folded from it.
+
+use crate::log::{EndReason, LogEvent, Position, Record};
+use crate::message::Message;
+use crate::world::{Restriction, SandboxMode};
+use crate::{Context, RawJson, Result, event, service};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// The version of the log format that this SDK describes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// No session has that id.
+pub const NOT_FOUND: &str = "SESSION_NOT_FOUND";
+
+/// The first line of a log.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "session", rename_all = "camelCase")]
+pub struct SessionHeader {
+    /// The format's version.
+    pub version: u32,
+    /// The session's id.
+    pub id: String,
+    /// Milliseconds since the epoch.
+    pub created_at: u64,
+    /// The workspace.
+    pub cwd: PathBuf,
+}
+
+/// Makes a session, and gives its id.
+#[derive(Serialize, Deserialize)]
+pub struct Create {
+    /// Its workspace.
+    pub cwd: PathBuf,
+}
+service!(Create = "session/create" -> String);
+
+/// Appends events, all or none. Gives the length of the log.
+#[derive(Serialize, Deserialize)]
+pub struct Append {
+    /// The session.
+    pub session: String,
+    /// The events.
+    pub events: Vec<Record>,
+    /// Return only when the whole log has reached the operating system.
+    #[serde(default)]
+    pub flush: bool,
+}
+service!(Append = "session/append" -> u64);
+
+/// Events were appended.
+#[derive(Serialize, Deserialize)]
+pub struct Appended {
+    /// The session.
+    pub session: String,
+    /// The events.
+    pub events: Vec<Record>,
+}
+event!(Appended = "session/appended");
+
+/// Gives every open tool call a result and closes the open step, if there is one.
+#[derive(Serialize, Deserialize)]
+pub struct Settle {
+    /// The session.
+    pub session: String,
+    /// Also ends the open turn, for this reason.
+    pub end_turn: Option<EndReason>,
+}
+service!(Settle = "session/settle" -> ());
+
+/// Tells where a session stands. Like every call here, it opens a stored session for writing.
+#[derive(Serialize, Deserialize)]
+pub struct GetState {
+    /// The session.
+    pub session: String,
+}
+service!(GetState = "session/state" -> State);
+
+/// Where a session stands.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct State {
+    /// The workspace.
+    pub cwd: PathBuf,
+    /// The agent's sandbox mode.
+    pub mode: SandboxMode,
+    /// The number of events.
+    pub length: u64,
+    /// The latest step, with `step` 0 before a turn's first.
+    pub at: Position,
+    /// Whether that turn has yet to end.
+    pub turn_open: bool,
+    /// The loop that ran the latest step.
+    pub last_loop: String,
+    /// Whether that loop has given the model instructions of its own since it took over.
+    pub loop_instructed: bool,
+    /// How many of the latest steps in this turn have had no reply from the model.
+    pub silent_steps: u32,
+    /// The tools that the latest request showed.
+    pub tools: Vec<String>,
+    /// How many messages wait for a turn of their own.
+    pub queued_turns: usize,
+    /// How many messages wait for the next step.
+    pub queued_steps: usize,
+}
+
+impl State {
+    /// The agent's base grant.
+    pub fn grant(&self) -> Restriction {
+        Restriction { mode: Some(self.mode), workspace: Some(self.cwd.clone()) }
+    }
+}
+
+/// Gives the messages that the next step would take from the inbox.
+#[derive(Serialize, Deserialize)]
+pub struct PeekInbox {
+    /// The session.
+    pub session: String,
+}
+service!(PeekInbox = "session/inbox" -> Inbox);
+
+/// The front of an inbox.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inbox {
+    /// All that wait for the next step.
+    pub next_step: Vec<Message>,
+    /// The first that waits for a turn.
+    pub next_turn: Option<Message>,
+}
+
+/// Gives the latest event of a type. Messages and chunks are not kept in this way.
+#[derive(Serialize, Deserialize)]
+pub struct Latest {
+    /// The session.
+    pub session: String,
+    /// The type.
+    pub kind: String,
+}
+service!(Latest = "session/latest" -> Option<Record>);
+
+/// Gives the next part of the model's history. [`History`] makes the calls for you.
+#[derive(Serialize, Deserialize)]
+pub struct ReadHistory {
+    /// The session.
+    pub session: String,
+    /// Only events before this `seq` count.
+    pub before: u64,
+    /// What the caller already has.
+    pub known: History,
+}
+service!(ReadHistory = "session/history" -> HistoryPage);
+
+/// A part of the model's history.
+#[derive(Serialize, Deserialize)]
+pub struct HistoryPage {
+    /// What the caller had is void, because of a mask or an earlier position.
+    pub reset: bool,
+    /// The next messages.
+    pub messages: Vec<RawJson>,
+    /// Whether there are more.
+    pub more: bool,
+    /// What the caller has now.
+    pub known: History,
+}
+
+/// How much of the model's history a reader has seen.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// How many masks had been applied.
+    pub masks: usize,
+    /// How many messages.
+    pub messages: usize,
+}
+
+impl History {
+    /// Brings `view` up to the log position `before`, by passing each new message to `add`. After
+    /// a mask, `view` starts again from its default.
+    pub async fn catch_up<V: Default>(
+        &mut self,
+        log: &Log,
+        before: u64,
+        view: &mut V,
+        mut add: impl FnMut(&mut V, Message) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let request = ReadHistory { session: log.session.clone(), before, known: *self };
+            let page = log.ctx.call(&request).await?;
+            if page.reset {
+                *view = V::default();
+            }
+            // If `add` fails half-way, the next page must void what it left.
+            self.masks = usize::MAX;
+            for message in &page.messages {
+                add(view, serde_json::from_str(message.get())?)?;
+            }
+            *self = page.known;
+            if !page.more {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// A plugin provides the member named after a log event type of its own that is not ignorable.
+/// It is never called.
+#[derive(Serialize, Deserialize)]
+pub struct EventType {}
+service!(EventType = "session/event-type/" -> ());
+
+/// One session's log, as seen from a context.
+#[derive(Clone)]
+pub struct Log {
+    ctx: Context,
+    session: String,
+}
+
+impl Context {
+    /// The log of a session.
+    pub fn log(&self, session: &str) -> Log {
+        Log { ctx: self.clone(), session: session.into() }
+    }
+}
+
+impl Log {
+    /// Appends one event.
+    pub async fn append(&self, event: &impl LogEvent) -> Result<()> {
+        self.write(vec![Record::new(event)?], false).await.map(drop)
+    }
+
+    /// See [`Append`].
+    pub async fn write(&self, events: Vec<Record>, flush: bool) -> Result<u64> {
+        self.ctx.call(&Append { session: self.session.clone(), events, flush }).await
+    }
+
+    /// See [`GetState`].
+    pub async fn state(&self) -> Result<State> {
+        self.ctx.call(&GetState { session: self.session.clone() }).await
+    }
+
+    /// See [`Latest`].
+    pub async fn latest<E: LogEvent>(&self) -> Result<Option<E>> {
+        let request = Latest { session: self.session.clone(), kind: E::TYPE.into() };
+        self.ctx.call(&request).await?.map(|record| record.payload()).transpose()
+    }
+
+    /// See [`Settle`].
+    pub async fn settle(&self, end_turn: Option<EndReason>) -> Result<()> {
+        self.ctx.call(&Settle { session: self.session.clone(), end_turn }).await
+    }
+}

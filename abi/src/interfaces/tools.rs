@@ -1,0 +1,210 @@
+//! Tools, and the pipeline that every call of one goes through.
+
+use super::is_default;
+use crate::message::{Block, ToolCall};
+use crate::models::ToolSpec;
+use crate::{Call, Context, Error, RawJson, Result, event, service};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Codes of a failed tool call.
+pub mod code {
+    /// The request did not offer the tool.
+    pub const UNKNOWN_TOOL: &str = "UNKNOWN_TOOL";
+    /// The arguments are not JSON, or do not fit the tool.
+    pub const INVALID_ARGS: &str = "INVALID_ARGS";
+    /// A guard refused the call.
+    pub const DENIED: &str = "DENIED";
+}
+
+/// Gives the tools that the call's scope has, sorted by name. Intercept it to hide some.
+#[derive(Serialize, Deserialize)]
+pub struct Resolve {
+    /// The agent.
+    pub agent: String,
+}
+service!(Resolve = "tools/resolve" -> Vec<ToolSpec>);
+
+/// Runs the calls of the open step, and logs a result for each, in the model's order.
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    /// The agent.
+    pub agent: String,
+    /// The calls.
+    pub calls: Vec<ToolCall>,
+}
+service!(Run = "tools/run" -> ());
+
+/// One call of a tool. The member is the tool's name, and its registration has an [`About`].
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Invoke {
+    /// The agent.
+    pub agent: String,
+    /// The call's id.
+    pub call_id: String,
+    /// The tool.
+    pub name: String,
+    /// The arguments: a JSON object.
+    pub arguments: Value,
+}
+service!(Invoke = "tool/" -> Output);
+
+/// A call on its way to the guards and the tool. Intercept it to wrap calls or change results.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Execute(pub Invoke);
+service!(Execute = "tools/execute" -> Output);
+
+/// Asks every guard about a call, just before it runs.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Guard(pub Invoke);
+event!(Guard = "tools/guard" -> Option<Deny>);
+
+/// A guard's refusal. A guard can give this or stay silent: it cannot allow.
+#[derive(Serialize, Deserialize)]
+pub struct Deny {
+    /// What the model is told.
+    pub reason: String,
+}
+
+/// What a tool gives back.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Output {
+    /// What the model reads.
+    pub content: Vec<Block>,
+    /// Facts for interfaces and loops, which the model does not see.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: Value,
+}
+
+impl From<String> for Output {
+    fn from(text: String) -> Self {
+        Self { content: vec![Block::Text { text }], meta: Value::Null }
+    }
+}
+
+impl From<&str> for Output {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+/// How a tool describes itself.
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    /// What it does, for the model.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: RawJson,
+    /// Whether its calls may overlap with other such calls.
+    #[serde(default)]
+    pub parallel: bool,
+}
+
+/// The call that a tool serves. Calls made through it carry the agent's grant.
+pub struct ToolContext {
+    /// The agent.
+    pub agent: String,
+    /// The call's id.
+    pub call_id: String,
+    call: Call<Invoke>,
+}
+
+impl std::ops::Deref for ToolContext {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.call
+    }
+}
+
+impl Context {
+    /// Offers the model a tool. The doc comments on `A`'s fields describe its parameters. Its
+    /// calls run one at a time, and an error becomes a result that the model can read.
+    pub fn tool<A: DeserializeOwned + JsonSchema, O: Into<Output>>(
+        &self,
+        name: &str,
+        description: &str,
+        run: impl AsyncFn(A, ToolContext) -> Result<O> + 'static,
+    ) -> Result<()> {
+        self.add_tool(name, description, false, run)
+    }
+
+    /// Like [`tool`](Self::tool), for one that changes nothing, so that its calls may overlap.
+    pub fn parallel_tool<A: DeserializeOwned + JsonSchema, O: Into<Output>>(
+        &self,
+        name: &str,
+        description: &str,
+        run: impl AsyncFn(A, ToolContext) -> Result<O> + 'static,
+    ) -> Result<()> {
+        self.add_tool(name, description, true, run)
+    }
+
+    /// Checks every tool call in this scope. An error in `check` also stops the call.
+    pub fn guard(
+        &self,
+        check: impl AsyncFn(Invoke, Context) -> Result<Option<Deny>> + 'static,
+    ) -> Result<()> {
+        self.listen(async move |Guard(call), ctx| check(call, ctx).await);
+        Ok(())
+    }
+
+    fn add_tool<A: DeserializeOwned + JsonSchema, O: Into<Output>>(
+        &self,
+        name: &str,
+        description: &str,
+        parallel: bool,
+        run: impl AsyncFn(A, ToolContext) -> Result<O> + 'static,
+    ) -> Result<()> {
+        // Providers refuse the whole request over one such name.
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+        if name.is_empty() || name.len() > 64 || !name.chars().all(allowed) {
+            crate::bail!("`{name}` cannot name a tool: use 1 to 64 letters, digits, `_` or `-`");
+        }
+        let about = About { description: description.into(), parameters: schema::<A>()?, parallel };
+        self.provide_member(name, &about, async move |invoke: Invoke, call| {
+            let arguments =
+                serde_path_to_error::deserialize(invoke.arguments).map_err(|error| {
+                    Error::new(code::INVALID_ARGS, format_args!("invalid arguments: {error}"))
+                })?;
+            let tool = ToolContext { agent: invoke.agent, call_id: invoke.call_id, call };
+            run(arguments, tool).await.map(Into::into)
+        })?;
+        Ok(())
+    }
+}
+
+/// A schema in the plain subset that every provider accepts.
+fn schema<A: JsonSchema>() -> Result<RawJson> {
+    let simplify = RecursiveTransform(|schema: &mut schemars::Schema| {
+        for key in ["title", "format", "default", "minimum"] {
+            if key != "minimum" || schema.get(key) == Some(&0.into()) {
+                schema.remove(key);
+            }
+        }
+        if let Some(Value::Array(types)) = schema.get_mut("type") {
+            types.retain(|kind| kind != "null");
+            if let [only] = &types[..] {
+                let only = only.clone();
+                schema.insert("type".into(), only);
+            }
+        }
+    });
+    let settings = SchemaSettings::draft07().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.with_transform(simplify).into_generator().into_root_schema_for::<A>();
+    schema.remove("description");
+    if schema.get("type") != Some(&"object".into()) {
+        crate::bail!("a tool's arguments must be a struct; for none, use one with no fields");
+    }
+    schema.ensure_object().entry("properties").or_insert_with(|| serde_json::json!({}));
+    Ok(serde_json::value::to_raw_value(&schema)?)
+}

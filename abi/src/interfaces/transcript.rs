@@ -1,0 +1,92 @@
+//! Log events as lines for people, written once for every interface.
+
+use crate::Result;
+use crate::host::{Outcome, Reloaded};
+use crate::log::*;
+use crate::message::{Block, text_of};
+use serde_json::Value;
+
+const EXCERPT_CHARS: usize = 160;
+
+/// A line of progress for an event, if it deserves one. It is safe to print on a terminal.
+pub fn progress(event: &Record) -> Result<Option<String>> {
+    let line = match event.kind.as_str() {
+        AssistantMessage::TYPE => {
+            let message = event.payload::<AssistantMessage>()?.message;
+            let working = message.tool_calls().next().is_some();
+            Some(message.text()).filter(|text| working && !text.trim().is_empty())
+        }
+        ToolCalled::TYPE => Some(call(&event.payload()?)),
+        ToolResult::TYPE => result(&event.payload()?),
+        Retry::TYPE => {
+            let Retry { retry, max_retries, delay_ms, failure, .. } = event.payload()?;
+            let seconds = delay_ms as f64 / 1000.0;
+            Some(format!("! {failure}\n  retry {retry} of {max_retries} in {seconds:.1} s"))
+        }
+        Notice::TYPE => Some(format!("* {}", event.payload::<Notice>()?.text)),
+        Reloaded::TYPE => Some(format!("* {}", reload(&event.payload()?))),
+        _ => None,
+    };
+    Ok(line.map(|line| plain(line.trim_end())))
+}
+
+/// A sentence about a reload.
+pub fn reload(reload: &Reloaded) -> String {
+    let Reloaded { outcome, detail, milliseconds } = reload;
+    match outcome {
+        Outcome::Applied => format!("reloaded in {milliseconds:.1} ms: {detail}"),
+        Outcome::RolledBack => format!("reload rolled back, nothing changed: {detail}"),
+        Outcome::Held => format!("reload held: {detail}"),
+    }
+}
+
+/// What went wrong, unless the turn completed.
+pub fn trouble(reason: &EndReason) -> Option<String> {
+    Some(match reason {
+        EndReason::Completed => return None,
+        EndReason::MaxTokens => "the answer was cut off at the model's output limit".into(),
+        EndReason::Blocked => "a policy stopped the turn".into(),
+        EndReason::Error { error } => plain(&error.message),
+        EndReason::Aborted { .. } | EndReason::Interrupted => "the turn was interrupted".into(),
+    })
+}
+
+/// `text` with the characters that a terminal would obey made visible.
+pub fn plain(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        match c {
+            '\n' | '\t' => safe.push(c),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_unicode()),
+            _ if c.is_control() => safe.extend(c.escape_unicode()),
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
+fn call(call: &ToolCalled) -> String {
+    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    let subject =
+        ["command", "pattern", "file_path"].iter().find_map(|key| arguments[key].as_str());
+    format!("> {} {}", call.name, excerpt(subject.unwrap_or(&call.arguments)))
+}
+
+fn result(result: &ToolResult) -> Option<String> {
+    let Some(Block::ToolResult { content, .. }) = result.message.content.first() else {
+        return None;
+    };
+    let text = text_of(content);
+    Some(format!("  {}", excerpt(result.meta["summary"].as_str().unwrap_or(&text))))
+}
+
+fn excerpt(text: &str) -> String {
+    let text = text.trim();
+    let text = text.strip_prefix("[stderr]\n").unwrap_or(text);
+    let first = text.lines().next().unwrap_or_default();
+    let mut short: String = first.chars().take(EXCERPT_CHARS).collect();
+    if short.len() < text.len() {
+        short.push_str(" …");
+    }
+    short
+}

@@ -1,0 +1,226 @@
+//! Files and processes. Every call must carry a grant that names a workspace, from which relative
+//! paths start.
+
+use crate::{Bytes, Context, Error, Result, service};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+/// The file or folder does not exist.
+pub const NOT_FOUND: &str = "FS_NOT_FOUND";
+/// The file has changed since it was read.
+pub const STALE: &str = "FS_STALE_VERSION";
+/// The sandbox refused.
+pub const DENIED: &str = "SANDBOX_DENIED";
+/// The sandbox could not start, so nothing ran.
+pub const UNAVAILABLE: &str = "SANDBOX_UNAVAILABLE";
+
+/// How much an agent may do, from least to most.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum SandboxMode {
+    /// Writes only in a private temporary folder.
+    ReadOnly,
+    /// Also writes in the workspace.
+    #[default]
+    WorkspaceWrite,
+    /// No sandbox.
+    DangerFullAccess,
+}
+
+impl fmt::Display for SandboxMode {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+impl FromStr for SandboxMode {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
+/// One entry of a grant. A call may do only what every entry allows, so a world refuses a grant
+/// with an entry that it does not understand.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Restriction {
+    /// At most this mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<SandboxMode>,
+    /// At most this workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<PathBuf>,
+}
+
+/// What all the restrictions of a call leave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// The narrowest mode.
+    pub mode: SandboxMode,
+    /// The innermost workspace.
+    pub workspace: PathBuf,
+}
+
+impl Grant {
+    /// Resolves the grant of the call that `ctx` serves.
+    pub fn of(ctx: &Context) -> Result<Self> {
+        let restrictions = ctx.grant::<Restriction>()?;
+        let refuse = |why: &str| Error::new(DENIED, why);
+        let folders = || restrictions.iter().filter_map(|entry| entry.workspace.as_ref());
+        let workspace = folders()
+            .max_by_key(|folder| folder.components().count())
+            .ok_or_else(|| refuse("the call has no grant; reach the world from a tool's call"))?;
+        if !folders().all(|folder| workspace.starts_with(folder)) {
+            return Err(refuse("the call's grant names workspaces that do not overlap"));
+        }
+        let mode = restrictions.iter().filter_map(|entry| entry.mode).min().unwrap_or_default();
+        Ok(Self { mode, workspace: workspace.clone() })
+    }
+}
+
+/// Runs a program with no input and no terminal, until it exits.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Exec {
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// Where. The default is the workspace.
+    pub cwd: Option<PathBuf>,
+    /// After this long its process group is told to stop, and soon after killed.
+    pub timeout_ms: Option<u64>,
+}
+service!(Exec = "world/exec" -> Exit, yields Printed);
+
+/// Something that a program printed.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Printed {
+    /// On standard output.
+    Stdout(Bytes),
+    /// On standard error.
+    Stderr(Bytes),
+}
+
+/// How a program ended. The three facts are independent.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Exit {
+    /// Its exit code.
+    pub code: Option<i32>,
+    /// The signal that killed it.
+    pub signal: Option<String>,
+    /// Whether its time ran out.
+    pub timed_out: bool,
+    /// What the sandbox allows, if the output looks as if it refused something.
+    pub denial: Option<String>,
+}
+
+/// Yields a regular file's bytes, and gives its version.
+#[derive(Serialize, Deserialize)]
+pub struct Read {
+    /// The file.
+    pub path: PathBuf,
+}
+service!(Read = "world/read" -> String, yields Bytes);
+
+impl Context {
+    /// Reads a whole file, and gives its bytes and its version. Fails if it has over `limit` bytes.
+    pub async fn read_file(
+        &self,
+        path: impl Into<PathBuf>,
+        limit: usize,
+    ) -> Result<(Vec<u8>, String)> {
+        let request = Read { path: path.into() };
+        let (mut read, mut bytes) = (self.call(&request), Vec::new());
+        while let Some(more) = read.item().await? {
+            bytes.extend_from_slice(&more);
+            if bytes.len() > limit {
+                crate::bail!("{} is over the limit of {limit} bytes", request.path.display());
+            }
+        }
+        Ok((bytes, read.await?))
+    }
+}
+
+/// Replaces or creates a file, and the folders above it. Gives whether it was there before.
+#[derive(Serialize, Deserialize)]
+pub struct Write {
+    /// The file.
+    pub path: PathBuf,
+    /// All of its bytes.
+    pub content: Bytes,
+    /// Fail unless the file still has this version.
+    #[serde(default)]
+    pub expect: Option<String>,
+}
+service!(Write = "world/write" -> bool);
+
+/// Finds files by name, the most recently changed first.
+#[derive(Serialize, Deserialize)]
+pub struct Glob {
+    /// A pattern. One without a `/` matches names at any depth.
+    pub pattern: String,
+    /// The folder to search.
+    pub path: PathBuf,
+    /// The most paths to give.
+    pub limit: usize,
+}
+service!(Glob = "world/glob" -> Found<String>);
+
+/// Finds lines by a regular expression, in files that are neither binary nor ignored by git.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grep {
+    /// The expression, in ripgrep's syntax.
+    pub pattern: String,
+    /// The file or folder to search.
+    pub path: PathBuf,
+    /// Only files that match this pattern.
+    pub include: Option<String>,
+    /// The most lines to give.
+    pub limit: usize,
+    /// Longer lines are cut.
+    pub line_bytes: usize,
+}
+service!(Grep = "world/grep" -> Found<Match>);
+
+/// What a search found.
+#[derive(Serialize, Deserialize)]
+pub struct Found<T> {
+    /// The results, up to the limit.
+    pub results: Vec<T>,
+    /// Whether there were more.
+    pub more: bool,
+    /// How many files or folders could not be read.
+    #[serde(default)]
+    pub unreadable: usize,
+}
+
+/// A line that [`Grep`] found.
+#[derive(Serialize, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Match {
+    /// Its file.
+    pub path: String,
+    /// Its number, from 1.
+    pub line: u64,
+    /// The line, or the part of it around the match.
+    pub text: String,
+    /// Whether it was cut.
+    pub cut: bool,
+}

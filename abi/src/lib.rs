@@ -1,0 +1,46 @@
+//! Write plugins for `dsh-host`.
+//!
+//! A plugin is a `cdylib` with one function, which registers what the plugin offers:
+//!
+//! ```
+//! use dsh_abi::{Context, Result};
+//! use schemars::JsonSchema;
+//! use serde::Deserialize;
+//!
+//! #[derive(Deserialize, JsonSchema)]
+//! struct Greet {
+//!     /// Who to greet.
+//!     name: String,
+//! }
+//!
+//! async fn apply(ctx: Context, _config: ()) -> Result<()> {
+//!     ctx.tool("greet", "Greet someone by name.", async |args: Greet, _call| {
+//!         Ok(format!("Hello, {}!", args.name))
+//!     })
+//! }
+//!
+//! dsh_abi::plugin!(apply);
+//! ```
+//!
+//! All of a plugin's async code runs on the host's one thread, so nothing needs to be `Send`, and
+//! nothing may block: see [`Context::blocking`]. A cancelled call's future is dropped.
+
+#![warn(missing_docs)]
+#![deny(unsafe_code)]
+#![deny(clippy::undocumented_unsafe_blocks)]
+
+mod error;
+mod interfaces;
+mod sdk;
+#[doc(hidden)]
+pub mod wire;
+
+pub use error::{Error, Result, ResultExt, code};
+pub use interfaces::*;
+#[doc(hidden)]
+pub use sdk::gate;
+pub use sdk::{
+    Call, Context, Effect, Event, Handover, Next, Pending, Pin, Received, Scope, Service,
+    StateHold, Stateful,
+};
+pub use wire::{Bytes, Descriptor};

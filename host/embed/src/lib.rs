@@ -1,0 +1,64 @@
+//! Finds the files that the binary carries, while it is being compiled.
+//!
+//! Cargo links each `cdylib` among the host's dependencies before it compiles the host, but a build
+//! script does not wait for them. So this is a macro, which runs inside the compiler, and reads the
+//! compiler's own arguments to learn where they are.
+
+use proc_macro::TokenStream;
+use sha2::{Digest, Sha256};
+use std::path::{Path, PathBuf};
+
+/// An array of `Embedded`, with each dependency of this package that lies under `plugins/`.
+#[proc_macro]
+pub fn plugins(_: TokenStream) -> TokenStream {
+    let arguments: Vec<_> = std::env::args().collect();
+    // Under `cargo check` nothing was linked, and nothing will run.
+    if !arguments.iter().any(|word| word.starts_with("--emit") && word.contains("link")) {
+        return array([]);
+    }
+    let folders: Vec<_> =
+        arguments.iter().filter_map(|word| word.strip_prefix("dependency=")).collect();
+    let manifest =
+        std::fs::read_to_string(package().join("Cargo.toml")).expect("the manifest is readable");
+    let bundled = manifest.lines().filter(|line| line.contains("\"../plugins/"));
+    array(bundled.filter_map(|line| line.split_whitespace().next()).map(|name| {
+        let stem = format!("lib{}", name.replace('-', "_"));
+        let files = ["so", "dylib"].map(|ending| format!("{stem}.{ending}"));
+        let mut places = folders
+            .iter()
+            .flat_map(|folder| files.iter().map(move |file| Path::new(folder).join(file)));
+        let found = places.find(|place| place.exists());
+        (name.to_owned(), found.unwrap_or_else(|| panic!("`{stem}` is in none of {folders:?}")))
+    }))
+}
+
+/// An array of `Embedded`, with each file in `profiles/`.
+#[proc_macro]
+pub fn profiles(_: TokenStream) -> TokenStream {
+    let folder = package().join("../profiles").read_dir().expect("the profiles are readable");
+    let mut files: Vec<_> = folder.flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| file.extension().is_some_and(|ending| ending == "yml"));
+    files.sort();
+    array(
+        files
+            .into_iter()
+            .map(|file| (file.file_stem().unwrap_or_default().display().to_string(), file)),
+    )
+}
+
+fn package() -> PathBuf {
+    std::env::var_os("CARGO_MANIFEST_DIR").expect("cargo runs the compiler").into()
+}
+
+fn array(files: impl IntoIterator<Item = (String, PathBuf)>) -> TokenStream {
+    let element = |(name, path): (String, PathBuf)| {
+        let digest = Sha256::digest(std::fs::read(&path).expect("the file is readable"));
+        let hash: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        format!(
+            "dsh_host::Embedded {{ name: {name:?}, hash: {hash:?}, bytes: include_bytes!({path:?}) }},"
+        )
+    };
+    format!("[{}]", files.into_iter().map(element).collect::<String>())
+        .parse()
+        .expect("the array is valid Rust")
+}

@@ -1,0 +1,147 @@
+//! The command line.
+
+use crate::control::{self, Ctl};
+use crate::layers::Sources;
+use crate::link::worker;
+use crate::{Bundle, logging, run, suggest};
+use anyhow::{Context, bail};
+use clap::{CommandFactory, Parser, Subcommand};
+use dsh_abi::transcript::plain;
+use std::io::Write;
+
+pub const USAGE_ERROR: u8 = 2;
+
+/// A coding agent whose every part is a shared library that can be replaced while it runs.
+#[derive(Parser)]
+#[command(name = "dsh-host", version, arg_required_else_help = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a profile: a YAML file, or a bundled name
+    #[command(override_usage = "dsh-host run PROFILE [OPTIONS] [ARGS]...", after_help = RUN_OPTIONS)]
+    Run {
+        profile: String,
+        /// For the row that provides `main`
+        args: Vec<String>,
+    },
+    /// Inspect or change a host that is running
+    Ctl(Ctl),
+}
+
+const EXAMPLES: &str = "\
+A bundled profile is a command too.
+
+Examples:
+  dsh-host demo                         Watch a loop swap and a rollback; needs no key
+  dsh-host headless 'Fix the tests'     Do one task in this folder
+  dsh-host run my.yml --dump-config     Show the rows that a profile gives
+  dsh-host ctl set loop loop-plan       Swap the loop of the running host";
+
+const RUN_OPTIONS: &str = "\
+Host options, which come before ARGS:
+      --patch FILE   Apply one more layer; may be repeated
+      --dump-config  Print the composed rows, and start nothing
+      --safe         Use bundled plugins only
+  -v                 Log more; may be repeated. RUST_LOG works too";
+
+pub struct RunOptions {
+    pub sources: Sources,
+    pub dump_config: bool,
+    pub verbosity: usize,
+    pub args: Vec<String>,
+}
+
+pub fn main(bundle: &'static Bundle) -> u8 {
+    dispatch(bundle).unwrap_or_else(|error| {
+        complain(&format_args!("{error:#}"));
+        USAGE_ERROR
+    })
+}
+
+pub fn complain(message: &dyn std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "dsh-host: {}", plain(&message.to_string()));
+}
+
+/// Prints a command's output. A reader that has gone away is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        printed => Ok(printed?),
+    }
+}
+
+fn dispatch(bundle: &'static Bundle) -> anyhow::Result<u8> {
+    let words = std::env::args_os().skip(1).map(|word| {
+        word.into_string().map_err(|word| anyhow::anyhow!("the argument {word:?} is not UTF-8"))
+    });
+    let words = words.collect::<Result<Vec<_>, _>>()?;
+    if let [command, setup] = &words[..]
+        && command == worker::COMMAND
+    {
+        return worker::run(setup);
+    }
+    if let Some(options) = run_options(&words, bundle)? {
+        logging::install(options.verbosity);
+        return run::run(options, bundle);
+    }
+    match Cli::parse().command {
+        Command::Run { .. } => bail!("name a profile first: dsh-host run PROFILE [OPTIONS] [ARGS]"),
+        Command::Ctl(ctl) => control::ask(ctl),
+    }
+}
+
+/// Reads the ways to run a profile. The host's options end at the first word that it does not
+/// know, and the rest, `--help` included, is for the profile's `main`.
+fn run_options(words: &[String], bundle: &Bundle) -> anyhow::Result<Option<RunOptions>> {
+    let (mut sources, mut dump_config, mut verbosity) = (Sources::default(), false, 0);
+    let (mut profile, mut after_run) = (None, false);
+    let mut rest = words;
+    while let Some((word, after)) = rest.split_first() {
+        let (option, joined) =
+            word.split_once('=').map_or((&**word, None), |(name, value)| (name, Some(value)));
+        let mut after = after;
+        let mut value = || {
+            let value = joined.or_else(|| after.split_off_first().map(String::as_str));
+            value.map(str::to_owned).with_context(|| format!("`{option}` needs a value"))
+        };
+        match option {
+            "--patch" => sources.patches.push(std::path::absolute(value()?)?),
+            "--profile" if profile.is_none() => profile = Some(value()?),
+            "--dump-config" => dump_config = true,
+            "--safe" => sources.safe = true,
+            "-v" | "-vv" | "-vvv" => verbosity += option.len() - 1,
+            "--verbose" => verbosity += 1,
+            _ if profile.is_some() => break,
+            _ if word.starts_with('-') => return Ok(None),
+            "run" if !after_run => after_run = true,
+            _ if after_run || bundle.profile(word).is_some() => profile = Some(word.clone()),
+            _ => return check_command(word, bundle).map(|()| None),
+        }
+        rest = after;
+    }
+    let options = |profile| RunOptions {
+        sources: Sources { profile, ..sources },
+        dump_config,
+        verbosity,
+        args: rest.to_vec(),
+    };
+    Ok(profile.map(options))
+}
+
+fn check_command(word: &str, bundle: &Bundle) -> anyhow::Result<()> {
+    let cli = Cli::command();
+    let commands = cli.get_subcommands().map(|command| command.get_name()).chain(["help"]);
+    let known: Vec<_> =
+        commands.chain(bundle.profiles.iter().map(|profile| profile.name)).collect();
+    match word {
+        _ if known.contains(&word) => Ok(()),
+        _ if crate::layers::is_layer_path(word) => {
+            bail!("to run that profile, use: dsh-host run {word}")
+        }
+        _ => bail!("there is no command `{word}`; {}", suggest::instead_of(word, known)),
+    }
+}

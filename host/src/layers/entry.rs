@@ -1,0 +1,123 @@
+//! Reads the keys of one entry or row, and refuses those that do not belong.
+
+use super::{Origin, Row, Sourced, expand_text};
+use crate::suggest;
+use dsh_abi::Result;
+use serde_json::{Map, Value};
+
+const ROW_KEYS: [&str; 6] = ["id", "name", "config", "disabled", "optional", "isolate"];
+const ENTRY_KEYS: [&str; 4] = ["extends", "insert", "before", "after"];
+
+pub struct Fields<'a> {
+    fields: &'a Map<String, Value>,
+    origin: Origin,
+    in_home: bool,
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(value: &'a Value, origin: Origin, in_home: bool) -> Result<Self> {
+        let Value::Object(fields) = value else {
+            return Err(origin.error("expected keys with values, such as `id: loop`"));
+        };
+        let entry = Self { fields, origin, in_home };
+        entry.allow_only(&[&ROW_KEYS[..], &ENTRY_KEYS].concat())?;
+        Ok(entry)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.fields.contains_key(key)
+    }
+
+    pub fn allow_only(&self, keys: &[&str]) -> Result<()> {
+        let allowed = |key: &str| keys.contains(&key) || (self.in_home && key == "profiles");
+        let Some(key) = self.fields.keys().find(|key| !allowed(key)) else { return Ok(()) };
+        let message = match key.as_str() {
+            "profiles" => "`profiles` works only on an entry of the home's patch.yml".into(),
+            key if ROW_KEYS.contains(&key) || ENTRY_KEYS.contains(&key) => {
+                format!(
+                    "`{key}` does not go with `{}`; check its indentation, or start an entry with `- `",
+                    keys[0]
+                )
+            }
+            key => {
+                format!("unknown key `{key}`; {}", suggest::instead_of(key, keys.iter().copied()))
+            }
+        };
+        Err(self.origin.child(key).error(message))
+    }
+
+    fn get(&self, key: &str) -> Option<Sourced<&'a Value>> {
+        Some(Sourced { value: self.fields.get(key)?, origin: self.origin.child(key) })
+    }
+
+    pub fn text(&mut self, key: &str) -> Result<Option<Sourced<String>>> {
+        let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
+        match value.as_str().filter(|text| !text.is_empty()) {
+            Some(text) => Ok(Some(Sourced { value: text.into(), origin })),
+            None => Err(origin.error(format_args!("`{key}` must be text, and is {value}"))),
+        }
+    }
+
+    fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
+        let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
+        let text =
+            value.as_str().map(expand_text).transpose().map_err(|error| origin.error(error))?;
+        match value.as_bool().or_else(|| text?.parse().ok()) {
+            Some(value) => Ok(Some(Sourced { value, origin })),
+            None => {
+                Err(origin.error(format_args!("`{key}` must be true or false, and is {value}")))
+            }
+        }
+    }
+
+    pub fn profiles(&self) -> Result<Option<Vec<String>>> {
+        let Some(Sourced { value, origin }) = self.get("profiles") else { return Ok(None) };
+        let names = serde_json::from_value(value.clone());
+        names
+            .map(Some)
+            .map_err(|_| origin.error("`profiles` must be a list of names, such as [headless]"))
+    }
+
+    pub fn id(&mut self) -> Result<Sourced<String>> {
+        self.allow_only(&ROW_KEYS)?;
+        let id = self.text("id")?.ok_or_else(|| self.origin.error("this needs an `id`"))?;
+        if id.value.contains(|c: char| c == '/' || c.is_whitespace() || c.is_control()) {
+            return Err(id.origin.error("an id cannot have a `/` or a space in it"));
+        }
+        Ok(id)
+    }
+
+    pub fn inserted(&self) -> Result<Vec<Row>> {
+        let origin = self.origin.child("insert");
+        let Some(Value::Array(rows)) = self.fields.get("insert") else {
+            return Err(origin.error("`insert` must be a list of rows, each starting with `- id:`"));
+        };
+        let row = |(at, value): (usize, &Value)| {
+            let mut fields = Fields::of(value, origin.child(at), false)?;
+            let id = fields.id()?;
+            let unnamed =
+                || id.origin.error(format_args!("row `{}` needs a `name`: its plugin", id.value));
+            let name = fields.text("name")?.ok_or_else(unnamed)?;
+            let mut row =
+                Row { id, name, config: None, disabled: None, optional: false, isolate: false };
+            fields.update(&mut row).map(|()| row)
+        };
+        rows.iter().enumerate().map(row).collect()
+    }
+
+    /// Replaces, whole, each setting of `row` that is given here.
+    pub fn update(&mut self, row: &mut Row) -> Result<()> {
+        if let Some(Sourced { value, origin }) = self.get("config") {
+            row.config = Some(Sourced { value: value.clone(), origin });
+        }
+        row.disabled = self.flag("disabled")?.or(row.disabled.take());
+        row.optional = self.flag("optional")?.map_or(row.optional, |flag| flag.value);
+        row.isolate = match self.get("isolate") {
+            None => row.isolate,
+            Some(given) if given.value == "process" => true,
+            Some(given) if given.value == "none" => false,
+            Some(given) => return Err(given.origin.error("`isolate` must be `process` or `none`")),
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! Folds layers over an empty table of rows.
+
+mod dump;
+mod entry;
+mod expand;
+mod source;
+
+pub use dump::dump;
+pub use expand::{expand, expand_text};
+pub use source::{Origin, read_file, read_limited};
+
+use crate::{Bundle, suggest};
+use dsh_abi::{Error, Result, ResultExt, bail};
+use entry::Fields;
+use serde_json::Value;
+use source::Layer;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+const MAX_ROWS: usize = 5000;
+
+/// Which layers to fold.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub profile: String,
+    pub patches: Vec<PathBuf>,
+    /// Leave out every plugin that is not bundled.
+    pub safe: bool,
+}
+
+#[derive(Clone)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+/// A row as the layers give it. Its strings are not yet expanded.
+#[derive(Clone)]
+pub struct Row {
+    pub id: Sourced<String>,
+    pub name: Sourced<String>,
+    pub config: Option<Sourced<Value>>,
+    pub disabled: Option<Sourced<bool>>,
+    pub optional: bool,
+    pub isolate: bool,
+}
+
+impl Row {
+    pub fn is_disabled(&self) -> bool {
+        self.disabled.as_ref().is_some_and(|disabled| disabled.value)
+    }
+
+    pub fn rename(&mut self, name: Sourced<String>) {
+        if self.plugin_at(&name) != self.plugin_at(&self.name) {
+            self.config = None;
+        }
+        self.name = name;
+    }
+
+    /// The row's plugin in a form that means the same in any file.
+    pub fn plugin(&self) -> String {
+        self.plugin_at(&self.name)
+    }
+
+    fn plugin_at(&self, name: &Sourced<String>) -> String {
+        match is_library_path(&name.value) && !name.value.starts_with(['$', '~', '/']) {
+            true => name.origin.resolve(&name.value).display().to_string(),
+            false => name.value.clone(),
+        }
+    }
+}
+
+pub fn is_library_path(name: &str) -> bool {
+    name.contains('/') || name.ends_with(".so") || name.ends_with(".dylib")
+}
+
+pub fn is_layer_path(name: &str) -> bool {
+    name.contains('/') || [".yml", ".yaml", ".json"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// Gives a file's bytes, or `None` if there is no such file.
+pub type Read<'a> = &'a mut dyn FnMut(&Path) -> Result<Option<Vec<u8>>>;
+
+pub fn compose(sources: &Sources, bundle: &Bundle, home: &Path, read: Read) -> Result<Vec<Row>> {
+    let named = Path::new(&sources.profile).file_stem().unwrap_or_default().to_string_lossy();
+    let mut fold = Fold {
+        bundle,
+        read,
+        safe: sources.safe,
+        profile: &named,
+        rows: Vec::new(),
+        extended: Vec::new(),
+    };
+    let profile =
+        fold.profile(&sources.profile, &Origin::command_line(std::env::current_dir()?))?;
+    fold.apply(&profile, Kind::Profile)?;
+    if fold.rows.is_empty() {
+        bail!(
+            "{}: the profile has no rows; start it with `- extends: headless`, or insert some",
+            profile.label
+        );
+    }
+    if let Some(layer) = fold.file(&home.join("patch.yml"))? {
+        fold.apply(&layer, Kind::Home)?;
+    }
+    for path in &sources.patches {
+        let layer = fold.file(path)?;
+        let missing = || Error::msg(format_args!("the patch {} does not exist", path.display()));
+        fold.apply(&layer.ok_or_else(missing)?, Kind::Patch)?;
+    }
+    let mut rows = fold.rows;
+    rows.retain(|row| !sources.safe || bundle.plugin(&row.name.value).is_some());
+    Ok(rows)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Profile,
+    Home,
+    Patch,
+}
+
+struct Fold<'a> {
+    bundle: &'a Bundle,
+    read: Read<'a>,
+    safe: bool,
+    profile: &'a str,
+    rows: Vec<Row>,
+    /// Each profile so far, and whether it has been applied to its end.
+    extended: Vec<(PathBuf, bool)>,
+}
+
+impl Fold<'_> {
+    fn file(&mut self, path: &Path) -> Result<Option<Rc<Layer>>> {
+        let bytes = (self.read)(path).context(|| format!("cannot read {}", path.display()))?;
+        bytes.map(|bytes| Layer::parse(path.display().to_string(), Some(path), &bytes)).transpose()
+    }
+
+    fn profile(&mut self, name: &str, from: &Origin) -> Result<Rc<Layer>> {
+        if let Some(bundled) = self.bundle.profile(name) {
+            return Layer::parse(format!("<bundled>/{name}.yml"), None, bundled.bytes);
+        }
+        let path = from.resolve(name);
+        self.file(&path)?.ok_or_else(|| match is_layer_path(name) {
+            true => from.error(format_args!("the profile {} does not exist", path.display())),
+            false => {
+                let hint = suggest::instead_of(name, self.bundle.profiles.iter().map(|it| it.name));
+                from.error(format_args!("no profile `{name}` is bundled; {hint}"))
+            }
+        })
+    }
+
+    fn apply(&mut self, layer: &Rc<Layer>, kind: Kind) -> Result<()> {
+        let at = self.extended.len();
+        self.extended.push((layer.identity(), false));
+        let mut past_extends = false;
+        for (value, origin) in layer.entries()? {
+            let mut entry = Fields::of(value, origin, kind == Kind::Home)?;
+            if entry.profiles()?.is_some_and(|names| !names.iter().any(|name| name == self.profile))
+            {
+                continue;
+            }
+            if let Some(name) = entry.text("extends")? {
+                if kind != Kind::Profile || past_extends {
+                    return Err(name.origin.error("`extends` belongs at the top of a profile"));
+                }
+                entry.allow_only(&["extends"])?;
+                self.extend(&name)?;
+                continue;
+            }
+            past_extends = true;
+            if entry.has("insert") { self.insert(entry)? } else { self.replace(entry, kind)? }
+        }
+        self.extended[at].1 = true;
+        Ok(())
+    }
+
+    fn extend(&mut self, name: &Sourced<String>) -> Result<()> {
+        let expanded = expand_text(&name.value).map_err(|error| name.origin.error(error))?;
+        let layer = self.profile(&expanded, &name.origin)?;
+        let identity = layer.identity();
+        match self.extended.iter().find(|(other, _)| *other == identity) {
+            Some((_, true)) => Ok(()),
+            Some((_, false)) => {
+                Err(name.origin.error(format_args!("{} extends itself", layer.label)))
+            }
+            None => self.apply(&layer, Kind::Profile),
+        }
+    }
+
+    fn insert(&mut self, mut entry: Fields) -> Result<()> {
+        entry.allow_only(&["insert", "before", "after"])?;
+        let mut at = match (entry.text("before")?, entry.text("after")?) {
+            (Some(_), Some(after)) => {
+                return Err(after.origin.error("give `before` or `after`, not both"));
+            }
+            (Some(before), None) => self.position(&before, "")?,
+            (None, Some(after)) => self.position(&after, "")? + 1,
+            (None, None) => self.rows.len(),
+        };
+        for row in entry.inserted()? {
+            let id = &row.id;
+            if let Some(twin) = self.rows.iter().find(|other| other.id.value == id.value) {
+                let (name, first) = (&id.value, &twin.id.origin);
+                return Err(id.origin.error(format_args!(
+                    "the id `{name}` is taken by {first}; pick another, or change that row with `- id: {name}`"
+                )));
+            }
+            if self.rows.len() == MAX_ROWS {
+                return Err(id
+                    .origin
+                    .error(format_args!("a configuration may have {MAX_ROWS} rows")));
+            }
+            self.rows.insert(at, row);
+            at += 1;
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, mut entry: Fields, kind: Kind) -> Result<()> {
+        let id = entry.id()?;
+        let way_out = match kind {
+            _ if entry.has("name") => " To add a row, put it under `- insert:`.",
+            Kind::Home => " If the entry is not for every profile, give it `profiles: [NAME]`.",
+            _ => "",
+        };
+        let at = self.position(&id, way_out)?;
+        let row = &mut self.rows[at];
+        if let Some(name) = entry.text("name")? {
+            if self.safe && self.bundle.plugin(&name.value).is_none() {
+                return Ok(());
+            }
+            row.rename(name);
+        }
+        entry.update(row)
+    }
+
+    fn position(&self, id: &Sourced<String>, way_out: &str) -> Result<usize> {
+        self.rows.iter().position(|row| row.id.value == id.value).ok_or_else(|| {
+            let hint = suggest::instead_of(&id.value, self.rows.iter().map(|row| &*row.id.value));
+            let stop = if hint.ends_with('?') || way_out.is_empty() { "" } else { "." };
+            id.origin.error(format_args!("no row has the id `{}`; {hint}{stop}{way_out}", id.value))
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! The plugins and profiles that the binary carries.
+
+use dsh_abi::{Result, ResultExt};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub struct Bundle {
+    pub plugins: &'static [Embedded],
+    pub profiles: &'static [Embedded],
+}
+
+pub struct Embedded {
+    pub name: &'static str,
+    /// The start of its SHA-256.
+    pub hash: &'static str,
+    pub bytes: &'static [u8],
+}
+
+impl Bundle {
+    pub fn plugin(&self, name: &str) -> Option<&'static Embedded> {
+        self.plugins.iter().find(|plugin| plugin.name == name)
+    }
+
+    pub fn profile(&self, name: &str) -> Option<&'static Embedded> {
+        self.profiles.iter().find(|profile| profile.name == name)
+    }
+}
+
+impl Embedded {
+    /// Writes a library into the home, unless it is there already.
+    pub fn unpack(&self, home: &Path) -> Result<PathBuf> {
+        let folder = home.join("lib");
+        let path =
+            folder.join(format!("{}-{}{}", self.name, self.hash, std::env::consts::DLL_SUFFIX));
+        // A power cut can leave the renamed file short.
+        if path.metadata().is_ok_and(|file| file.len() == self.bytes.len() as u64) {
+            return Ok(path);
+        }
+        let write = || -> std::io::Result<()> {
+            crate::home::create_private_folder(&folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(self.bytes)?;
+            file.persist(&path)?;
+            Ok(())
+        };
+        write().context(|| {
+            format!("cannot unpack it into {}; set DSH_HOME to a writable folder", folder.display())
+        })?;
+        crate::os::drop_pages(self.bytes);
+        Ok(path)
+    }
+}

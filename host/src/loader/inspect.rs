@@ -1,0 +1,104 @@
+//! Says what is wrong with a library, without running any of it.
+
+use dsh_abi::wire::raw::abi_stable::abi_stability::abi_checking::{
+    AbiInstability, AbiInstabilityErrors,
+};
+use dsh_abi::{Error, Result, bail};
+use object::{Architecture, FileKind, Object, ObjectKind, ObjectSegment, ReadCache};
+use std::fs::File;
+use std::path::Path;
+
+const OWN_ARCHITECTURE: Option<Architecture> = cfg_select! {
+    target_arch = "x86_64" => { Some(Architecture::X86_64) }
+    target_arch = "aarch64" => { Some(Architecture::Aarch64) }
+    _ => { None }
+};
+
+/// Mapping a file that ends early would kill the process that touches the missing part.
+pub fn check_file(path: &Path) -> Result<()> {
+    let file = File::open(path)?;
+    let length = file.metadata()?.len();
+    let contents = ReadCache::new(file);
+    let truncated = || {
+        Error::msg(format_args!(
+            "it is truncated at {length} bytes, or still being written; build or copy it again"
+        ))
+    };
+    let (system, native) = match FileKind::parse(&contents) {
+        Ok(FileKind::Elf32 | FileKind::Elf64) => ("Linux", cfg!(target_os = "linux")),
+        Ok(FileKind::MachOFat32 | FileKind::MachOFat64) if cfg!(target_os = "macos") => {
+            return Ok(());
+        }
+        Ok(FileKind::MachO32 | FileKind::MachO64 | FileKind::MachOFat32 | FileKind::MachOFat64) => {
+            ("macOS", cfg!(target_os = "macos"))
+        }
+        _ if length == 0 => return Err(truncated()),
+        _ => bail!("it is not a shared library; build the plugin with `crate-type = [\"cdylib\"]`"),
+    };
+    if !native {
+        bail!("it was built for {system}; rebuild it on this machine");
+    }
+    let library = object::File::parse(&contents).map_err(|_| truncated())?;
+    if let Some(own) = OWN_ARCHITECTURE.filter(|own| *own != library.architecture()) {
+        let theirs = library.architecture();
+        bail!(
+            "it was built for another architecture ({theirs:?}), and this machine is {own:?}; rebuild it here"
+        );
+    }
+    if library.kind() != ObjectKind::Dynamic {
+        bail!("it is not a shared library; link it with `-shared`");
+    }
+    let mut ranges = library.segments().map(|segment| segment.file_range());
+    if ranges.any(|(offset, size)| offset.saturating_add(size) > length) {
+        return Err(truncated());
+    }
+    Ok(())
+}
+
+pub fn layout_refusal(errors: &AbiInstabilityErrors) -> Error {
+    let mut differences = Vec::new();
+    for error in &errors.errors {
+        let place: Vec<_> = error
+            .stack_trace
+            .iter()
+            .map(|step| match &step.expected {
+                dsh_abi::wire::raw::abi_stable::type_layout::TLFieldOrFunction::Field(field) => {
+                    field.name()
+                }
+                dsh_abi::wire::raw::abi_stable::type_layout::TLFieldOrFunction::Function(
+                    function,
+                ) => function.name.as_str(),
+            })
+            .collect();
+        let place =
+            if place.is_empty() { "the table".into() } else { format!("`{}`", place.join(".")) };
+        differences.extend(error.errs.iter().map(|difference| match difference {
+            AbiInstability::UnexpectedField(field) => {
+                format!(
+                    "{place} has the field `{}` where the host has `{}`",
+                    field.found.name(),
+                    field.expected.name()
+                )
+            }
+            AbiInstability::Name(name) => {
+                format!("{place} is a {} and not a {}", name.found, name.expected)
+            }
+            AbiInstability::FieldCountMismatch(count) => {
+                format!("{place} has {} fields and not {}", count.found, count.expected)
+            }
+            AbiInstability::PackageVersion(version) => {
+                format!(
+                    "it has version {} of the tables, and the host {}",
+                    version.found, version.expected
+                )
+            }
+            _ => format!("{place} differs"),
+        }));
+    }
+    differences.dedup();
+    differences.truncate(4);
+    let differences = differences.join("; ");
+    Error::msg(format_args!(
+        "its ABI layout is not this host's: {differences}; rebuild it with this host's SDK"
+    ))
+}

@@ -1,0 +1,164 @@
+//! Loads libraries, checks their tables, and calls through them.
+
+#![allow(unsafe_code)]
+
+mod bundle;
+mod inspect;
+mod libraries;
+
+pub use bundle::{Bundle, Embedded};
+pub use libraries::{Libraries, Library};
+
+use dsh_abi::wire::Frame;
+use dsh_abi::wire::raw::abi_stable::StableAbi;
+use dsh_abi::wire::raw::abi_stable::abi_stability::abi_checking::{
+    CheckingGlobals, check_layout_compatibility_with_globals,
+};
+use dsh_abi::wire::raw::abi_stable::type_layout::TypeLayout;
+use dsh_abi::wire::raw::{DSH_ABI_MAJOR, DshFrame, DshHost, DshPlugin};
+use dsh_abi::{Error, Result, bail};
+use serde::{Deserialize, Serialize};
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::OnceLock;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub name: String,
+    pub version: String,
+}
+
+/// A library in this process. It is never closed: thread-local destructors and buffers that it
+/// lent out may need its code at any later time.
+pub struct Plugin {
+    pub manifest: Manifest,
+    table: &'static DshPlugin,
+    instances: Cell<usize>,
+}
+
+/// Loads a library, which runs its constructors, and checks its table.
+pub fn open(path: &Path) -> Result<Rc<Plugin>> {
+    use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+    // SAFETY: installed plugins are trusted native code, and a new one was tried in a child first.
+    // Binding everything now makes a missing symbol an error here, and not a crash later.
+    let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+        let cause = Error::from(error).message.replace(&format!("{}: ", path.display()), "");
+        Error::msg(format_args!(
+            "the system cannot load it: {}",
+            cause.trim_start_matches("dlopen failed: ")
+        ))
+    })?;
+    let library = std::mem::ManuallyDrop::new(library);
+    // SAFETY: the ABI gives this symbol this type.
+    let Ok(entry) =
+        (unsafe { library.get::<unsafe extern "C" fn() -> *const DshPlugin>(c"dsh_plugin") })
+    else {
+        bail!(
+            "it is not a dsh-host plugin: it does not export `dsh_plugin`, as `dsh_abi::plugin!` would"
+        );
+    };
+    // SAFETY: the function takes nothing, and gives null or a static table.
+    let table = unsafe { check(entry()) }?;
+    // SAFETY: the table was checked, and the ABI makes these C strings.
+    let manifest = unsafe { Manifest { name: text(table.name), version: text(table.version) } };
+    Ok(Rc::new(Plugin { manifest, table, instances: Cell::new(0) }))
+}
+
+/// # Safety
+/// `table` must be null, or start with the ABI's major version and be what that version says.
+unsafe fn check(table: *const DshPlugin) -> Result<&'static DshPlugin> {
+    if table.is_null() {
+        bail!("its `dsh_plugin` gives no table");
+    }
+    // SAFETY: each read is justified by the check before it.
+    unsafe {
+        let major = (*table).abi_major;
+        if major != DSH_ABI_MAJOR {
+            bail!(
+                "it was built for ABI version {major}, and this host has version {DSH_ABI_MAJOR}; rebuild it"
+            );
+        }
+        let (size, needed) = ((*table).size, size_of::<DshPlugin>());
+        if let Some(layout) = (size > std::mem::offset_of!(DshPlugin, layout))
+            .then(|| (*table).layout.cast::<TypeLayout>().as_ref())
+            .flatten()
+        {
+            check_layout_compatibility_with_globals(
+                DshPlugin::LAYOUT,
+                layout,
+                &CheckingGlobals::new(),
+            )
+            .map_err(|errors| inspect::layout_refusal(&errors))?;
+        }
+        if size < needed {
+            bail!(
+                "its table has {size} bytes, and ABI version {DSH_ABI_MAJOR} needs {needed}; rebuild it"
+            );
+        }
+        let functions = [
+            (&raw const (*table).open).cast::<usize>(),
+            (&raw const (*table).deliver).cast(),
+            (&raw const (*table).close).cast(),
+        ];
+        if functions.iter().any(|function| **function == 0) {
+            bail!("its table lacks one of `open`, `deliver` and `close`");
+        }
+        Ok(&*table)
+    }
+}
+
+/// # Safety
+/// `string` must be null or a C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller vouches for it.
+    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
+    string.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+static RECEIVE: OnceLock<fn(u64, Frame)> = OnceLock::new();
+static HOST: DshHost = DshHost { size: size_of::<DshHost>(), send };
+
+unsafe extern "C" fn send(token: u64, frame: *const DshFrame) {
+    // SAFETY: the ABI makes the frame valid for this call.
+    if let (Some(receive), Some(frame)) = (RECEIVE.get(), unsafe { frame.as_ref() }) {
+        // SAFETY: as above.
+        receive(token, unsafe { Frame::keep(frame) });
+    }
+}
+
+impl Plugin {
+    /// Makes an instance. `receive` gets its frames on any thread, and is the same for all.
+    pub fn open(self: Rc<Self>, token: u64, receive: fn(u64, Frame)) -> Opened {
+        RECEIVE.get_or_init(|| receive);
+        self.instances.set(self.instances.get() + 1);
+        // SAFETY: the table was checked, and `Plugin` never leaves the host's thread.
+        let instance = unsafe { (self.table.open)(&HOST, token) };
+        Opened { plugin: self, instance }
+    }
+}
+
+pub struct Opened {
+    pub plugin: Rc<Plugin>,
+    instance: *mut c_void,
+}
+
+impl Opened {
+    pub fn deliver(&mut self, frame: &Frame) {
+        // SAFETY: the instance is open, and `&mut` keeps calls to it apart.
+        frame.lend(|lent| unsafe { (self.plugin.table.deliver)(self.instance, lent) });
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        let Plugin { table, instances, .. } = &*self.plugin;
+        // SAFETY: the instance is open, and is not used again.
+        unsafe { (table.close)(self.instance) };
+        instances.set(instances.get() - 1);
+        if instances.get() == 0 && !crate::os::exiting() {
+            crate::os::give_back_clean_pages(std::ptr::from_ref(*table).addr());
+        }
+    }
+}

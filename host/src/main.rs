@@ -1,0 +1,11 @@
+//! The binary: the host, with the bundled plugins and profiles as data.
+
+use dsh_host::Bundle;
+use std::process::ExitCode;
+
+static BUNDLE: Bundle =
+    Bundle { plugins: &dsh_embed::plugins!(), profiles: &dsh_embed::profiles!() };
+
+fn main() -> ExitCode {
+    dsh_host::main(&BUNDLE).into()
+}

@@ -1,0 +1,188 @@
+//! The services under `host/`.
+
+use super::start::Recipe;
+use super::{Change, Host};
+use crate::kernel::{HostCall, Id, Supervision, Undo};
+use crate::layers::Origin;
+use crate::link::Link;
+use dsh_abi::host::*;
+use dsh_abi::secrets::{has_password, looks_secret};
+use dsh_abi::wire::Message;
+use dsh_abi::{Error, Result, ResultExt, Service, bail, code};
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+use std::rc::Rc;
+use tokio::task::spawn_local;
+
+impl Supervision for Host {
+    fn serve(self: Rc<Self>, call: HostCall) -> LocalBoxFuture<'static, Result<Message>> {
+        Box::pin(async move { self.answer(&call).await })
+    }
+
+    fn crashed(&self, instance: Id, error: &Error) {
+        let (host, error) = (self.shared(), error.clone());
+        spawn_local(async move {
+            if host.rows.borrow().iter().any(|slot| slot.instance() == Some(instance)) {
+                tracing::warn!("{error}; restarting it");
+                host.restart(instance).await;
+            }
+        });
+    }
+
+    fn service_changed(&self, name: &[u8]) {
+        let (host, name) = (self.shared(), name.to_vec());
+        spawn_local(async move {
+            if host.is_needed(&name) {
+                let _ = host.change(Change::Needs).await;
+            }
+        });
+    }
+}
+
+impl Host {
+    async fn answer(&self, call: &HostCall) -> Result<Message> {
+        let (kernel, request) = (&self.kernel, &call.message);
+        match &*call.name.text() {
+            List::NAME => {
+                kernel.state().list(call.id, &request.decode::<List>()?.prefix).map(Message::json)
+            }
+            CountCalls::NAME => Message::encode(&kernel.state().count_calls(call.id)),
+            Describe::NAME => Message::encode(&self.composition()),
+            OpenScope::NAME => {
+                let OpenScope { label, kept } = request.decode()?;
+                let scope = kernel.state().add_scope(call.caller, call.scope, &label, kept)?;
+                Message::encode(&scope)
+            }
+            OpenFolder::NAME => {
+                let OpenFolder { path, kept } = request.decode()?;
+                let label = format!("opens {} to the agent", path.display());
+                let undo = Undo::Drop(Box::new(self.open_folder(&path)?));
+                Message::encode(&kernel.state().add_effect(
+                    call.caller,
+                    call.scope,
+                    label,
+                    kept,
+                    undo,
+                )?)
+            }
+            // Boxed, so that the frequent calls do not pay for the size of this future.
+            Mount::NAME => Message::encode(&Box::pin(self.mount(call, request.decode()?)).await?),
+            Release::NAME => {
+                let Release { effect: EffectId(effect) } = request.decode()?;
+                if !kernel.state().may_release(call.caller, effect) {
+                    bail!(code::REFUSED => "that effect belongs to another row");
+                }
+                Box::pin(kernel.undo(effect)).await;
+                Ok(Message::default())
+            }
+            Unload::NAME => {
+                // Not awaited: the unloading waits for the call that asks for it.
+                drop(self.change(Change::Unload(call.caller)));
+                Ok(Message::default())
+            }
+            Rollback::NAME => {
+                let Rollback { row } = request.decode()?;
+                if self.rows.borrow().iter().any(|slot| slot.id() == row && slot.previous.is_none())
+                {
+                    bail!("row `{row}` has no earlier version");
+                }
+                self.change(Change::Rollback { row, twice: false })
+                    .await
+                    .map(|_| Message::default())
+            }
+            AddLayer::NAME => {
+                let path = std::path::absolute(request.decode::<AddLayer>()?.path)?;
+                self.change(Change::AddLayer(path)).await.map(|_| Message::default())
+            }
+            other => bail!(code::NO_SERVICE => "this host has no `{other}`; a newer one may"),
+        }
+    }
+
+    async fn mount(&self, call: &HostCall, mount: Mount) -> Result<Mounted> {
+        let kernel = &self.kernel;
+        let own =
+            || kernel.state().library_of(call.caller).ok_or_else(|| Error::msg("the row has gone"));
+        let library = match &mount.name {
+            Some(name) => self.library(name, &Origin::command_line("/".into()))?,
+            None => own()?,
+        };
+        let row = format!("{}/{}", kernel.state().row_of(call.caller), mount.id);
+        let place = (kernel.state().order_of(call.caller), true);
+        let restriction = mount
+            .confine
+            .as_ref()
+            .map(|_| kernel.state().restrictions_of(call.id))
+            .unwrap_or_default();
+        let Mount { config, launch, confine, kept, .. } = mount;
+        let recipe = Recipe {
+            row,
+            library: &library,
+            config: &config,
+            launch,
+            scope: call.scope,
+            place,
+            confine,
+            restriction,
+        };
+        let child = self.stage(&recipe).await.context(|| format!("row `{}`", recipe.row))?;
+        let mounted = self.admit_child(call, child, kept);
+        if mounted.is_err() {
+            kernel.unload(child, false).await;
+        }
+        mounted
+    }
+
+    fn admit_child(&self, call: &HostCall, child: Id, kept: bool) -> Result<Mounted> {
+        let mut kernel = self.kernel.state();
+        if kernel.is_cancelled(call.id) {
+            bail!(code::ABORTED => "cancelled");
+        }
+        let row = kernel.row_of(child);
+        kernel.check_conflicts(child, |_, live| live)?;
+        let mut needs = kernel.needs_of(child).iter().map(|need| &need.service);
+        if let Some(lacking) = needs
+            .find(|name| !name.starts_with(b"host/") && kernel.provider(call.scope, name).is_none())
+        {
+            bail!("row `{row}` needs `{}`, which no row provides", lacking.text());
+        }
+        let effect = kernel.add_effect(
+            call.caller,
+            call.scope,
+            format!("child row {row}"),
+            kept,
+            Undo::Row(child),
+        )?;
+        kernel.commit(&[], &[child]);
+        let reports = match kernel.link_of(child) {
+            Some(Link::Child(process)) => process.hello.reports.clone(),
+            _ => Vec::new(),
+        };
+        Ok(Mounted { effect: EffectId(effect), reports })
+    }
+
+    fn composition(&self) -> Composition {
+        let rows = self.rows.borrow();
+        let described = rows.iter().filter(|slot| slot.instance().is_some()).filter_map(|slot| {
+            let row = &slot.target.row;
+            let config =
+                row.config.as_ref().map(|config| masked(&config.value, false)).unwrap_or_default();
+            let library = slot.target.plan()?.library.hash.to_string();
+            Some(Row { id: row.id.value.clone(), name: row.plugin(), library, config })
+        });
+        Composition { rows: described.collect() }
+    }
+}
+
+fn masked(value: &Value, secret: bool) -> Value {
+    // A key that ends in `Env` names a variable, and every header may be a credential.
+    let hides =
+        |key: &str| secret || key == "headers" || (looks_secret(key) && !key.ends_with("Env"));
+    match value {
+        Value::String(text) if secret || has_password(text) => "***".into(),
+        Value::Array(items) => items.iter().map(|item| masked(item, secret)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| (key.clone(), masked(value, hides(key)))).collect()
+        }
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,123 @@
+//! What a row should run: its library and its config, as the files give them now.
+
+use super::Host;
+use crate::layers::{self, Origin, Row};
+use crate::loader::Library;
+use crate::suggest;
+use dsh_abi::{Error, Result, ResultExt, bail, code};
+use serde_json::Value;
+use std::path::Path;
+
+#[derive(Clone)]
+pub struct Target {
+    pub row: Row,
+    /// `None` if the row is disabled.
+    pub plan: Option<Result<Plan>>,
+}
+
+#[derive(Clone)]
+pub struct Plan {
+    pub library: Library,
+    pub config: Value,
+}
+
+impl Target {
+    pub fn plan(&self) -> Option<&Plan> {
+        self.plan.as_ref()?.as_ref().ok()
+    }
+
+    /// Whether an instance that was started for one would do for the other.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        let same_plan = match (&self.plan, &other.plan) {
+            (Some(Ok(a)), Some(Ok(b))) => a.library.hash == b.library.hash && a.config == b.config,
+            (Some(Err(a)), Some(Err(b))) => a == b,
+            (a, b) => a.is_none() && b.is_none(),
+        };
+        same_plan && self.row.isolate == other.row.isolate
+    }
+
+    /// Puts a failure of this row in its place in the layers.
+    pub fn blame(&self, error: Error) -> Error {
+        let row = &self.row;
+        if !error.is(code::BAD_CONFIG) {
+            return blame_plugin(row, error);
+        }
+        let path: Vec<String> = error
+            .facts
+            .get("path")
+            .and_then(|path| serde_json::from_value(path.clone()).ok())
+            .unwrap_or_default();
+        let config = row.config.as_ref().map_or(&row.name.origin, |config| &config.origin);
+        let origin = path.iter().fold(config.clone(), |origin, step| origin.child(step));
+        let (id, place) = (
+            &row.id.value,
+            ["config".to_owned()].iter().chain(&path).cloned().collect::<Vec<_>>().join("."),
+        );
+        match error.facts.get("schema").zip(path.last()) {
+            Some((schema, key)) => {
+                let hint = suggest::instead_of(key, keys_of(schema));
+                origin.error(format_args!("row `{id}`: unknown key `{place}`; {hint}"))
+            }
+            None => origin.error(format_args!("row `{id}`: `{place}`: {error}")),
+        }
+    }
+}
+
+fn blame_plugin(row: &Row, error: Error) -> Error {
+    row.name.origin.error(format_args!("row `{}` ({}): {error}", row.id.value, row.name.value))
+}
+
+fn keys_of(schema: &Value) -> Vec<&str> {
+    let own = schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
+    let below: Vec<_> = match schema {
+        Value::Object(fields) => fields.values().collect(),
+        Value::Array(items) => items.iter().collect(),
+        _ => Vec::new(),
+    };
+    own.map(String::as_str).chain(below.into_iter().flat_map(keys_of)).collect()
+}
+
+impl Host {
+    pub(super) fn read_targets(&self) -> Result<Vec<Target>> {
+        self.files.borrow_mut().begin_reading();
+        let mut read = |path: &Path| {
+            let Some(snapshot) = self.files.borrow_mut().read(path)? else { return Ok(None) };
+            layers::read_limited(std::fs::File::open(snapshot.path())?).map(Some)
+        };
+        let rows = layers::compose(&self.sources.borrow(), self.bundle, &self.home, &mut read)?;
+        Ok(rows.into_iter().map(|row| self.target(row)).collect())
+    }
+
+    pub(super) fn target(&self, row: Row) -> Target {
+        let plan = (!row.is_disabled()).then(|| {
+            let library = layers::expand_text(&row.name.value)
+                .and_then(|name| self.library(&name, &row.name.origin));
+            let library = library.map_err(|error| blame_plugin(&row, error))?;
+            let config =
+                row.config.as_ref().map(|config| layers::expand(&config.value, &config.origin));
+            Ok(Plan { library, config: config.transpose()?.unwrap_or_default() })
+        });
+        Target { row, plan }
+    }
+
+    pub(super) fn library(&self, name: &str, origin: &Origin) -> Result<Library> {
+        if let Some(plugin) = self.bundle.plugin(name) {
+            return Library::bundled(plugin, &self.home);
+        }
+        if !layers::is_library_path(name) {
+            let hint =
+                suggest::instead_of(name, self.bundle.plugins.iter().map(|plugin| plugin.name));
+            bail!("no plugin has that name, and a path would start with `./`; {hint}");
+        }
+        let path = origin.resolve(name);
+        match self
+            .files
+            .borrow_mut()
+            .read(&path)
+            .context(|| format!("cannot read {}", path.display()))?
+        {
+            Some(snapshot) => Ok(Library::copied(snapshot)),
+            None => bail!("{} does not exist; build it, or correct the path", path.display()),
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! One change of the running rows: stage, hand over, commit, retire. Until the commit, the running
+//! rows are not touched.
+
+use super::order::Order;
+use super::start::Recipe;
+use super::target::Target;
+use super::{Host, RowState, Slot};
+use crate::kernel::Id;
+use dsh_abi::host::Launch;
+use dsh_abi::{Error, Result};
+use futures_util::StreamExt;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// How many rows start at once, each of which may be a process.
+const STAGED_AT_ONCE: usize = 16;
+
+#[derive(Default)]
+pub struct Terms {
+    /// Replace this instance even though its row is unchanged.
+    pub restart: Option<Id>,
+    /// This instance has unloaded itself.
+    pub unload: Option<Id>,
+    /// A service has gone by itself, so a row that needs it must wait: there is nothing to refuse.
+    pub lenient: bool,
+    /// Try failed and unloaded rows again.
+    pub retry: bool,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub changes: Vec<String>,
+    /// Optional rows that did not start.
+    pub troubles: Vec<String>,
+}
+
+struct Transaction<'a> {
+    host: &'a Host,
+    terms: Terms,
+    old: FxHashMap<String, Slot>,
+    new: Vec<Slot>,
+    /// Instances that this transaction started.
+    staged: FxHashSet<Id>,
+    troubles: Vec<String>,
+}
+
+impl Host {
+    pub(super) async fn transact(&self, targets: Vec<Target>, terms: Terms) -> Result<Summary> {
+        let old = self.rows.borrow().iter().map(|slot| (slot.id().into(), slot.clone())).collect();
+        let (new, staged, troubles) = Default::default();
+        let mut transaction = Transaction { host: self, terms, old, new, staged, troubles };
+        let prepared = transaction.prepare(targets).await;
+        if prepared.is_err() {
+            transaction.roll_back().await;
+        }
+        Ok(transaction.commit(prepared?).await)
+    }
+}
+
+impl Transaction<'_> {
+    async fn prepare(&mut self, targets: Vec<Target>) -> Result<Vec<Id>> {
+        let mut to_start = Vec::new();
+        for target in targets {
+            let (slot, must_start) = self.slot_for(target);
+            to_start.extend(must_start.then_some(self.new.len()));
+            self.new.push(slot);
+        }
+        loop {
+            self.stage(&to_start).await?;
+            self.check_conflicts()?;
+            to_start = self.holders();
+            if to_start.is_empty() {
+                break;
+            }
+        }
+        let order = self.check_needs()?;
+        self.hand_over().await?;
+        Ok(order)
+    }
+
+    fn slot_for(&self, target: Target) -> (Slot, bool) {
+        let enabled = target.plan.is_some();
+        let Some(old) = self.old.get(&target.row.id.value) else {
+            let (place, crashes) = Default::default();
+            return (
+                Slot { target, state: RowState::Disabled, previous: None, place, crashes },
+                enabled,
+            );
+        };
+        if !target.runs_like(&old.target) {
+            let previous = old.instance().map(|_| old.target.clone()).or(old.previous.clone());
+            return (Slot { target, state: RowState::Disabled, previous, ..old.clone() }, enabled);
+        }
+        let (state, must_start) = match &old.state {
+            RowState::Live(id) if self.terms.unload == Some(*id) => (RowState::Unloaded, false),
+            RowState::Live(id) if self.terms.restart != Some(*id) => (RowState::Live(*id), false),
+            RowState::Live(_) | RowState::Waiting(_) => (RowState::Disabled, true),
+            RowState::Failed(_) if !target.row.optional => (RowState::Disabled, true),
+            idle => (idle.clone(), enabled && self.terms.retry),
+        };
+        (Slot { target, state, ..old.clone() }, must_start)
+    }
+
+    async fn stage(&mut self, rows: &[usize]) -> Result<()> {
+        let host = self.host;
+        let start = async |Slot { target, place, .. }: &Slot| {
+            let plan = target.plan.clone().expect("a disabled row is not started")?;
+            let recipe =
+                Recipe::top_level(&target.row.id.value, &plan.library, &plan.config, place.clone());
+            let recipe = Recipe { launch: target.row.isolate.then(Launch::default), ..recipe };
+            host.stage(&recipe).await.map_err(|error| target.blame(error))
+        };
+        let starts = futures_util::stream::iter(rows).map(|&at| start(&self.new[at]));
+        let results: Vec<_> = starts.buffered(STAGED_AT_ONCE).collect().await;
+        self.staged.extend(results.iter().flatten());
+        for (&at, result) in rows.iter().zip(results) {
+            match result {
+                Ok(instance) => self.new[at].state = RowState::Live(instance),
+                Err(error) => self.give_up(at, error)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Only an optional row may fail, and never at the cost of a version that works.
+    fn give_up(&mut self, at: usize, error: Error) -> Result<()> {
+        let slot = &mut self.new[at];
+        if !slot.target.row.optional || self.old.get(slot.id()).and_then(Slot::instance).is_some() {
+            return Err(error);
+        }
+        self.troubles.push(format!("{error} (the row is optional, so the rest goes on)"));
+        slot.state = RowState::Failed(error.message);
+        Ok(())
+    }
+
+    fn planned(&self) -> Vec<Id> {
+        self.new.iter().filter_map(Slot::instance).collect()
+    }
+
+    fn outgoing(&self) -> Vec<Id> {
+        let planned: FxHashSet<_> = self.planned().into_iter().collect();
+        let running = self.host.start_order.borrow();
+        running.iter().rev().copied().filter(|id| !planned.contains(id)).collect()
+    }
+
+    fn check_conflicts(&mut self) -> Result<()> {
+        let outgoing = self.outgoing();
+        let mut accepted = FxHashSet::default();
+        // Required rows first, so that an optional one is the one to give way.
+        let mut rows: Vec<_> = (0..self.new.len()).collect();
+        rows.sort_by_key(|&at| self.new[at].target.row.optional);
+        for at in rows {
+            let Some(id) = self.new[at].instance().filter(|id| self.staged.contains(id)) else {
+                continue;
+            };
+            let rival = |other, live: bool| {
+                accepted.contains(&other) || (live && !outgoing.contains(&other))
+            };
+            let checked = self.host.kernel.state().check_conflicts(id, rival);
+            match checked {
+                Ok(()) => _ = accepted.insert(id),
+                Err(error) => self.give_up(at, self.new[at].target.blame(error))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The rows that would run on, but hold on to a provider that is being replaced.
+    fn holders(&self) -> Vec<usize> {
+        let kernel = self.host.kernel.state();
+        let replaced: FxHashSet<_> =
+            self.outgoing().into_iter().flat_map(|id| kernel.services_of(id)).collect();
+        let must_restart = |id: Id| {
+            let mut needs = kernel.needs_of(id).iter();
+            !self.staged.contains(&id)
+                && needs.any(|need| need.holds && replaced.contains(&need.service))
+        };
+        (0..self.new.len())
+            .filter(|&at| self.new[at].instance().is_some_and(must_restart))
+            .collect()
+    }
+
+    fn check_needs(&mut self) -> Result<Vec<Id>> {
+        let kernel = self.host.kernel.state();
+        let order = Order::of(&kernel, &self.planned());
+        for (instance, lacking) in &order.stuck {
+            let Some(slot) = self.new.iter_mut().find(|slot| slot.instance() == Some(*instance))
+            else {
+                continue;
+            };
+            let error = slot.target.blame(Error::msg(order.explain(&kernel, *instance)));
+            let same = self.old.get(slot.id()).filter(|old| old.target.runs_like(&slot.target));
+            let was_waiting = same.is_some_and(|old| {
+                matches!(old.state, RowState::Waiting(_))
+                    && old.target.row.optional == slot.target.row.optional
+            });
+            let breaks_itself =
+                same.is_none() && self.old.get(slot.id()).and_then(Slot::instance).is_some();
+            if !was_waiting {
+                if breaks_itself || !(slot.target.row.optional || self.terms.lenient) {
+                    return Err(error);
+                }
+                self.troubles.push(format!("{error} (the row waits, and the rest goes on)"));
+            }
+            slot.state =
+                RowState::Waiting(lacking.iter().map(|service| service.text().into()).collect());
+        }
+        Ok(order.ready)
+    }
+
+    /// The new slot of the row that `old` runs, and the instance there if it can take its state.
+    fn heir(&self, old: Id) -> Option<(&Slot, Option<Id>)> {
+        let kernel = self.host.kernel.state();
+        let row = kernel.row_of(old);
+        let slot = self.new.iter().find(|slot| *slot.id() == *row)?;
+        let plugin = |id| kernel.link_of(id).map(|link| &link.manifest().name);
+        let new = slot.instance()?;
+        Some((slot, Some(new).filter(|new| kernel.has_state(*new) && plugin(*new) == plugin(old))))
+    }
+
+    /// Each row saves while the rows that it needs still answer.
+    async fn hand_over(&self) -> Result<()> {
+        let kernel = &self.host.kernel;
+        for old in self.outgoing() {
+            let has_state = kernel.state().has_state(old);
+            if let Some((slot, heir)) = self.heir(old).filter(|_| has_state) {
+                kernel.hand_over(old, heir).await.map_err(|error| slot.target.blame(error))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn roll_back(&mut self) {
+        for old in self.outgoing() {
+            self.host.kernel.state().resume(old);
+        }
+        self.host.kernel.state().thaw();
+        for instance in self.staged.drain() {
+            self.host.kernel.unload(instance, false).await;
+        }
+    }
+
+    async fn commit(mut self, order: Vec<Id>) -> Summary {
+        let (host, outgoing) = (self.host, self.outgoing());
+        let heirs: Vec<_> =
+            outgoing.iter().map(|&old| self.heir(old).map(|(_, heir)| heir)).collect();
+        let incoming: Vec<_> = order.iter().copied().filter(|id| self.staged.remove(id)).collect();
+        let changes = self.describe_changes();
+        {
+            let mut kernel = host.kernel.state();
+            for (&old, heir) in outgoing.iter().zip(&heirs) {
+                match heir.flatten().filter(|_| kernel.has_state(old)) {
+                    Some(heir) => kernel.bequeath(old, heir),
+                    None => kernel.resume(old),
+                }
+            }
+            self.new.iter().enumerate().for_each(|(at, slot)| slot.place.set(at));
+            kernel.commit(&outgoing, &incoming);
+        }
+        host.rows.replace(self.new);
+        host.start_order.replace(order);
+        for (old, heir) in outgoing.into_iter().zip(heirs) {
+            let kernel = host.kernel.clone();
+            tokio::task::spawn_local(async move { kernel.unload(old, heir.is_some()).await });
+        }
+        for unused in self.staged {
+            host.kernel.unload(unused, false).await;
+        }
+        Summary { changes, troubles: self.troubles }
+    }
+
+    fn describe_changes(&self) -> Vec<String> {
+        let running =
+            |slot: &Slot| slot.instance().map(|id| (id, slot.target.row.name.value.clone()));
+        let mut changes = Vec::new();
+        for slot in &self.new {
+            let id = slot.id();
+            changes.push(match (self.old.get(id).and_then(running), running(slot)) {
+                (Some((_, old)), Some((_, new))) if old != new => {
+                    format!("row `{id}`: {old} -> {new}")
+                }
+                (Some((old, _)), Some((new, name))) if old != new => {
+                    format!("row `{id}`: {name} replaced")
+                }
+                (None, Some((_, name))) => format!("row `{id}`: {name} started"),
+                (Some((_, name)), None) => format!("row `{id}`: {name} stopped"),
+                _ => continue,
+            });
+        }
+        let kept: FxHashSet<_> = self.new.iter().map(Slot::id).collect();
+        let rows = self.host.rows.borrow();
+        let removed =
+            rows.iter().filter(|old| old.instance().is_some() && !kept.contains(old.id()));
+        changes.extend(removed.map(|old| format!("row `{}`: removed", old.id())));
+        if changes.is_empty() && !rows.iter().filter_map(Slot::instance).eq(self.planned()) {
+            changes.push("rows reordered".into());
+        }
+        changes
+    }
+}

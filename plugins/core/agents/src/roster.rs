@@ -1,0 +1,237 @@
+//! The live agents, and who among them is working.
+
+use crate::drive::{Drive, Stepped, log_composition};
+use dsh_abi::agents::*;
+use dsh_abi::host::{OpenScope, Release, Reloaded, Stopping};
+use dsh_abi::log::*;
+use dsh_abi::session::{self, State};
+use dsh_abi::{Call, Context, Error, Handover, Result, Scope, bail, models};
+use futures_util::lock::Mutex;
+use serde::{Deserialize, Serialize};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Roster {
+    agents: RefCell<BTreeMap<String, Rc<Mutex<Entry>>>>,
+    stopping: Cell<bool>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    agent: Agent,
+    /// How many agents were opened before it.
+    rank: usize,
+    /// The scope of the running turn. Closing it is what cancels the turn.
+    turn: Option<Scope>,
+    cancelled: Option<Canceller>,
+    /// Waking input has come since the running step began.
+    woken: bool,
+}
+
+impl Entry {
+    fn context(&self, ctx: &Context) -> Context {
+        ctx.root().in_scope(self.agent.scope)
+    }
+}
+
+impl Roster {
+    fn find(&self, id: &str) -> Result<Rc<Mutex<Entry>>> {
+        let entry = self.agents.borrow().get(id).cloned();
+        entry.ok_or_else(|| Error::new(session::NOT_FOUND, format_args!("no agent {id} is open")))
+    }
+
+    fn all(&self) -> Vec<Rc<Mutex<Entry>>> {
+        self.agents.borrow().values().cloned().collect()
+    }
+
+    async fn entries(&self) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        for entry in self.all() {
+            entries.push(entry.lock().await.clone());
+        }
+        entries.sort_by_key(|entry| entry.rank);
+        entries
+    }
+
+    pub async fn open(self: Rc<Self>, open: Open, call: Call<Open>) -> Result<Agent> {
+        if let Some(model) = &open.model {
+            call.call(&models::CheckProvider { provider: model.provider.clone() }).await?;
+        }
+        let id = match open.resume {
+            Some(id) => id,
+            None => call.call(&session::Create { cwd: open.cwd }).await?,
+        };
+        let log = call.log(&id);
+        log.state().await?;
+        let scope = call.call(&OpenScope { label: format!("of agent {id}"), kept: true }).await?;
+        if self.agents.borrow().contains_key(&id) {
+            call.call(&Release { effect: scope.into() }).await?;
+            bail!("session {id} is already open in this host");
+        }
+        let (agent, rank) = (Agent { id: id.clone(), scope }, self.agents.borrow().len());
+        let entry = Entry { agent: agent.clone(), rank, turn: None, cancelled: None, woken: false };
+        let entry = Rc::new(Mutex::new(entry));
+        self.agents.borrow_mut().insert(id, entry.clone());
+        let _opening = entry.lock().await;
+        log.settle(Some(EndReason::Interrupted)).await?;
+        if let Some(model) = open.model {
+            log.append(&ModelChosen(model)).await?;
+        }
+        if let Some(mode) = open.sandbox {
+            log.append(&SandboxChosen { mode }).await?;
+        }
+        Ok(agent)
+    }
+
+    pub async fn list(self: Rc<Self>, _: List, _: Call<List>) -> Result<Vec<Agent>> {
+        Ok(self.entries().await.into_iter().map(|entry| entry.agent).collect())
+    }
+
+    pub async fn send(self: Rc<Self>, send: Send, call: Call<Send>) -> Result<()> {
+        let entry = self.find(&send.agent)?;
+        let mut entry = entry.lock().await;
+        let ctx = entry.context(&call);
+        let (log, target) = (ctx.log(&send.agent), send.queue);
+        let start = queued(&log.state().await?, target);
+        let inserted = vec![send.message];
+        log.append(&InboxSpliced { target, start, removed_count: 0, inserted, outcome: None })
+            .await?;
+        entry.woken |= send.wake;
+        if send.wake && entry.turn.is_none() && !self.stopping.get() {
+            ctx.emit(&Status { agent: send.agent, running: true, fault: None })?;
+            start_turn(&mut entry, &ctx).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn cancel(
+        self: Rc<Self>,
+        Cancel { agent, by }: Cancel,
+        call: Call<Cancel>,
+    ) -> Result<()> {
+        let entry = self.find(&agent)?;
+        let mut entry = entry.lock().await;
+        let ctx = entry.context(&call);
+        interrupt(&mut entry, by, &ctx).await?;
+        let log = ctx.log(&agent);
+        let state = log.state().await?;
+        for target in [Queue::NextStep, Queue::NextTurn] {
+            let (removed_count, outcome) = (queued(&state, target), Some("canceled".into()));
+            if removed_count > 0 {
+                log.append(&InboxSpliced {
+                    target,
+                    start: 0,
+                    removed_count,
+                    inserted: Vec::new(),
+                    outcome,
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn stepped(self: Rc<Self>, stepped: Stepped, call: Call<Stepped>) -> Result<()> {
+        let entry = self.find(&stepped.agent)?;
+        let mut entry = entry.lock().await;
+        let ctx = entry.context(&call);
+        let went_on = self.go_on(&mut entry, stepped, &ctx).await;
+        if !matches!(went_on, Ok(true)) {
+            close_turn(&mut entry, &ctx).await?;
+            ctx.emit(&Status {
+                agent: entry.agent.id.clone(),
+                running: false,
+                fault: went_on.err(),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Ends the step, and starts the next step or turn if there is one.
+    async fn go_on(&self, entry: &mut Entry, stepped: Stepped, ctx: &Context) -> Result<bool> {
+        let cancelled = entry.cancelled.take().map(|reason| EndReason::Aborted { reason });
+        let end = cancelled.or(stepped.end);
+        let log = ctx.log(&stepped.agent);
+        log.settle(end.clone()).await?;
+        let woken = std::mem::take(&mut entry.woken);
+        if let Some(turn) = entry.turn.filter(|_| end.is_none()) {
+            let agent = entry.agent.clone();
+            return ctx.emit(&Drive { agent, turn, recovering: stepped.recovering }).map(|()| true);
+        }
+        let state = log.state().await?;
+        let follows = end == Some(EndReason::Completed) && state.queued_turns > 0;
+        let more = follows || (woken && state.queued_turns + state.queued_steps > 0);
+        if !more || self.stopping.get() {
+            return Ok(false);
+        }
+        close_turn(entry, ctx).await?;
+        start_turn(entry, ctx).await.map(|()| true)
+    }
+
+    pub async fn log_reload(self: Rc<Self>, reload: Reloaded, ctx: Context) -> Result<()> {
+        for entry in self.entries().await {
+            let ctx = entry.context(&ctx);
+            ctx.log(&entry.agent.id).append(&reload).await?;
+            log_composition(&entry.agent.id, &ctx).await?;
+        }
+        Ok(())
+    }
+
+    /// Queued input stays in the log, for whoever resumes the session.
+    pub async fn stop_all(self: Rc<Self>, _: Stopping, ctx: Context) -> Result<()> {
+        self.stopping.set(true);
+        for entry in self.all() {
+            interrupt(&mut *entry.lock().await, Canceller { kind: "disposed".into() }, &ctx)
+                .await?;
+        }
+        while self.entries().await.iter().any(|entry| entry.turn.is_some()) {
+            ctx.sleep(Duration::from_millis(1)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn queued(state: &State, queue: Queue) -> usize {
+    if queue == Queue::NextTurn { state.queued_turns } else { state.queued_steps }
+}
+
+async fn start_turn(entry: &mut Entry, ctx: &Context) -> Result<()> {
+    let log = ctx.log(&entry.agent.id);
+    log_composition(&entry.agent.id, ctx).await?;
+    log.append(&TurnStart { turn: log.state().await?.at.turn + 1 }).await?;
+    let turn = ctx.call(&OpenScope { label: "of a turn".into(), kept: true }).await?;
+    (entry.turn, entry.woken) = (Some(turn), false);
+    ctx.emit(&Drive { agent: entry.agent.clone(), turn, recovering: false })
+}
+
+async fn close_turn(entry: &mut Entry, ctx: &Context) -> Result<()> {
+    match entry.turn.take() {
+        Some(turn) => ctx.call(&Release { effect: turn.into() }).await,
+        None => Ok(()),
+    }
+}
+
+async fn interrupt(entry: &mut Entry, by: Canceller, ctx: &Context) -> Result<()> {
+    let Some(turn) = entry.turn else { return Ok(()) };
+    entry.cancelled.get_or_insert(by);
+    entry.woken = false;
+    ctx.call(&Release { effect: turn.into() }).await
+}
+
+impl Handover for Roster {
+    type Saved = Vec<Entry>;
+
+    async fn save(&self, _: &Context) -> Result<Vec<Entry>> {
+        Ok(self.entries().await)
+    }
+
+    fn restore(&self, saved: Vec<Entry>) -> Result<()> {
+        let entries =
+            saved.into_iter().map(|entry| (entry.agent.id.clone(), Rc::new(entry.into())));
+        self.agents.replace(entries.collect());
+        Ok(())
+    }
+}

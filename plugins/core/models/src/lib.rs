@@ -1,0 +1,57 @@
+//! Makes a step's model request, and logs everything that the model is sent and says.
+
+mod request;
+
+use dsh_abi::models::{CallConfig, CheckProvider, Configure, Generate, Stream};
+use dsh_abi::{Context, Error, Result, code, prompt, session, tools};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Config {
+    /// `PROVIDER/MODEL`, for sessions that have not chosen one.
+    default: String,
+    /// How hard that model should think, in its provider's words.
+    reasoning_effort: Option<String>,
+    /// The limit on its output.
+    max_tokens: Option<u64>,
+}
+
+async fn apply(
+    ctx: Context,
+    Config { default, reasoning_effort, max_tokens }: Config,
+) -> Result<()> {
+    ctx.needs::<session::Append>();
+    ctx.needs::<prompt::Assemble>();
+    ctx.needs::<tools::Resolve>();
+    let misnamed = |error| Error::new(code::BAD_CONFIG, error).with("path", vec!["default"]);
+    let default = CallConfig { reasoning_effort, max_tokens, ..default.parse().map_err(misnamed)? };
+    ctx.provide(async move |request, call| request::make(request, &default, &call).await);
+    ctx.provide(async |request: Configure, _| Ok(request.config));
+    ctx.provide(async |CheckProvider { provider }, call| check_provider(&provider, &call).await);
+    ctx.provide(async |Stream(request), call| {
+        let provider = &request.header.config.provider;
+        let generated = call.call_member(provider, &request).forward(&call).await;
+        if generated.as_ref().is_err_and(|error| error.is(code::NO_SERVICE)) {
+            check_provider(provider, &call).await?;
+        }
+        generated
+    });
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+async fn check_provider(provider: &str, ctx: &Context) -> Result<()> {
+    let names: Vec<_> =
+        ctx.members::<Generate>().await?.into_iter().map(|member| member.name).collect();
+    if !names.iter().any(|name| name == provider) {
+        dsh_abi::bail!(code::USAGE =>
+            "no row provides the model provider `{provider}`; there are: {}. Name one as PROVIDER/MODEL \
+             with --model or DSH_MODEL, or add a `model-openai` row",
+            names.join(", ")
+        );
+    }
+    Ok(())
+}

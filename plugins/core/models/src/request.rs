@@ -1,0 +1,108 @@
+//! From the log to a reply, and back into the log.
+
+use dsh_abi::log::*;
+use dsh_abi::message::{Assembly, Block, Chunk, Finish, Message};
+use dsh_abi::models::*;
+use dsh_abi::session::{Latest, Log, State};
+use dsh_abi::{Context, RawJson, Result, prompt, tools};
+use serde::{Deserialize, Serialize};
+
+/// After this many replies in a row whose calls were cut off, the model is not asked again.
+const MAX_CUTS: u32 = 3;
+
+pub async fn make(
+    Request { agent, side }: Request,
+    default: &CallConfig,
+    ctx: &Context,
+) -> Result<Reply> {
+    let log = ctx.log(&agent);
+    let state = log.state().await?;
+    let (at, header) = (state.at, header(&agent, state, default, ctx).await?);
+    let before = log.write(header_change(&agent, &header, ctx).await?, true).await?;
+    let instruction = side.as_ref().and_then(|side| side.instruction.clone());
+    let extra: Vec<_> =
+        instruction.map(|text| Message::from_plugin(ctx.plugin(), text)).into_iter().collect();
+    let request = Stream(Generate { session: agent, at, before, header, extra });
+
+    let (mut stream, mut assembly) = (ctx.call(&request), Assembly::default());
+    while let Some(chunk) = stream.item().await? {
+        let event = AssistantChunk { at, chunk };
+        if side.is_none() {
+            log.append(&event).await?;
+        }
+        assembly.add(event.chunk);
+    }
+    let (Generated { finish, replay_state }, usage) = (stream.await?, assembly.usage);
+    let Stream(Generate { header: Header { config, .. }, extra, .. }) = request;
+    let mut message = Message::assistant(&config.provider, &config.model, assembly.into_blocks());
+    message.source.replay_state = replay_state;
+    let mut reply = Reply { message, finish, usage };
+
+    if side.is_some() {
+        let exchange = SideExchange { at, before, extra, reply };
+        return log.append(&exchange).await.map(|()| exchange.reply);
+    }
+    if reply.finish == Finish::MaxTokens {
+        handle_cut(&mut reply.message.content, at, &log).await?;
+    }
+    let finished = AssistantChunk { at, chunk: Chunk::Finish { reason: reply.finish.clone() } };
+    log.write(vec![Record::new(&finished)?, Record::new(&reply.logged(at))?], false).await?;
+    Ok(reply)
+}
+
+async fn header(agent: &str, state: State, default: &CallConfig, ctx: &Context) -> Result<Header> {
+    let State { at, cwd, mode, .. } = state;
+    let system = ctx.call(&prompt::Assemble { agent: agent.into(), turn: at.turn, cwd, mode });
+    let tools = ctx.call(&tools::Resolve { agent: agent.into() });
+    let chosen = ctx.log(agent).latest::<ModelChosen>().await?;
+    let config = chosen.map_or_else(|| default.clone(), |ModelChosen(config)| config);
+    let config = ctx.call(&Configure { agent: agent.into(), at, config }).await?;
+    Ok(Header { config, system: system.await?, tools: tools.await? })
+}
+
+async fn header_change(agent: &str, header: &Header, ctx: &Context) -> Result<Vec<Record>> {
+    #[derive(Deserialize)]
+    struct Logged {
+        header: RawJson,
+    }
+    let reason = match ctx
+        .call(&Latest { session: agent.into(), kind: RequestHeader::TYPE.into() })
+        .await?
+    {
+        None => "initial",
+        Some(last) if last.payload::<Logged>()?.header.get() != serde_json::to_string(header)? => {
+            "change"
+        }
+        Some(_) => return Ok(Vec::new()),
+    };
+    Ok(vec![Record::new(&RequestHeader { header: header.clone(), reason: reason.into() })?])
+}
+
+/// A reply ended at the output limit in the middle of a tool call.
+#[derive(Serialize, Deserialize)]
+struct Cut {
+    at: Position,
+    in_a_row: u32,
+}
+
+impl LogEvent for Cut {
+    const TYPE: &'static str = "llm/cut";
+}
+
+/// A cut call stays, so that its result can tell the model why it did not run.
+async fn handle_cut(content: &mut Vec<Block>, at: Position, log: &Log) -> Result<()> {
+    let Some(Block::ToolCall(last)) = content.last_mut() else { return Ok(()) };
+    if last.arguments.trim().is_empty() {
+        // Empty arguments would count as `{}`, and run.
+        last.arguments = "{".into();
+    }
+    let previous = log
+        .latest::<Cut>()
+        .await?
+        .filter(|cut| cut.at.turn == at.turn && cut.at.step + 1 == at.step);
+    let in_a_row = previous.map_or(1, |cut| cut.in_a_row + 1);
+    if in_a_row >= MAX_CUTS {
+        content.retain(|block| !matches!(block, Block::ToolCall(_)));
+    }
+    log.append(&Cut { at, in_a_row }).await
+}

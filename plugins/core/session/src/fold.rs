@@ -1,0 +1,196 @@
+//! The state of a session, which each event changes a little.
+
+use crate::surface::Surface;
+use dsh_abi::log::*;
+use dsh_abi::message::{Assembly, Block, Chunk, Message};
+use dsh_abi::models::CallConfig;
+use dsh_abi::session::{Inbox, SessionHeader, State};
+use dsh_abi::world::SandboxMode;
+use dsh_abi::{RawJson, Result, bail};
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+
+#[derive(Default)]
+pub struct Fold {
+    pub state: State,
+    pub surface: Surface,
+    pub latest: FxHashMap<String, Record>,
+    pub step_open: bool,
+    pub model: CallConfig,
+    /// The reply that is streaming.
+    pub partial: Assembly,
+    /// The calls that have no result yet, each with whether it has started.
+    pub open_calls: Vec<(String, bool)>,
+    next_turn: Vec<Message>,
+    next_step: Vec<Message>,
+}
+
+/// What an event means, once it is known to be valid.
+enum Change {
+    TurnStart(u32),
+    TurnEnd,
+    StepStart(StepStart),
+    StepEnd,
+    Chunk(Chunk),
+    Message(Box<Message>, RawJson),
+    Called(String),
+    Header(CallConfig, Vec<String>),
+    Splice(InboxSpliced),
+    Mode(SandboxMode),
+    Other,
+}
+
+impl Change {
+    fn of(event: &Record) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct WithMessage {
+            message: RawJson,
+        }
+        let message = |raw: RawJson| Ok(Self::Message(serde_json::from_str(raw.get())?, raw));
+        match event.kind.as_str() {
+            TurnStart::TYPE => Ok(Self::TurnStart(event.payload::<TurnStart>()?.turn)),
+            TurnEnd::TYPE => Ok(Self::TurnEnd),
+            StepStart::TYPE => event.payload().map(Self::StepStart),
+            StepEnd::TYPE => Ok(Self::StepEnd),
+            AssistantChunk::TYPE => Ok(Self::Chunk(event.payload::<AssistantChunk>()?.chunk)),
+            UserMessage::TYPE => message(event.data.clone()),
+            AssistantMessage::TYPE | ToolResult::TYPE => {
+                message(event.payload::<WithMessage>()?.message)
+            }
+            ToolCalled::TYPE => Ok(Self::Called(event.payload::<ToolCalled>()?.call_id)),
+            RequestHeader::TYPE => {
+                let header = event.payload::<RequestHeader>()?.header;
+                Ok(Self::Header(
+                    header.config,
+                    header.tools.into_iter().map(|tool| tool.name).collect(),
+                ))
+            }
+            InboxSpliced::TYPE => event.payload().map(Self::Splice),
+            SandboxChosen::TYPE => Ok(Self::Mode(event.payload::<SandboxChosen>()?.mode)),
+            _ => Ok(Self::Other),
+        }
+    }
+}
+
+impl Fold {
+    pub fn new(header: &SessionHeader) -> Self {
+        Self { state: State { cwd: header.cwd.clone(), ..State::default() }, ..Self::default() }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.state.length
+    }
+
+    pub fn state(&self) -> State {
+        State {
+            queued_turns: self.next_turn.len(),
+            queued_steps: self.next_step.len(),
+            ..self.state.clone()
+        }
+    }
+
+    pub fn inbox(&self) -> Inbox {
+        Inbox { next_step: self.next_step.clone(), next_turn: self.next_turn.first().cloned() }
+    }
+
+    /// Applies all of the events, or none.
+    pub fn append(&mut self, events: &[Record]) -> Result<()> {
+        let changes = events.iter().map(Change::of).collect::<Result<Vec<_>>>()?;
+        let mut open_calls: Vec<&str> = self.open_calls.iter().map(|(id, _)| &**id).collect();
+        for (event, change) in events.iter().zip(&changes) {
+            match (change, event.surface_op) {
+                (Change::Message(..), Some(SurfaceOp::Mask(_))) if events.len() > 1 => {
+                    bail!("a mask must be appended by itself")
+                }
+                (Change::Message(..), Some(SurfaceOp::Mask(mask))) => self.surface.check(mask)?,
+                (Change::Message(message, _), _) => check_pairing(message, &mut open_calls)?,
+                _ => {}
+            }
+        }
+        events.iter().zip(changes).for_each(|(event, change)| self.apply(event, change));
+        Ok(())
+    }
+
+    fn apply(&mut self, event: &Record, change: Change) {
+        let state = &mut self.state;
+        state.length += 1;
+        match change {
+            Change::Chunk(chunk) => return self.partial.add(chunk),
+            Change::Message(message, raw) => return self.add_message(event, &message, raw),
+            Change::TurnStart(turn) => {
+                (state.at, state.turn_open, state.silent_steps) =
+                    (Position { turn, step: 0 }, true, 0);
+            }
+            Change::TurnEnd => state.turn_open = false,
+            Change::StepStart(StepStart { at, loop_name }) => {
+                state.loop_instructed &= state.last_loop == loop_name;
+                (state.at, state.last_loop, self.step_open) = (at, loop_name, true);
+                state.silent_steps += 1;
+            }
+            Change::StepEnd => (self.step_open, self.partial) = (false, Assembly::default()),
+            Change::Called(id) => {
+                if let Some(call) = self.open_calls.iter_mut().find(|call| call.0 == id && !call.1)
+                {
+                    call.1 = true;
+                }
+            }
+            Change::Header(model, tools) => (self.model, state.tools) = (model, tools),
+            Change::Splice(InboxSpliced { target, start, removed_count, inserted, .. }) => {
+                let queue = if target == Queue::NextTurn {
+                    &mut self.next_turn
+                } else {
+                    &mut self.next_step
+                };
+                let end = start.saturating_add(removed_count).min(queue.len());
+                queue.splice(start.min(end)..end, inserted);
+            }
+            Change::Mode(mode) => state.mode = mode,
+            Change::Other => {}
+        }
+        self.latest.insert(event.kind.clone(), event.clone());
+    }
+
+    fn add_message(&mut self, event: &Record, message: &Message, raw: RawJson) {
+        if let Some(SurfaceOp::Mask(mask)) = event.surface_op {
+            return self.surface.mask(event.seq, mask, raw);
+        }
+        if event.kind == AssistantMessage::TYPE {
+            (self.partial, self.state.silent_steps) = (Assembly::default(), 0);
+            self.open_calls.extend(message.tool_calls().map(|call| (call.id.clone(), false)));
+        }
+        if let Some(at) =
+            self.open_calls.iter().position(|(id, _)| Some(&**id) == answered_by(message))
+        {
+            self.open_calls.remove(at);
+        }
+        self.state.loop_instructed |= message.source.plugin.as_ref() == Some(&self.state.last_loop);
+        if !message.content.is_empty() {
+            self.surface.push(event.seq, raw);
+        }
+    }
+}
+
+fn answered_by(message: &Message) -> Option<&str> {
+    match message.content.first()? {
+        Block::ToolResult { tool_call_id, .. } => Some(tool_call_id),
+        _ => None,
+    }
+}
+
+/// Providers refuse a history in which a call is not followed by its result, and since the log
+/// only grows, one such message would break the session for good.
+fn check_pairing<'a>(message: &'a Message, open_calls: &mut Vec<&'a str>) -> Result<()> {
+    match (answered_by(message), open_calls.first()) {
+        (Some(id), _) => match open_calls.iter().position(|open| *open == id) {
+            Some(at) => _ = open_calls.remove(at),
+            None => bail!("no call `{id}` waits for a result"),
+        },
+        (None, Some(open)) => {
+            bail!(
+                "a message cannot come between call `{open}` and its result; send it to the inbox"
+            )
+        }
+        (None, None) => open_calls.extend(message.tool_calls().map(|call| &*call.id)),
+    }
+    Ok(())
+}

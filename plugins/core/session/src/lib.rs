@@ -1,0 +1,107 @@
+//! Keeps each session's append-only log, and the state that is folded from it.
+
+mod fold;
+mod load;
+mod session;
+mod settle;
+mod surface;
+
+use dsh_abi::session::*;
+use dsh_abi::{Call, Context, Handover, Result, store};
+use futures_util::lock::Mutex;
+use rustc_hash::FxHashMap;
+use session::Session;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+async fn apply(ctx: Context, _config: ()) -> Result<()> {
+    ctx.needs::<store::Write>();
+    let sessions = ctx.stateful(Sessions::default());
+    let (root, all) = (ctx.clone(), Rc::clone(&sessions));
+    ctx.on_undo("flush logs", async move { all.flush(&root).await });
+
+    sessions.provide(Sessions::create);
+    sessions.provide(async |this, Append { session, events, flush }, call| {
+        this.get(&session, &call).await?.append(events, flush, &call).await
+    });
+    sessions.provide(async |this, Settle { session, end_turn }, call| {
+        let session = this.get(&session, &call).await?;
+        let events = settle::closing_events(&session.fold.borrow(), end_turn)?;
+        session.append(events, false, &call).await.map(drop)
+    });
+    sessions.provide(async |this, GetState { session }, call| {
+        Ok(this.get(&session, &call).await?.fold.borrow().state())
+    });
+    sessions.provide(async |this, PeekInbox { session }, call| {
+        Ok(this.get(&session, &call).await?.fold.borrow().inbox())
+    });
+    sessions.provide(async |this, Latest { session, kind }, call| {
+        Ok(this.get(&session, &call).await?.fold.borrow().latest.get(&kind).cloned())
+    });
+    sessions.provide(async |this, ReadHistory { session, before, known }, call| {
+        Ok(this.get(&session, &call).await?.fold.borrow().surface.page(before, known))
+    });
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+#[derive(Default)]
+struct Sessions {
+    open: RefCell<FxHashMap<String, Rc<Session>>>,
+    loading: Mutex<()>,
+}
+
+impl Sessions {
+    async fn create(self: Rc<Self>, Create { cwd }: Create, call: Call<Create>) -> Result<String> {
+        let id = dsh_abi::message::new_id();
+        let header = SessionHeader {
+            version: FORMAT_VERSION,
+            id: id.clone(),
+            created_at: session::now(),
+            cwd,
+        };
+        let session = Session::new(&id, fold::Fold::new(&header));
+        call.call(&store::Create { header }).await?;
+        self.open.borrow_mut().insert(id.clone(), session);
+        Ok(id)
+    }
+
+    async fn get(&self, id: &str, ctx: &Context) -> Result<Rc<Session>> {
+        let find = || self.open.borrow().get(id).cloned();
+        if let Some(session) = find() {
+            return Ok(session);
+        }
+        let _loading = self.loading.lock().await;
+        if let Some(session) = find() {
+            return Ok(session);
+        }
+        ctx.call(&store::Claim { session: id.into() }).await?;
+        let session = Session::new(id, load::fold(id, ctx).await?);
+        self.open.borrow_mut().insert(id.into(), session.clone());
+        Ok(session)
+    }
+
+    /// One log that cannot be written does not keep the others from it.
+    async fn flush(&self, ctx: &Context) -> Result<()> {
+        let sessions: Vec<_> = self.open.borrow().values().cloned().collect();
+        let mut flushed = Ok(());
+        for session in sessions {
+            flushed = flushed.and(session.flush(false, ctx).await);
+        }
+        flushed
+    }
+}
+
+/// Everything is a fold of the log, so the successor needs only a complete log.
+impl Handover for Sessions {
+    type Saved = ();
+
+    async fn save(&self, ctx: &Context) -> Result<()> {
+        self.flush(ctx).await
+    }
+
+    fn restore(&self, (): ()) -> Result<()> {
+        Ok(())
+    }
+}

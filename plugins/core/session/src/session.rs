@@ -1,0 +1,90 @@
+//! One open session: appending to it, and getting what was appended to the store.
+
+use crate::fold::Fold;
+use dsh_abi::log::{LogEvent, Record, TurnEnd};
+use dsh_abi::session::Appended;
+use dsh_abi::{Bytes, Context, Result, ResultExt, store};
+use futures_util::lock::Mutex;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const WRITE_WITHIN: Duration = Duration::from_millis(150);
+
+pub struct Session {
+    id: String,
+    pub fold: RefCell<Fold>,
+    unwritten: RefCell<Vec<u8>>,
+    write_due: Cell<bool>,
+    writing: Mutex<()>,
+}
+
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+impl Session {
+    pub fn new(id: &str, fold: Fold) -> Rc<Self> {
+        let (unwritten, write_due, writing) = Default::default();
+        Rc::new(Self { id: id.into(), fold: fold.into(), unwritten, write_due, writing })
+    }
+
+    pub async fn append(
+        self: Rc<Self>,
+        mut events: Vec<Record>,
+        flush: bool,
+        ctx: &Context,
+    ) -> Result<u64> {
+        let length = self.commit(&mut events)?;
+        let ends_turn = events.iter().any(|event| event.kind == TurnEnd::TYPE);
+        if !events.is_empty() {
+            ctx.emit(&Appended { session: self.id.clone(), events })?;
+        }
+        if flush || ends_turn {
+            self.flush(ends_turn, ctx).await?;
+        } else if !self.write_due.replace(true) {
+            let root = ctx.root();
+            ctx.root().spawn("write log", async move {
+                root.sleep(WRITE_WITHIN).await?;
+                let _hold = root.hold_state().await;
+                self.write_due.set(false);
+                self.flush(false, &root).await
+            });
+        }
+        Ok(length)
+    }
+
+    fn commit(&self, events: &mut [Record]) -> Result<u64> {
+        let (mut fold, time) = (self.fold.borrow_mut(), now());
+        for (event, seq) in events.iter_mut().zip(fold.length()..) {
+            (event.seq, event.time) = (seq, time);
+        }
+        fold.append(events)?;
+        let mut lines = self.unwritten.borrow_mut();
+        for event in &*events {
+            let start = lines.len();
+            serde_json::to_writer(&mut *lines, event)?;
+            // A payload may be pretty-printed. In JSON a raw line break is only ever white space.
+            while let Some(at) = memchr::memchr2(b'\n', b'\r', &lines[start..]) {
+                lines[start + at] = b' ';
+            }
+            lines.push(b'\n');
+        }
+        Ok(fold.length())
+    }
+
+    /// Lines that could not be written stay, and go first the next time.
+    pub async fn flush(&self, rest: bool, ctx: &Context) -> Result<()> {
+        let _writing = self.writing.lock().await;
+        let lines = Bytes::from(self.unwritten.take());
+        if lines.is_empty() && !rest {
+            return Ok(());
+        }
+        let written =
+            ctx.call(&store::Write { session: self.id.clone(), lines: lines.clone(), rest }).await;
+        if written.is_err() {
+            self.unwritten.borrow_mut().splice(..0, lines.iter().copied());
+        }
+        written.context(|| format!("cannot write the log of session {}", self.id))
+    }
+}

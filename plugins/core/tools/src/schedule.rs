@@ -1,0 +1,70 @@
+//! Runs a step's calls, overlapping where tools allow it, and logs results in the model's order.
+
+use dsh_abi::log::{Record, ToolCalled, ToolResult};
+use dsh_abi::message::{Message, ToolCall};
+use dsh_abi::session::State;
+use dsh_abi::tools::{Execute, Invoke, Run, code};
+use dsh_abi::{Context, Error, Result, bail};
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+
+pub async fn run(Run { agent, calls }: Run, at_once: usize, ctx: &Context) -> Result<()> {
+    let log = ctx.log(&agent);
+    let state = log.state().await?;
+    let tools = if calls.len() > 1 { crate::registered(ctx).await? } else { Vec::new() };
+    let overlaps =
+        |call: &ToolCall| tools.iter().any(|(name, about)| *name == call.name && about.parallel);
+    for group in calls.chunk_by(|a, b| overlaps(a) && overlaps(b)) {
+        let mut results =
+            stream::iter(group).map(|call| run_one(&agent, call, &state, ctx)).buffered(at_once);
+        while let Some(result) = results.next().await {
+            log.append(&result?).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails only if the call could not be logged, and then it has not run.
+async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> Result<ToolResult> {
+    let (at, ToolCall { id, name, arguments }) = (state.at, call.clone());
+    let called = ToolCalled { at, call_id: id, name, arguments };
+    ctx.log(agent).write(vec![Record::new(&called)?], true).await?;
+    let output = async {
+        let arguments = check(call, &state.tools)?;
+        ctx.call(&Execute(Invoke {
+            agent: agent.into(),
+            call_id: called.call_id,
+            name: called.name,
+            arguments,
+        }))
+        .await
+    };
+    Ok(match output.await {
+        Ok(output) => {
+            let message = Message::tool_result(&call.id, output.content, false);
+            ToolResult { at, message, error: None, meta: output.meta }
+        }
+        Err(error) => ToolResult::failed(at, &call.id, &error),
+    })
+}
+
+fn check(call: &ToolCall, offered: &[String]) -> Result<Value> {
+    if !offered.contains(&call.name) {
+        bail!(code::UNKNOWN_TOOL => "there is no tool `{}`; the tools are: {}", call.name, offered.join(", "));
+    }
+    let text = Some(call.arguments.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
+    let problem = match serde_json::from_str(text) {
+        Ok(object @ Value::Object(_)) => return Ok(object),
+        Ok(_) => "are not a JSON object".into(),
+        Err(error) if error.is_eof() => {
+            "were cut off before their end, so they are not valid JSON. If they reached the output limit, \
+             do the work in smaller pieces"
+                .into()
+        }
+        Err(error) => format!("are not valid JSON ({error})"),
+    };
+    Err(Error::new(
+        code::INVALID_ARGS,
+        format_args!("the call did not run: its arguments {problem}"),
+    ))
+}

@@ -1,0 +1,57 @@
+//! Moves the work into mount, PID, network and IPC namespaces of its own.
+
+use super::{mounts, system};
+use dsh_abi::Result;
+use dsh_abi::sandbox::Policy;
+use nix::sched::CloneFlags;
+use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Gid, Uid};
+use std::fs;
+use std::io::{Read, Write};
+
+/// Returns true in a child that has the namespaces, while this process only waits for it. Returns
+/// false, with nothing changed, if the system does not allow them. Some systems grant a namespace
+/// and then refuse its use, which only a child can find out without being stuck in it.
+pub fn enter(policy: &Policy) -> Result<bool> {
+    let (user, group) = (Uid::effective(), Gid::effective());
+    let mut flags = CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWPID
+        | CloneFlags::CLONE_NEWNET
+        | CloneFlags::CLONE_NEWIPC;
+    // In a user namespace, root could not write in a workspace that belongs to somebody else.
+    flags.set(CloneFlags::CLONE_NEWUSER, !user.is_root());
+    let (mut verdict, mut report) = std::io::pipe()?;
+    match system::fork_into(flags) {
+        Err(_) => Ok(false),
+        Ok(ForkResult::Child) => {
+            drop(verdict);
+            // Writing also fails if the parent died before its death could be tied to ours.
+            if furnish(policy, user, group).is_err() || report.write_all(b"!").is_err() {
+                system::exit_now(1);
+            }
+            Ok(true)
+        }
+        Ok(ForkResult::Parent { child }) => {
+            drop(report);
+            let furnished = verdict.read_exact(&mut [0]).is_ok();
+            match waitpid(child, None) {
+                _ if !furnished => Ok(false),
+                Ok(WaitStatus::Exited(_, code)) => system::exit_now(code),
+                Ok(WaitStatus::Signaled(_, signal, _)) => system::exit_now(128 + signal as i32),
+                _ => system::exit_now(1),
+            }
+        }
+    }
+}
+
+fn furnish(policy: &Policy, user: Uid, group: Gid) -> Result<()> {
+    if !user.is_root() {
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    }
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    system::raise_loopback()?;
+    mounts::arrange(policy)
+}

@@ -1,0 +1,82 @@
+//! Reads zstd frames, of which the last may be open or torn.
+
+use dsh_abi::{Error, Result, store};
+use std::io::{ErrorKind, Read};
+use zstd::stream::read::Decoder;
+use zstd::zstd_safe::find_frame_compressed_size;
+
+const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+/// No frame ends in this many zeros. After a power cut, a file can.
+const PADDING: usize = 8;
+const PIECE_BYTES: u64 = 128 << 10;
+
+pub struct Split<'a> {
+    /// The file without its padding.
+    pub readable: &'a [u8],
+    /// How much of that is whole frames.
+    pub sealed: usize,
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::new(
+        store::DAMAGED,
+        format_args!("the log is damaged ({what}); `zstd -dc` shows what comes before the damage"),
+    )
+}
+
+pub fn split(stored: &[u8]) -> Result<Split<'_>> {
+    let zeros = stored.iter().rev().take_while(|byte| **byte == 0).count();
+    let readable = if zeros >= PADDING { &stored[..stored.len() - zeros] } else { stored };
+    let mut sealed = 0;
+    while let Ok(size @ 1..) = find_frame_compressed_size(&readable[sealed..]) {
+        sealed += size;
+    }
+    let rest = &readable[sealed..];
+    if rest.iter().all(|byte| *byte == 0) {
+        return Ok(Split { readable: &readable[..sealed], sealed });
+    }
+    // A frame that cannot be measured is the torn end only if no whole frame follows it.
+    let mut starts = memchr::memmem::find_iter(rest, &MAGIC);
+    let followed = starts.any(|at| at > 0 && find_frame_compressed_size(&rest[at..]).is_ok());
+    if followed || !MAGIC.starts_with(&rest[..rest.len().min(MAGIC.len())]) {
+        return Err(damaged(format_args!("at byte {sealed}")));
+    }
+    Ok(Split { readable, sealed })
+}
+
+pub fn sealed(lines: &[u8]) -> Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor.compress(lines)?)
+}
+
+/// The whole lines in some frames. An unfinished last line is left out.
+pub struct Lines<'a> {
+    decoder: Decoder<'static, &'a [u8]>,
+    unfinished: Vec<u8>,
+    ended: bool,
+}
+
+impl<'a> Lines<'a> {
+    pub fn of(frames: &'a [u8]) -> Result<Self> {
+        Ok(Self { decoder: Decoder::with_buffer(frames)?, unfinished: Vec::new(), ended: false })
+    }
+
+    pub fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
+        while !self.ended {
+            let searched = self.unfinished.len();
+            self.unfinished.reserve(PIECE_BYTES as usize);
+            self.ended =
+                match (&mut self.decoder).take(PIECE_BYTES).read_to_end(&mut self.unfinished) {
+                    Ok(count) => count == 0,
+                    Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
+                    Err(error) => return Err(damaged(error)),
+                };
+            if let Some(last) = memchr::memrchr(b'\n', &self.unfinished[searched..]) {
+                let rest = self.unfinished.split_off(searched + last + 1);
+                return Ok(Some(std::mem::replace(&mut self.unfinished, rest)));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,91 @@
+//! The `bash` tool: one command in a fresh shell.
+
+mod capture;
+
+use capture::Capture;
+use dsh_abi::tools::{Output, ToolContext};
+use dsh_abi::world::{Exec, Exit, Printed};
+use dsh_abi::{Context, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    /// How long a command may run if the model does not say.
+    timeout_ms: u64,
+    /// How long it may run if the model does.
+    max_timeout_ms: u64,
+    /// How much of each of its two streams the model gets.
+    max_output_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { timeout_ms: 120_000, max_timeout_ms: 600_000, max_output_bytes: 64_000 }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Arguments {
+    command: String,
+    /// What the command does, in a few words, for the user.
+    #[expect(dead_code, reason = "interfaces read it from the log")]
+    description: Option<String>,
+    /// Time limit in milliseconds.
+    timeout_ms: Option<f64>,
+    /// Folder to run in. The default is the workspace.
+    workdir: Option<PathBuf>,
+}
+
+async fn apply(ctx: Context, config: Config) -> Result<()> {
+    ctx.needs::<Exec>();
+    let description = format!(
+        "Run a command with `bash -c` in a fresh shell, with no terminal and no input. Gives stdout, \
+         stderr and a non-zero exit code; the middle of long output is cut. The default time limit \
+         is {} s, and the most is {} s.",
+        config.timeout_ms / 1000,
+        config.max_timeout_ms / 1000
+    );
+    ctx.tool("bash", &description, async move |arguments, call| run(arguments, &config, call).await)
+}
+
+dsh_abi::plugin!(apply);
+
+async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result<Output> {
+    let asked = arguments.timeout_ms.filter(|limit| *limit >= 1.0).map(|limit| limit as u64);
+    let limit = asked.map_or(config.timeout_ms, |limit| limit.min(config.max_timeout_ms));
+    let argv = vec!["bash".into(), "-c".into(), arguments.command];
+    let cwd = arguments.workdir.filter(|folder| !folder.as_os_str().is_empty());
+    let mut running = call.call(&Exec { argv, cwd, timeout_ms: Some(limit) });
+    let [mut stdout, mut stderr] = [(); 2].map(|()| Capture::new(config.max_output_bytes));
+    while let Some(printed) = running.item().await? {
+        match printed {
+            Printed::Stdout(bytes) => stdout.add(&bytes),
+            Printed::Stderr(bytes) => stderr.add(&bytes),
+        }
+    }
+    let Exit { code, signal, timed_out, denial } = running.await?;
+    let meta = json!({ "exitCode": code, "signal": signal, "timedOut": timed_out });
+    let sections = [
+        Some(stdout.into_text()),
+        Some(stderr.into_text())
+            .filter(|text| !text.is_empty())
+            .map(|text| format!("[stderr]\n{text}")),
+        timed_out.then(|| format!("[timed out after {limit}ms]")),
+        signal.map(|signal| format!("[killed by signal: {signal}]")),
+        code.filter(|code| *code != 0).map(|code| format!("[exit code: {code}]")),
+        denial.map(|limits| format!("[The sandbox may have refused this. {limits}]")),
+    ];
+    let mut text = String::new();
+    for section in sections.into_iter().flatten() {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text.push_str(&section);
+    }
+    Ok(Output { meta, ..text.into() })
+}

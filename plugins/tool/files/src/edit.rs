@@ -1,0 +1,115 @@
+//! Replaces text in a file, and leaves every other byte as it was.
+//!
+//! The model sees lines without their endings, so matching treats CRLF as LF.
+
+use bstr::ByteSlice;
+use dsh_abi::tools::ToolContext;
+use dsh_abi::{Error, Result, bail, world};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::path::PathBuf;
+
+pub const DESCRIPTION: &str = "Replace exact text in a file. `old_string` must occur once, unless `replace_all` is true. Leave out the line numbers that `read` adds.";
+const MAX_FILE_BYTES: usize = 64 << 20;
+const NOT_FOUND: &str = "FS_EDIT_NOT_FOUND";
+const AMBIGUOUS: &str = "FS_AMBIGUOUS_EDIT";
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Edit {
+    file_path: PathBuf,
+    old_string: String,
+    new_string: String,
+    replace_all: Option<bool>,
+}
+
+pub async fn edit(edit: Edit, call: ToolContext) -> Result<String> {
+    let (old, new) = (edit.old_string.replace("\r\n", "\n"), edit.new_string.replace("\r\n", "\n"));
+    if old.is_empty() || old == new {
+        bail!(
+            "`old_string` must not be empty or equal to `new_string`; to make a file, use `write`"
+        );
+    }
+    let (path, (original, version)) =
+        (edit.file_path.display(), call.read_file(&edit.file_path, MAX_FILE_BYTES).await?);
+    let view = View::of(&original);
+    let starts: Vec<_> = view.text.find_iter(&old).collect();
+    let Some(&first) = starts.first() else {
+        let hint = match old.contains('\u{fffd}') {
+            true => "`\u{fffd}` stands for a byte that is not UTF-8, so match the text beside it",
+            false => "read the file, and copy the text exactly, with its indentation",
+        };
+        return Err(Error::new(
+            NOT_FOUND,
+            format_args!("`old_string` does not occur in {path}; {hint}"),
+        ));
+    };
+    if edit.replace_all != Some(true) && view.text[first + 1..].contains_str(&old) {
+        let count = starts.len().max(2);
+        bail!(AMBIGUOUS => "`old_string` occurs {count} times in {path}; add the lines around it, or set `replace_all`");
+    }
+    let content = view.replace(&starts, old.as_bytes(), new.as_bytes())?.into();
+    call.call(&world::Write { path: edit.file_path.clone(), content, expect: Some(version) })
+        .await?;
+    Ok(match starts.len() {
+        1 => format!("Edited {path} at line {}.", view.text[..first].find_iter("\n").count() + 1),
+        count => format!("Edited {path} in {count} places."),
+    })
+}
+
+/// A file with each CRLF as LF.
+struct View<'a> {
+    original: &'a [u8],
+    text: Vec<u8>,
+    /// The places in `text` of the line feeds that had a carriage return.
+    returns: Vec<usize>,
+}
+
+impl<'a> View<'a> {
+    fn of(original: &'a [u8]) -> Self {
+        let returns =
+            original.find_iter("\r\n").enumerate().map(|(removed, at)| at - removed).collect();
+        Self { original, text: original.replace("\r\n", "\n"), returns }
+    }
+
+    fn place_in_original(&self, at: usize) -> usize {
+        at + self.returns.partition_point(|feed| *feed < at)
+    }
+
+    fn replace(&self, starts: &[usize], old: &[u8], new: &[u8]) -> Result<Vec<u8>> {
+        if starts.len().saturating_mul(new.len().saturating_sub(old.len())) > MAX_FILE_BYTES {
+            bail!("the file would grow by over {} MiB", MAX_FILE_BYTES >> 20);
+        }
+        // What both texts share at their ends is not touched, so those lines keep their endings.
+        let head = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+        let tail = old[head..]
+            .iter()
+            .rev()
+            .zip(new[head..].iter().rev())
+            .take_while(|(a, b)| a == b)
+            .count();
+        let (removed, added) = (head..old.len() - tail, &new[head..new.len() - tail]);
+        let feeds: Vec<_> =
+            if added.contains(&b'\n') { self.text.find_iter("\n").collect() } else { Vec::new() };
+        let (mut out, mut copied) = (Vec::with_capacity(self.original.len()), 0);
+        for start in starts {
+            let (from, to) = (start + removed.start, start + removed.end);
+            out.extend_from_slice(&self.original[copied..self.place_in_original(from)]);
+            // New lines take the endings of those they replace, and then that of the last one.
+            let (first, last) =
+                (feeds.partition_point(|at| *at < from), feeds.partition_point(|at| *at < to));
+            for (line, index) in added.lines_with_terminator().zip(first..) {
+                let model = feeds.get(index.min(last)).or(feeds.last());
+                match line
+                    .strip_suffix(b"\n")
+                    .filter(|_| model.is_some_and(|at| self.returns.binary_search(at).is_ok()))
+                {
+                    Some(bare) => out.extend([bare, b"\r\n"].concat()),
+                    None => out.extend_from_slice(line),
+                }
+            }
+            copied = self.place_in_original(to);
+        }
+        out.extend_from_slice(&self.original[copied..]);
+        Ok(out)
+    }
+}

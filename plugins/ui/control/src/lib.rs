@@ -1,0 +1,142 @@
+//! `dsh-host ctl send` and `ctl tail`: give work to a running host, and follow it.
+
+use dsh_abi::agents::{List, Open, Send};
+use dsh_abi::host::Control;
+use dsh_abi::log::*;
+use dsh_abi::message::Message;
+use dsh_abi::session::Appended;
+use dsh_abi::{Call, Context, Handover, Result, bail, code, transcript};
+use futures_util::lock::Mutex;
+use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+/// A new `tail` starts with this much of the past, so that `send` and then `tail` misses nothing.
+const RECENT_EVENTS: usize = 64;
+const RECENT_EVENT_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+struct Remote {
+    saved: RefCell<Saved>,
+    tails: RefCell<BTreeMap<String, (Call<Control>, bool)>>,
+    opening: Mutex<()>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Saved {
+    recent: VecDeque<Record>,
+    /// The tails that were running at the hand-over, and have seen the past.
+    reattaching: Vec<String>,
+}
+
+async fn apply(ctx: Context, _config: ()) -> Result<()> {
+    ctx.needs::<Send>();
+    let remote = ctx.stateful(Remote::default());
+    remote.listen(async |this, Appended { events, .. }, _| {
+        events.into_iter().try_for_each(|event| this.pass_on(event))
+    });
+    let this = Rc::clone(&remote);
+    ctx.provide_member("send", &(), async move |request, call| this.send(request, call).await)?;
+    let this = Rc::clone(&remote);
+    ctx.reattaching()
+        .provide_member("tail", &(), async move |request, call| this.tail(request, call).await)?;
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+impl Remote {
+    /// The task goes to the host's first agent, which is opened in the host's folder if need be.
+    async fn send(&self, Control { args, .. }: Control, call: Call<Control>) -> Result<u8> {
+        let task = args.join(" ");
+        if task.trim().is_empty() {
+            bail!(code::USAGE => "there is no task; use: dsh-host ctl send TASK");
+        }
+        let _opening = self.opening.lock().await;
+        let agent = match call.call(&List {}).await?.into_iter().next() {
+            Some(agent) => agent.id,
+            None => call.call(&Open { cwd: std::env::current_dir()?, ..Open::default() }).await?.id,
+        };
+        let line = format!("queued in session {agent}; follow it with `dsh-host ctl tail`");
+        call.call(&Send {
+            agent,
+            message: Message::user(task),
+            queue: Queue::NextTurn,
+            wake: true,
+        })
+        .await?;
+        call.send(&line).await.map(|()| 0)
+    }
+
+    async fn tail(&self, Control { id, args, .. }: Control, call: Call<Control>) -> Result<u8> {
+        let json = args == ["--json"];
+        if !json && !args.is_empty() {
+            bail!(code::USAGE => "use: dsh-host ctl tail [--json]");
+        }
+        if !self.saved.borrow().reattaching.contains(&id) {
+            self.saved.borrow().recent.iter().try_for_each(|event| show(event, json, &call))?;
+        }
+        self.tails.borrow_mut().insert(id.clone(), (call, json));
+        let _following = Following(self, id);
+        std::future::pending().await
+    }
+
+    fn pass_on(&self, event: Record) -> Result<()> {
+        self.tails.borrow().values().try_for_each(|(call, json)| show(&event, *json, call))?;
+        if event.kind != AssistantChunk::TYPE && event.data.get().len() <= RECENT_EVENT_BYTES {
+            let recent = &mut self.saved.borrow_mut().recent;
+            recent.push_back(event);
+            recent.drain(..recent.len().saturating_sub(RECENT_EVENTS));
+        }
+        Ok(())
+    }
+}
+
+struct Following<'a>(&'a Remote, String);
+
+impl Drop for Following<'_> {
+    fn drop(&mut self) {
+        self.0.tails.borrow_mut().remove(&self.1);
+    }
+}
+
+fn show(event: &Record, json: bool, call: &Call<Control>) -> Result<()> {
+    let line = match event.kind.as_str() {
+        _ if json => Some(serde_json::to_string(event)?.replace(['\n', '\r'], " ")),
+        UserMessage::TYPE => {
+            let UserMessage(message) = event.payload()?;
+            (message.source.kind == "user")
+                .then(|| format!("# {}", transcript::plain(&message.text())))
+        }
+        AssistantMessage::TYPE => {
+            Some(transcript::plain(&event.payload::<AssistantMessage>()?.message.text()))
+                .filter(|text| !text.is_empty())
+        }
+        TurnEnd::TYPE => {
+            let TurnEnd { turn, reason } = event.payload()?;
+            Some(format!(
+                "* turn {turn}: {}",
+                transcript::trouble(&reason).unwrap_or_else(|| "completed".into())
+            ))
+        }
+        _ => transcript::progress(event)?,
+    };
+    line.map_or(Ok(()), |line| call.push(&line))
+}
+
+impl Handover for Remote {
+    type Saved = Saved;
+
+    async fn save(&self, _: &Context) -> Result<Saved> {
+        Ok(Saved {
+            reattaching: self.tails.borrow().keys().cloned().collect(),
+            ..self.saved.borrow().clone()
+        })
+    }
+
+    fn restore(&self, saved: Saved) -> Result<()> {
+        self.saved.replace(saved);
+        Ok(())
+    }
+}

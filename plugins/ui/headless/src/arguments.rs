@@ -1,0 +1,85 @@
+//! The command line.
+
+use dsh_abi::models::CallConfig;
+use dsh_abi::world::SandboxMode;
+use dsh_abi::{Error, Result, code};
+use lexopt::prelude::*;
+
+pub const HELP: &str = "\
+Do one task in the current folder, and print the answer.
+
+Usage: dsh-host headless [OPTIONS] [TASK]
+
+Without TASK, or with `-`, the task is read from standard input.
+
+Options:
+      --json                  Print each log event as a line of JSON, in place of the answer
+  -c, --continue              Go on with this folder's latest session
+      --resume ID             Go on with that session
+  -m, --model PROVIDER/MODEL  Use this model; DSH_MODEL sets the default
+      --sandbox MODE          read-only, workspace-write (the default) or danger-full-access
+  -h, --help                  Print this
+
+Examples:
+  dsh-host headless 'Make the tests pass'
+  dsh-host headless --continue 'Now add a changelog entry'
+  { echo 'Review this:'; git diff; } | dsh-host headless --sandbox read-only
+";
+
+#[derive(Default)]
+pub struct Arguments {
+    pub json: bool,
+    pub session: Session,
+    pub model: Option<CallConfig>,
+    pub sandbox: Option<SandboxMode>,
+    pub task: Option<String>,
+}
+
+#[derive(Default, PartialEq)]
+pub enum Session {
+    #[default]
+    New,
+    Latest,
+    Named(String),
+}
+
+impl Arguments {
+    /// `None` if the person asks for help.
+    pub fn parse(words: &[String]) -> Result<Option<Self>> {
+        Self::read(words).map_err(|error| {
+            Error::new(code::USAGE, format_args!("{error}; see `dsh-host headless --help`"))
+        })
+    }
+
+    fn read(words: &[String]) -> Result<Option<Self>, lexopt::Error> {
+        let (mut parser, mut arguments, mut task) =
+            (lexopt::Parser::from_args(words), Self::default(), Vec::new());
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Long("continue" | "resume") | Short('c') if arguments.session != Session::New => {
+                    return Err("give --continue or --resume only once".into());
+                }
+                Long("continue") | Short('c') => arguments.session = Session::Latest,
+                Long("resume") => arguments.session = Session::Named(parser.value()?.string()?),
+                Long("json") => arguments.json = true,
+                Long("model") | Short('m') => {
+                    arguments.model = Some(
+                        parser.value()?.string()?.parse().map_err(|error: Error| error.message)?,
+                    );
+                }
+                Long("sandbox") => arguments.sandbox = Some(parser.value()?.parse()?),
+                Long("help") | Short('h') => return Ok(None),
+                Long(option @ ("patch" | "dump-config" | "safe")) => {
+                    return Err(format!(
+                        "--{option} is the host's, and goes right after the profile"
+                    )
+                    .into());
+                }
+                Value(word) => task.push(word.string()?),
+                other => return Err(other.unexpected()),
+            }
+        }
+        arguments.task = (!task.is_empty() && task != ["-"]).then(|| task.join(" "));
+        Ok(Some(arguments))
+    }
+}

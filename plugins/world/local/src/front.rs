@@ -1,0 +1,111 @@
+//! The world's services, each of which borrows the worker for its call's grant.
+
+use crate::pool::{Borrow, GiveBack, Loan, Pool, Return};
+use crate::{Config, policy, protocol};
+use dsh_abi::message::new_id;
+use dsh_abi::prompt::{Placement, Section};
+use dsh_abi::world::{self, DENIED, Grant};
+use dsh_abi::{Call, Context, Error, Result, Service, code, sandbox};
+use std::io::ErrorKind;
+use std::path::Path;
+
+pub fn start(ctx: &Context, config: Config) -> Result<()> {
+    ctx.holds::<sandbox::Confine>();
+    Pool::start(ctx, config)?;
+    ctx.provide(exec);
+    ctx.provide(async |request: world::Read, call| {
+        // Asking for a file that is not there should not cost the start of a worker.
+        let path = Grant::of(&call)?.workspace.join(&request.path);
+        if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Err(crate::worker::files::not_found(&request.path));
+        }
+        touch(&call, &path, false, protocol::Read(request)).await
+    });
+    ctx.provide(async |request: world::Write, call| {
+        touch(&call, &request.path.clone(), true, protocol::Write(request)).await
+    });
+    ctx.provide(async |request: world::Glob, call| {
+        touch(&call, &request.path.clone(), false, protocol::Glob(request)).await
+    });
+    ctx.provide(async |request: world::Grep, call| {
+        touch(&call, &request.path.clone(), false, protocol::Grep(request)).await
+    });
+    ctx.provide_member("world", &Placement { order: 50 }, async |Section(about), _| {
+        let grant = Grant { mode: about.mode, workspace: about.cwd };
+        let (workspace, system) = (grant.workspace.display(), std::env::consts::OS);
+        Ok(format!("The workspace is {workspace}, on {system}. {}", policy::describe(&grant))
+            .trim_end()
+            .into())
+    })?;
+    Ok(())
+}
+
+async fn exec(request: world::Exec, call: Call<world::Exec>) -> Result<world::Exit> {
+    let (mut ticket, loan, ended) = ask(&call, true, &protocol::Exec(request)).await?;
+    let protocol::Ended { mut exit, busy, last_words } = ended?;
+    ticket.state = if busy { Return::MayBeBusy } else { Return::Quiet };
+    let refused = loan.denials.iter().any(|phrase| last_words.contains(phrase));
+    exit.denial = refused.then_some(loan.limits);
+    Ok(exit)
+}
+
+async fn touch<S, W>(call: &Call<S>, path: &Path, writes: bool, request: W) -> Result<S::Reply>
+where
+    S: Service,
+    W: Service<Item = S::Item, Reply = S::Reply>,
+{
+    let (mut ticket, loan, result) = ask(call, writes, &request).await?;
+    if ticket.state != Return::Crashed {
+        ticket.state = Return::StartedNothing;
+    }
+    result.map_err(|error| {
+        // A hidden folder may look empty from inside, and the model should not take that for fact.
+        let path = loan.workspace.join(path);
+        let path = path.canonicalize().unwrap_or(path);
+        let hidden =
+            error.is(world::NOT_FOUND) && loan.hidden.iter().any(|hidden| path.starts_with(hidden));
+        match () {
+            () if hidden => Error::new(
+                DENIED,
+                format_args!("the sandbox hides {}. {}", path.display(), loan.limits),
+            ),
+            () if error.is(DENIED) && loan.limits.is_empty() => Error::msg(error),
+            () if error.is(DENIED) => Error::new(DENIED, format_args!("{error}. {}", loan.limits)),
+            () => error,
+        }
+    })
+}
+
+async fn ask<S: Service, W: Service<Item = S::Item>>(
+    call: &Call<S>,
+    writes: bool,
+    request: &W,
+) -> Result<(Ticket, Loan, Result<W::Reply>)> {
+    let (grant, mut may_repeat) = (Grant::of(call)?, true);
+    loop {
+        let mut ticket = Ticket { ctx: call.root(), id: new_id(), state: Return::MayBeBusy };
+        let loan =
+            call.call(&Borrow { ticket: ticket.id.clone(), grant: grant.clone(), writes }).await?;
+        let result = call.in_scope(loan.scope).call(request).forward(call).await;
+        if let Some(error) = result.as_ref().err().filter(|error| error.is(code::CRASHED)) {
+            ticket.state = Return::Crashed;
+            if error.facts.contains_key("delivered") && std::mem::take(&mut may_repeat) {
+                continue;
+            }
+        }
+        return Ok((ticket, loan, result));
+    }
+}
+
+/// Gives the worker back when the call ends, also if it is cancelled.
+struct Ticket {
+    ctx: Context,
+    id: String,
+    state: Return,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let _ = self.ctx.emit(&GiveBack { ticket: self.id.clone(), state: self.state });
+    }
+}

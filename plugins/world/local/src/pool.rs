@@ -1,0 +1,345 @@
+//! One worker for each grant, started on demand and ended when idle. The workers, their temporary
+//! folders and the processes in them outlive a reload of this row.
+
+use crate::{Config, policy, protocol};
+use dsh_abi::host::{EffectId, Launch, Mount, OpenFolder, OpenScope, Release};
+use dsh_abi::sandbox::{Confine, Confined, Enforcement, Policy};
+use dsh_abi::world::{Grant, SandboxMode, UNAVAILABLE};
+use dsh_abi::{Call, Context, Error, Handover, Result, ResultExt, Scope, event, service};
+use futures_util::lock::Mutex;
+use serde::{Deserialize, Serialize};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+const ROUND: Duration = Duration::from_secs(1);
+const IDLE_ROUNDS: u32 = 60;
+
+#[derive(Serialize, Deserialize)]
+pub struct Borrow {
+    pub ticket: String,
+    pub grant: Grant,
+    pub writes: bool,
+}
+service!(Borrow = "world-local/borrow" -> Loan);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Loan {
+    pub scope: Scope,
+    pub workspace: PathBuf,
+    /// The policy in words. Empty without a sandbox.
+    pub limits: String,
+    pub denials: Vec<String>,
+    pub hidden: Vec<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GiveBack {
+    pub ticket: String,
+    pub state: Return,
+}
+event!(GiveBack = "world-local/give-back");
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Return {
+    /// No process runs in the worker.
+    Quiet,
+    StartedNothing,
+    MayBeBusy,
+    Crashed,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Worker {
+    grant: Grant,
+    policy: Policy,
+    loan: Loan,
+    /// The folders that the host knows to be open to it.
+    open: Vec<EffectId>,
+    may_be_busy: bool,
+    /// It runs the library of an earlier instance.
+    stale: bool,
+    crashed: bool,
+    idle_rounds: u32,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct State {
+    workers: Vec<Worker>,
+    /// The calls under way, each with its worker once it has one.
+    tickets: BTreeMap<String, Option<Scope>>,
+    /// The private temporary folder of each workspace.
+    temporary: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl State {
+    fn worker(&mut self, scope: Scope) -> Option<&mut Worker> {
+        self.workers.iter_mut().find(|worker| worker.loan.scope == scope)
+    }
+
+    fn is_lent(&self, scope: Scope) -> bool {
+        self.tickets.values().any(|lent| *lent == Some(scope))
+    }
+}
+
+pub struct Pool {
+    config: Config,
+    state: RefCell<State>,
+    /// Held while workers or their folders are being opened or closed.
+    changing: Mutex<()>,
+    tended: Cell<bool>,
+}
+
+impl Pool {
+    pub fn start(ctx: &Context, config: Config) -> Result<()> {
+        policy::check(&config)?;
+        let pool = ctx.stateful(Self {
+            config,
+            state: RefCell::default(),
+            changing: Mutex::new(()),
+            tended: false.into(),
+        });
+        let (this, root) = (Rc::clone(&pool), ctx.clone());
+        // Workers that were kept from a predecessor are older than this undo, and must go first.
+        ctx.on_undo("end workers and remove temporary folders", async move {
+            let State { workers, temporary, .. } =
+                if root.handed_over() { State::default() } else { this.state.take() };
+            for worker in workers {
+                root.call(&Release { effect: worker.loan.scope.into() }).await?;
+            }
+            temporary
+                .values()
+                .try_for_each(|folder| std::fs::remove_dir_all(folder).context(|| folder.display()))
+        });
+        pool.provide(Self::borrow);
+        pool.listen(Self::give_back);
+        Rc::clone(&pool).tend(ctx);
+        Ok(())
+    }
+
+    async fn borrow(
+        self: Rc<Self>,
+        Borrow { ticket, grant, writes }: Borrow,
+        call: Call<Borrow>,
+    ) -> Result<Loan> {
+        self.state.borrow_mut().tickets.insert(ticket.clone(), None);
+        let (ctx, changing) = (call.root(), self.changing.lock().await);
+        let mut worker = match self.usable(&grant, &ctx)? {
+            Some(worker) => worker,
+            None => self.launch(grant, &ctx).await?,
+        };
+        let scope = worker.loan.scope;
+        self.state.borrow_mut().tickets.entry(ticket).and_modify(|lent| *lent = Some(scope));
+        if writes && worker.open.is_empty() {
+            for path in worker.policy.writable {
+                if path.exists() {
+                    worker
+                        .open
+                        .push(ctx.in_scope(scope).call(&OpenFolder { path, kept: true }).await?);
+                }
+            }
+        }
+        if let Some(stored) = self.state.borrow_mut().worker(scope) {
+            (stored.open, stored.idle_rounds) = (worker.open, 0);
+        }
+        drop(changing);
+        self.tend(&ctx);
+        Ok(worker.loan)
+    }
+
+    /// An old version serves on only while it has processes, which a new one could not reach.
+    fn usable(&self, grant: &Grant, ctx: &Context) -> Result<Option<Worker>> {
+        let newest = self
+            .state
+            .borrow()
+            .workers
+            .iter()
+            .rfind(|it| it.grant == *grant && !it.crashed)
+            .cloned();
+        Ok(match newest {
+            Some(old)
+                if old.stale
+                    && !(old.may_be_busy
+                        && policy::same_limits(&old.policy, &self.policy(grant, ctx)?)) =>
+            {
+                None
+            }
+            worker => worker,
+        })
+    }
+
+    fn policy(&self, grant: &Grant, ctx: &Context) -> Result<Policy> {
+        let mut state = self.state.borrow_mut();
+        if !state.temporary.get(&grant.workspace).is_some_and(|folder| folder.exists()) {
+            state.temporary.insert(grant.workspace.clone(), policy::new_temporary_folder()?);
+        }
+        policy::resolve(grant, &state.temporary[&grant.workspace], &self.config, ctx)
+    }
+
+    async fn launch(&self, grant: Grant, ctx: &Context) -> Result<Worker> {
+        let policy = self.policy(&grant, ctx)?;
+        let launch = Launch {
+            env: Some(policy::environment(&policy, &self.config, ctx).await?),
+            ..Launch::default()
+        };
+        let unavailable = |error| {
+            let way_out = "To work without one, use --sandbox danger-full-access";
+            Error::new(
+                UNAVAILABLE,
+                format_args!("the sandbox could not start, so nothing ran: {error}. {way_out}"),
+            )
+        };
+        let (Confined { launch, denials }, hidden) = match grant.mode {
+            SandboxMode::DangerFullAccess => (Confined { launch, denials: Vec::new() }, Vec::new()),
+            _ => (
+                ctx.call(&Confine { policy: policy.clone(), launch }).await.map_err(unavailable)?,
+                policy.hidden.clone(),
+            ),
+        };
+        let scope = ctx
+            .call(&OpenScope { label: format!("of the {} worker", grant.mode), kept: true })
+            .await?;
+        let mount = Mount {
+            id: "worker".into(),
+            config: serde_json::json!({ "workerFor": grant.workspace }),
+            launch: Some(launch),
+            confine: Some(vec![protocol::NAMES.into()]),
+            kept: true,
+            ..Mount::default()
+        };
+        let mounted = ctx.in_scope(scope).call(&mount).await;
+        if mounted.is_err() {
+            ctx.call(&Release { effect: scope.into() }).await?;
+        }
+        for report in mounted.map_err(unavailable)?.reports {
+            let Enforcement { gaps } = serde_json::from_value(report).unwrap_or_default();
+            if !gaps.is_empty() {
+                tracing::warn!("the sandbox is only partial on this machine: {}", gaps.join("; "));
+            }
+        }
+        let loan = Loan {
+            scope,
+            workspace: grant.workspace.clone(),
+            limits: policy::describe(&grant),
+            denials,
+            hidden,
+        };
+        let worker = Worker {
+            grant,
+            policy,
+            loan,
+            open: Vec::new(),
+            may_be_busy: false,
+            stale: false,
+            crashed: false,
+            idle_rounds: 0,
+        };
+        self.state.borrow_mut().workers.push(worker.clone());
+        Ok(worker)
+    }
+
+    async fn give_back(
+        self: Rc<Self>,
+        GiveBack { ticket, state }: GiveBack,
+        ctx: Context,
+    ) -> Result<()> {
+        let Some(scope) = self.state.borrow_mut().tickets.remove(&ticket).flatten() else {
+            return Ok(());
+        };
+        if let Some(worker) = self.state.borrow_mut().worker(scope) {
+            worker.crashed |= state == Return::Crashed;
+            worker.may_be_busy = state == Return::MayBeBusy
+                || (state == Return::StartedNothing && worker.may_be_busy);
+        }
+        self.tidy(scope, &ctx).await
+    }
+
+    /// Closes the folders of a worker in which nothing runs, and ends one that has had its day.
+    async fn tidy(&self, scope: Scope, ctx: &Context) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        let effects = {
+            let mut state = self.state.borrow_mut();
+            let lent = state.is_lent(scope);
+            let Some(worker) = state.worker(scope).filter(|it| !lent && !it.may_be_busy) else {
+                return Ok(());
+            };
+            let open = std::mem::take(&mut worker.open);
+            if worker.crashed || worker.stale || worker.idle_rounds >= IDLE_ROUNDS {
+                state.workers.retain(|worker| worker.loan.scope != scope);
+                vec![scope.into()]
+            } else {
+                open
+            }
+        };
+        for effect in effects {
+            ctx.call(&Release { effect }).await?;
+        }
+        Ok(())
+    }
+
+    /// Looks after the workers for as long as there are any.
+    fn tend(self: Rc<Self>, ctx: &Context) {
+        if self.tended.replace(true) {
+            return;
+        }
+        let root = ctx.clone();
+        ctx.spawn("tend workers", async move {
+            while !self.state.borrow().workers.is_empty() {
+                root.sleep(ROUND).await?;
+                let workers = self.state.borrow().workers.clone();
+                for worker in workers {
+                    self.look_after(&worker, &root).await?;
+                }
+            }
+            self.tended.set(false);
+            Ok(())
+        });
+    }
+
+    async fn look_after(&self, seen: &Worker, ctx: &Context) -> Result<()> {
+        let scope = seen.loan.scope;
+        let _hold = ctx.hold_state().await;
+        {
+            // Nothing can be lent meanwhile, so the answer is still true when it is stored.
+            let _changing = self.changing.lock().await;
+            if self.state.borrow().is_lent(scope) {
+                return Ok(());
+            }
+            let busy = match self
+                .state
+                .borrow_mut()
+                .worker(scope)
+                .is_some_and(|worker| worker.may_be_busy)
+            {
+                true => Some(ctx.in_scope(scope).call(&protocol::IsBusy {})),
+                false => None,
+            };
+            let busy = match busy {
+                Some(asked) => ctx.timeout(ROUND, asked).await.unwrap_or(Ok(true)),
+                None => Ok(false),
+            };
+            if let Some(worker) = self.state.borrow_mut().worker(scope) {
+                (worker.crashed, worker.may_be_busy) =
+                    (worker.crashed || busy.is_err(), busy == Ok(true));
+                worker.idle_rounds = if worker.may_be_busy { 0 } else { worker.idle_rounds + 1 };
+            }
+        }
+        self.tidy(scope, ctx).await
+    }
+}
+
+impl Handover for Pool {
+    type Saved = State;
+
+    async fn save(&self, _: &Context) -> Result<State> {
+        Ok(self.state.borrow().clone())
+    }
+
+    fn restore(&self, mut saved: State) -> Result<()> {
+        saved.workers.iter_mut().for_each(|worker| worker.stale = true);
+        self.state.replace(saved);
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! What the front asks of a worker.
+
+use dsh_abi::world::{self, Exit, Found, Match, Printed};
+use dsh_abi::{Bytes, service};
+use serde::{Deserialize, Serialize};
+
+/// All that a worker may register or call.
+pub const NAMES: &str = "worker/*";
+
+#[derive(Serialize, Deserialize)]
+pub struct Exec(pub world::Exec);
+service!(Exec = "worker/exec" -> Ended, yields Printed);
+
+#[derive(Serialize, Deserialize)]
+pub struct Ended {
+    pub exit: Exit,
+    /// Some process of the worker's still runs.
+    pub busy: bool,
+    /// The end of what it printed.
+    pub last_words: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Read(pub world::Read);
+service!(Read = "worker/read" -> String, yields Bytes);
+
+#[derive(Serialize, Deserialize)]
+pub struct Write(pub world::Write);
+service!(Write = "worker/write" -> bool);
+
+#[derive(Serialize, Deserialize)]
+pub struct Glob(pub world::Glob);
+service!(Glob = "worker/glob" -> Found<String>);
+
+#[derive(Serialize, Deserialize)]
+pub struct Grep(pub world::Grep);
+service!(Grep = "worker/grep" -> Found<Match>);
+
+#[derive(Serialize, Deserialize)]
+pub struct IsBusy {}
+service!(IsBusy = "worker/is-busy" -> bool);

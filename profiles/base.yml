@@ -1,0 +1,47 @@
+# An agent with no interface. Give it work with `dsh-host ctl send`, or extend it.
+- insert:
+    - {id: store, name: store-jsonl}
+    - {id: session, name: core-session}
+    - {id: secrets, name: core-secrets}
+    - {id: http, name: core-http}
+    - {id: prompt, name: core-prompt}
+    - {id: tools, name: core-tools}
+    - id: models
+      name: core-models
+      config:
+        default: ${DSH_MODEL:-deepseek/deepseek-v4-flash}
+    - {id: agents, name: core-agents}
+    - {id: loop, name: loop-react}
+    - {id: retry, name: policy-retry}
+
+    # Each row is one provider, named by its id.
+    - id: deepseek
+      name: model-openai
+      config:
+        baseUrl: ${DEEPSEEK_BASE_URL:-https://api.deepseek.com}
+        apiKeyEnv: DEEPSEEK_API_KEY
+        maxTokens: 256000
+        thinkingSwitch: true
+    - id: openai
+      name: model-openai
+      config:
+        baseUrl: ${OPENAI_BASE_URL:-https://api.openai.com/v1}
+        apiKeyEnv: OPENAI_API_KEY
+        maxTokensField: max_completion_tokens
+    - id: ollama
+      name: model-openai
+      config:
+        baseUrl: ${OLLAMA_HOST:-127.0.0.1}/v1
+        defaultPort: 11434
+    - id: llama-cpp
+      name: model-openai
+      config:
+        baseUrl: ${LLAMA_ARG_HOST:-127.0.0.1}:${LLAMA_ARG_PORT:-8080}/v1
+        apiKeyEnv: LLAMA_API_KEY
+        apiKeyOptional: true
+
+    - {id: sandbox, name: sandbox-landlock}
+    - {id: world, name: world-local}
+    - {id: bash, name: tool-bash}
+    - {id: files, name: tool-files}
+    - {id: control, name: ui-control}

@@ -28,6 +28,8 @@ struct Row {
     state: &'static str,
     /// Differs after each restart of the row.
     instance: Option<u64>,
+    /// How many calls that instance has been given.
+    calls: u64,
     version: Option<String>,
     library: Option<String>,
     origin: String,
@@ -57,6 +59,7 @@ pub fn of(host: &Host) -> Status {
             name: slot.target.row.plugin(),
             state,
             instance: slot.instance(),
+            calls: slot.instance().map_or(0, |id| kernel.calls_of(id)),
             version: link.map(|link| link.manifest().version.clone()),
             library: slot.target.plan().map(|plan| plan.library.hash.to_string()),
             origin: slot.target.row.name.origin.to_string(),

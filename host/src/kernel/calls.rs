@@ -187,6 +187,7 @@ impl State {
         };
         let (scope, name, grant) = (call.scope.id, entry.name.clone(), call.grant.clone());
         let target = entry.handler;
+        entry.owner.calls.update(|calls| calls + 1);
         self.send(to, Frame { scope, target, name, grant, message, ..Frame::new(DSH_CALL, id) });
     }
 

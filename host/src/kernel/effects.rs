@@ -159,7 +159,7 @@ impl Kernel {
         let Some(effect) = self.state().take_effect(id) else { return };
         let row = self.state().row_of(effect.owner);
         let label = effect.label.text();
-        tracing::debug!("row `{row}`: undo {label}");
+        tracing::debug!("row `{row}`, instance {}: undo {label}", effect.owner);
         match effect.undo {
             Undo::Registration(_) | Undo::Drop(_) => {}
             Undo::Own => {

@@ -161,7 +161,7 @@ impl State {
         let Birth { id, link, library, scope, order, confine, restriction, start } = birth;
         let (row, live, lease) = (start.row.into(), Cell::new(false), Rc::new(()));
         let instance = Instance {
-            owner: Rc::new(Owner { id, row, live, order, lease }),
+            owner: Rc::new(Owner { id, row, live, order, lease, calls: Cell::new(0) }),
             phase: Phase::Staged,
             scope: self.open_scope(scope)?,
             link: Some(link),
@@ -296,6 +296,10 @@ impl State {
 
     pub fn library_of(&self, id: Id) -> Option<Library> {
         self.instances.get(&id).map(|instance| instance.library.clone())
+    }
+
+    pub fn calls_of(&self, id: Id) -> u64 {
+        self.instances.get(&id).map_or(0, |instance| instance.owner.calls.get())
     }
 
     pub fn needs_of(&self, id: Id) -> &[Need] {

@@ -30,6 +30,8 @@ pub struct Owner {
     pub order: (Rc<Cell<usize>>, Id),
     /// Cloned by whatever may still run the instance's code.
     pub lease: Rc<()>,
+    /// How many calls it has been given.
+    pub calls: Cell<u64>,
 }
 
 pub struct Entry {

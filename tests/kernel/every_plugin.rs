@@ -1,0 +1,158 @@
+//! Law R4: each bundled plugin is reloaded while the model streams, and again while a tool runs.
+
+use crate::support::*;
+
+/// What a plugin that `headless` lacks adds to it.
+fn entries_for(plugin: &str) -> Value {
+    match plugin {
+        "loop-plan" => json!([{"id": "loop", "name": plugin}]),
+        "model-replay" => {
+            let script = vec![json!({"text": "Scripted."}); 4];
+            json!([{"insert": [row("router", json!({"scripted_step": 4})), {"id": "scripted", "name": plugin, "config": {"script": script}}]}])
+        }
+        "ui-demo" => {
+            let config = json!({"banner": "", "args": ["go"], "files": {}, "cues": {}});
+            json!([{"insert": [{"id": "demo", "name": plugin, "config": config}], "before": "ui"}])
+        }
+        _ => json!([]),
+    }
+}
+
+fn bundled_plugins() -> Vec<String> {
+    let names = |folder: &std::path::Path| {
+        let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap());
+        entries
+            .map(|entry| (entry.file_name().into_string().unwrap(), entry.path()))
+            .collect::<Vec<_>>()
+    };
+    let families = names(&repository().join("plugins")).into_iter();
+    families
+        .flat_map(|(family, folder)| {
+            names(&folder).into_iter().map(move |(name, _)| format!("{family}-{name}"))
+        })
+        .collect()
+}
+
+/// Plays one turn, reloading the rows of `reloaded`. Gives all that the model and the person saw.
+fn play(plugin: &str, reloaded: &[String]) -> String {
+    let rig = Rig::new();
+    rig.write("libprobe.so", probe(0));
+    let dump = rig
+        .run(&[
+            "headless",
+            "--patch",
+            &rig.layer("patch.yml", entries_for(plugin)),
+            "--dump-config",
+        ])
+        .success();
+    let layer: Value = serde_yaml::from_str(&dump.stdout).unwrap();
+    let rows = layer[0]["insert"].as_array().unwrap();
+    let profile = rig.write("profile.yml", layer.to_string());
+    let reload = |generation: u8| {
+        let mut layer = layer.clone();
+        for plugin in
+            reloaded.iter().filter(|plugin| rows.iter().any(|row| row["name"] == **plugin))
+        {
+            let file = rig.write(
+                &format!("{plugin}-{generation}.so"),
+                [built(plugin), vec![generation]].concat(),
+            );
+            let rows = layer[0]["insert"].as_array_mut().unwrap().iter_mut();
+            rows.filter(|row| row["name"] == *plugin).for_each(|row| row["name"] = json!(file));
+        }
+        rig.write("profile.yml", layer.to_string());
+        rig.ctl(&["reload"]).success();
+    };
+
+    let (gate, task) = (rig.gate(), if plugin == "ui-demo" { "--json" } else { "go" });
+    let mut host = rig.start(&["run", &profile, task]);
+    let mut first = rig.model.next();
+    first.delta(json!({"reasoning_content": "Hm.", "content": "Half"}));
+    reload(1);
+    first.delta(json!({"content": " and half."}));
+    let mut requests =
+        vec![first.bash(&format!("echo kept > \"$TMPDIR/note\"; {}; echo through", gate.command))];
+    let running = gate.reached();
+    reload(2);
+    drop(running);
+    requests.push(rig.model.next().bash("cat \"$TMPDIR/note\""));
+    requests.push(rig.model.next().call("glob", json!({"pattern": "*"})));
+    if plugin == "model-replay" {
+        assert_eq!(host.wait().success().stdout, "Scripted.\n");
+    } else {
+        let last = rig.model.next();
+        assert_eq!(
+            each(&last.messages()[last.messages().len() - 5..], "/content"),
+            json!(["through\n", "", "kept\n", "", "No matches.\n"])
+        );
+        let status = rig.status();
+        for plugin in
+            reloaded.iter().filter(|plugin| rows.iter().any(|row| row["name"] == **plugin))
+        {
+            let rows = status["rows"].as_array().unwrap().iter();
+            let mut new = rows
+                .filter(|row| row["name"].as_str().unwrap().ends_with(&format!("/{plugin}-2.so")));
+            assert!(
+                new.any(|row| row["calls"] != 0),
+                "the new instance of {plugin} was never called"
+            );
+        }
+        requests.push(last.answer("Done."));
+        wait_until("the turn ends", || {
+            requests.extend(rig.model.waiting().map(|request| request.answer("Done.")));
+            !host.is_running()
+        });
+        assert_has(&host.wait().success().stdout, &["Done."]);
+    }
+
+    let log = rig.log();
+    assert_eq!(of_type(&log, "host/reloaded").len(), if reloaded.is_empty() { 0 } else { 2 });
+    let steps: Vec<_> = log
+        .iter()
+        .map(|event| &event["type"])
+        .filter(|it| {
+            !["host/reloaded", "host/composition", "assistant/chunk"]
+                .contains(&it.as_str().unwrap())
+        })
+        .collect();
+    let seen = json!([
+        requests.iter().map(|it| &it.body).collect::<Vec<_>>(),
+        steps,
+        each(&of_type(&log, "tool/result"), "/message/content")
+    ])
+    .to_string();
+    let workspace = seen.split("The workspace is ").nth(1).unwrap().split(", on").next().unwrap();
+    seen.replace(workspace, "WORKSPACE").replace(rig.root.to_str().unwrap(), "ROOT")
+}
+
+#[test]
+fn each_bundled_plugin_is_reloaded_without_a_trace() {
+    let mut undisturbed = std::collections::HashMap::new();
+    for plugin in bundled_plugins() {
+        let expected = undisturbed
+            .entry(entries_for(&plugin).to_string())
+            .or_insert_with(|| play(&plugin, &[]));
+        assert_eq!(play(&plugin, std::slice::from_ref(&plugin)), *expected, "{plugin}");
+    }
+}
+
+#[test]
+fn all_are_reloaded_in_one_transaction() {
+    assert_eq!(play("", &bundled_plugins()), play("", &[]));
+}
+
+#[test]
+fn a_background_process_survives_a_reload_of_its_world_and_its_sandbox() {
+    let rig = Rig::new();
+    let host = rig.start(&["headless", "go"]);
+    rig.model.next().bash("sleep 600 & echo $! > pid");
+    let request = rig.model.next();
+    for (id, plugin) in [("world", "world-local"), ("sandbox", "sandbox-landlock")] {
+        rig.ctl(&["set", id, &rig.write(&format!("{id}.so"), [built(plugin), vec![0]].concat())])
+            .success();
+    }
+    wait_until("the old rows have gone", || rig.status()["retiring"] == json!([]));
+    request.bash("cat /proc/$(cat pid)/comm");
+    assert_eq!(rig.model.next().answer("Done.").last_text(), "sleep\n");
+    host.wait().success();
+}

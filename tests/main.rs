@@ -1,0 +1,6 @@
+//! Drives the real binary with real libraries, in a throwaway home, against a mock model.
+
+mod agent;
+mod generated;
+mod kernel;
+mod support;

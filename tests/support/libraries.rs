@@ -1,0 +1,61 @@
+//! Libraries to load, good and bad.
+
+use super::*;
+use std::sync::OnceLock;
+
+/// A library that cargo built beside the tests.
+pub fn built(name: &str) -> Vec<u8> {
+    let file = format!("lib{}{}", name.replace('-', "_"), std::env::consts::DLL_SUFFIX);
+    std::fs::read(std::env::current_exe().unwrap().with_file_name(file)).unwrap()
+}
+
+/// The probe, as a build with this number.
+pub fn probe(build: u32) -> Vec<u8> {
+    static ORIGINAL: OnceLock<(Vec<u8>, usize)> = OnceLock::new();
+    let (original, at) = ORIGINAL.get_or_init(|| {
+        let library = built("probe");
+        let at = memchr::memmem::find(&library, b"PROBE-BUILD-000000").unwrap() + 12;
+        (library, at)
+    });
+    let mut library = original.clone();
+    library[*at..at + 6].copy_from_slice(format!("{build:06}").as_bytes());
+    library
+}
+
+/// A row of the probe, whose library lies beside the layer.
+pub fn row(id: &str, config: Value) -> Value {
+    json!({"id": id, "name": "./libprobe.so", "config": config})
+}
+
+pub fn with(mut row: Value, key: &str, value: impl Into<Value>) -> Value {
+    row[key] = value.into();
+    row
+}
+
+impl Rig {
+    /// Saves `profile.yml` with these rows, and the probe if it is not there yet.
+    pub fn profile(&self, extends: Option<&str>, rows: &[Value]) -> String {
+        if !self.root.join("libprobe.so").exists() {
+            self.write("libprobe.so", probe(0));
+        }
+        let extends = extends.map(|name| json!({ "extends": name }));
+        self.layer("profile.yml", extends.into_iter().chain([json!({ "insert": rows })]).collect())
+    }
+
+    /// Serves a profile of only these rows.
+    pub fn serve_rows(&self, rows: &[Value]) -> Process {
+        self.serve(&self.profile(None, rows))
+    }
+
+    pub fn reload_rows(&self, rows: &[Value]) -> Ended {
+        self.profile(None, rows);
+        self.ctl(&["reload"])
+    }
+
+    pub fn compile(&self, source: &str, flags: &[&str]) -> Vec<u8> {
+        let (include, source) = (repository().join("abi/raw/include"), repository().join(source));
+        let mut cc = self.command("cc", &["-shared", "-fPIC", "-o", "../compiled.so", "-I"]);
+        Process::start(cc.args([include, source]).args(flags)).wait().success();
+        self.read("compiled.so")
+    }
+}

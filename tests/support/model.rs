@@ -1,0 +1,140 @@
+//! A Chat Completions server whose every reply the test writes.
+
+use super::*;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+pub struct Model {
+    pub url: String,
+    requests: Receiver<Request>,
+}
+
+pub struct Request {
+    /// The request line and the headers, in lower case.
+    pub head: String,
+    pub body: Value,
+    /// The client's port, which tells connections apart.
+    pub connection: u16,
+    socket: TcpStream,
+    streaming: bool,
+}
+
+impl Model {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (url, (sender, requests)) =
+            (format!("http://{}", listener.local_addr().unwrap()), channel());
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let sender = sender.clone();
+                std::thread::spawn(move || read_requests(&socket, &sender));
+            }
+        });
+        Self { url, requests }
+    }
+
+    #[track_caller]
+    pub fn next(&self) -> Request {
+        self.requests.recv_timeout(PATIENCE).expect("the model was not asked")
+    }
+
+    pub fn waiting(&self) -> Option<Request> {
+        self.requests.try_recv().ok()
+    }
+}
+
+fn read_requests(socket: &TcpStream, sender: &Sender<Request>) -> Option<()> {
+    socket.set_nodelay(true).ok()?;
+    let mut reader = BufReader::new(socket);
+    loop {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            reader.read_line(&mut head).ok().filter(|count| *count > 0)?;
+        }
+        let head = head.to_lowercase();
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+        reader.read_exact(&mut body).ok()?;
+        let (body, connection) =
+            (serde_json::from_slice(&body).unwrap_or_default(), socket.peer_addr().ok()?.port());
+        sender
+            .send(Request {
+                head,
+                body,
+                connection,
+                socket: socket.try_clone().ok()?,
+                streaming: false,
+            })
+            .ok()?;
+    }
+}
+
+pub fn call_delta(id: &str, name: &str, arguments: &str) -> Value {
+    json!({"index": 0, "id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+}
+
+impl Request {
+    pub fn messages(&self) -> &[Value] {
+        self.body["messages"].as_array().unwrap()
+    }
+
+    pub fn last_text(&self) -> &str {
+        self.messages().last().unwrap()["content"].as_str().unwrap()
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
+        if !std::mem::replace(&mut self.streaming, true) {
+            let _ = self.socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n");
+        }
+        let _ = self
+            .socket
+            .write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat());
+        self
+    }
+
+    pub fn event(&mut self, event: Value) -> &mut Self {
+        self.raw(format!("data: {event}\n\n").as_bytes())
+    }
+
+    pub fn delta(&mut self, delta: Value) -> &mut Self {
+        self.event(json!({"choices": [{"index": 0, "delta": delta}]}))
+    }
+
+    pub fn finish(&mut self, reason: &str) -> &mut Self {
+        self.event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}))
+    }
+
+    pub fn done(&mut self) -> &mut Self {
+        self.raw(b"data: [DONE]\n\n").raw(b"")
+    }
+
+    pub fn answer(mut self, text: &str) -> Self {
+        self.delta(json!({ "content": text })).finish("stop").done();
+        self
+    }
+
+    pub fn call(mut self, name: &str, arguments: Value) -> Self {
+        let id = format!("call_{}", self.messages().len());
+        self.delta(json!({"tool_calls": [call_delta(&id, name, &arguments.to_string())]}))
+            .finish("tool_calls")
+            .done();
+        self
+    }
+
+    pub fn bash(self, command: &str) -> Self {
+        self.call("bash", json!({ "command": command }))
+    }
+
+    pub fn refuse(&mut self, status: u16, headers: &str, body: &str) {
+        let response = format!(
+            "HTTP/1.1 {status} Whatever\r\n{headers}content-length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        let _ = self.socket.write_all(response.as_bytes());
+    }
+
+    pub fn hang_up(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}

@@ -1,0 +1,190 @@
+//! A throwaway home, workspace and model.
+
+use super::*;
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_dsh-host");
+pub const KEY: &str = "test-key-0123456789";
+
+pub struct Rig {
+    pub root: PathBuf,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub model: Model,
+    pub env: Vec<(&'static str, String)>,
+    _folder: tempfile::TempDir,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("rig é ").tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let (home, workspace) = (root.join("user/state"), root.join("workspace"));
+        // Unpacking the bundled libraries for every test would take most of the time.
+        let unpacked = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lib");
+        for folder in [&home, &workspace, &root.join("tmp"), &unpacked] {
+            fs::create_dir_all(folder).unwrap();
+        }
+        std::os::unix::fs::symlink(unpacked, home.join("lib")).unwrap();
+        let model = Model::start();
+        let path = |folder: &Path| folder.display().to_string();
+        let env = vec![
+            ("PATH", std::env::var("PATH").unwrap()),
+            ("HOME", path(&root.join("user"))),
+            ("DSH_HOME", path(&home)),
+            ("TMPDIR", path(&root.join("tmp"))),
+            ("DEEPSEEK_BASE_URL", model.url.clone()),
+            ("DEEPSEEK_API_KEY", KEY.into()),
+        ];
+        Self { root, home, workspace, model, env, _folder: folder }
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.env.push((name, value.to_string()));
+        self
+    }
+
+    /// Saves a file below the root by renaming, as editors do, and gives its path.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let (path, draft) = (self.root.join(name), self.root.join("draft"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, content).unwrap();
+        fs::rename(draft, &path).unwrap();
+        path.display().to_string()
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.root.join(name)).unwrap()
+    }
+
+    pub fn layer(&self, name: &str, entries: Value) -> String {
+        self.write(name, entries.to_string().replace('$', "$$"))
+    }
+
+    pub fn command(&self, program: &str, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command
+            .args(args)
+            .current_dir(&self.workspace)
+            .env_clear()
+            .envs(self.env.clone())
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn start(&self, args: &[&str]) -> Process {
+        Process::start(&mut self.command(BINARY, args))
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ended {
+        self.start(args).wait()
+    }
+
+    /// Runs a profile with no `main`, and waits until it answers.
+    pub fn serve(&self, profile: &str) -> Process {
+        let mut host = self.start(&["run", profile]);
+        wait_until("the host answers", || {
+            assert!(host.is_running(), "the host ended: {}", host.stderr());
+            self.run(&["ctl", "--pid", &host.pid().to_string(), "status"]).code == 0
+        });
+        host
+    }
+
+    pub fn ctl(&self, args: &[&str]) -> Ended {
+        self.run(&[&["ctl"], args].concat())
+    }
+
+    /// The answer of a `ctl` command that must succeed.
+    #[track_caller]
+    pub fn ask(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&self.ctl(args).success().stdout).unwrap()
+    }
+
+    pub fn status(&self) -> Value {
+        self.ask(&["status", "--json"])
+    }
+
+    pub fn row(&self, id: &str) -> Value {
+        self.status()["rows"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["id"] == id)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// A patch in which a scripted model makes these calls, one a step, and then stops.
+    pub fn script(&self, calls: &[(&str, Value)]) -> String {
+        let steps = calls
+            .iter()
+            .map(|(name, arguments)| json!({"calls": [{"name": name, "arguments": arguments}]}));
+        let script: Vec<_> = steps.chain([json!({"text": "Done."})]).collect();
+        let row = json!({"id": "scripted", "name": "model-replay", "config": {"script": script}});
+        self.layer(
+            "script.yml",
+            json!([{"insert": [row]}, {"id": "models", "config": {"default": "scripted/any"}}]),
+        )
+    }
+
+    /// What the model reads as the result of each of these calls.
+    #[track_caller]
+    pub fn tools(&self, calls: &[(&str, Value)]) -> Vec<String> {
+        self.run(&["headless", "--patch", &self.script(calls), "--json", "go"])
+            .success()
+            .tool_results()
+    }
+
+    #[track_caller]
+    pub fn tool(&self, name: &str, arguments: Value) -> String {
+        self.tools(&[(name, arguments)]).remove(0)
+    }
+
+    #[track_caller]
+    pub fn bash(&self, command: &str) -> String {
+        self.tool("bash", json!({ "command": command }))
+    }
+
+    /// The one stored log.
+    pub fn log_path(&self) -> PathBuf {
+        let only = |folder: PathBuf| fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
+        only(only(self.home.join("sessions"))).join("session.jsonl.zst")
+    }
+
+    /// Its events, read as any zstd program would.
+    pub fn log(&self) -> Vec<Value> {
+        let text = zstd::decode_all(fs::File::open(self.log_path()).unwrap()).unwrap();
+        json_lines(str::from_utf8(&text).unwrap()).split_off(1)
+    }
+
+    /// A named pipe. A command that reads it runs until the test lets it go.
+    pub fn gate(&self) -> Gate {
+        let path = self.root.join("gate");
+        let _ = nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU);
+        Gate { command: format!("cat '{}'", path.display()), path }
+    }
+}
+
+pub struct Gate {
+    pub command: String,
+    path: PathBuf,
+}
+
+impl Gate {
+    /// Waits until the command runs. It ends when the file is dropped.
+    pub fn reached(&self) -> fs::File {
+        use std::os::unix::fs::OpenOptionsExt;
+        let mut file = None;
+        wait_until("the command runs", || {
+            file = fs::File::options()
+                .write(true)
+                .custom_flags(nix::libc::O_NONBLOCK)
+                .open(&self.path)
+                .ok();
+            file.is_some()
+        });
+        file.unwrap()
+    }
+}

@@ -97,47 +97,49 @@ unsafe fn discard(address: usize, length: usize) {
 
 /// Lets go of the code and constants of the library that holds `address`.
 #[cfg(target_os = "linux")]
-pub fn give_back_clean_pages(mut address: usize) {
+pub fn give_back_clean_pages(address: *const libc::c_void) {
     unsafe extern "C" fn visit(
         library: *mut libc::dl_phdr_info,
         _: usize,
-        wanted: *mut libc::c_void,
+        base: *mut libc::c_void,
     ) -> i32 {
         const DT_TEXTREL: usize = 22;
-        // SAFETY: the loader passes a valid description, and `wanted` is the `usize` from below.
-        // Segments that are not writable are clean, unless the library relocates its code.
+        // SAFETY: the loader passes a valid description. Segments that are not writable are clean,
+        // unless the library relocates its code.
         unsafe {
-            let (library, wanted) = (&*library, *wanted.cast::<usize>());
-            let headers = std::slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into());
-            let of_type = |kind| {
-                headers.iter().filter(move |header| header.p_type == kind).map(|header| {
-                    let start = (library.dlpi_addr + header.p_vaddr) as usize;
-                    (start, header.p_memsz as usize, header.p_flags & libc::PF_W != 0)
-                })
-            };
-            if !of_type(libc::PT_LOAD)
-                .any(|(start, size, _)| (start..start + size).contains(&wanted))
-            {
+            let library = &*library;
+            // Reading the headers of the others would bring their pages back.
+            if library.dlpi_addr as usize != base.addr() {
                 return 0;
             }
-            let relocates_code = of_type(libc::PT_DYNAMIC).any(|(start, size, _)| {
+            let headers =
+                std::slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()).to_vec();
+            let of_type = |kind| headers.iter().filter(move |header| header.p_type == kind);
+            let relocates_code = of_type(libc::PT_DYNAMIC).any(|header| {
+                let (start, size) =
+                    (base.byte_add(header.p_vaddr as usize), header.p_memsz as usize);
                 let tags = std::slice::from_raw_parts(
-                    start as *const [usize; 2],
+                    start.cast::<[usize; 2]>(),
                     size / size_of::<[usize; 2]>(),
                 );
                 tags.iter().any(|[tag, _]| *tag == DT_TEXTREL)
             });
-            for (start, size, writable) in of_type(libc::PT_LOAD) {
-                if !writable && !relocates_code {
-                    discard(start, size);
-                }
+            for header in
+                of_type(libc::PT_LOAD).filter(|it| it.p_flags & libc::PF_W == 0 && !relocates_code)
+            {
+                discard(base.addr() + header.p_vaddr as usize, header.p_memsz as usize);
             }
             1
         }
     }
-    // SAFETY: `visit` only reads what the loader gives it.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut address).cast()) };
+    let mut library = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: `dladdr` fills in `library` when it succeeds, and `visit` gets the base that it wants.
+    unsafe {
+        if libc::dladdr(address, library.as_mut_ptr()) != 0 {
+            libc::dl_iterate_phdr(Some(visit), library.assume_init().dli_fbase);
+        }
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn give_back_clean_pages(_address: usize) {}
+pub fn give_back_clean_pages(_address: *const libc::c_void) {}

@@ -245,7 +245,10 @@ impl State {
     }
 
     fn remove_instance(&mut self, id: Id) -> Option<Link> {
-        let link = self.instances.get_mut(&id)?.link.take();
+        let instance = self.instances.get_mut(&id)?;
+        // Freeing these names runs the library's code, which must come before its pages go.
+        instance.needs.clear();
+        let link = instance.link.take();
         let message = format!("row `{}` was unloaded", self.row_of(id));
         self.disconnect(id, &Error::new(code::ABORTED, message));
         link

@@ -158,7 +158,7 @@ impl Drop for Opened {
         unsafe { (table.close)(self.instance) };
         instances.set(instances.get() - 1);
         if instances.get() == 0 && !crate::os::exiting() {
-            crate::os::give_back_clean_pages(std::ptr::from_ref(*table).addr());
+            crate::os::give_back_clean_pages(std::ptr::from_ref(*table).cast());
         }
     }
 }

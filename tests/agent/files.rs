@@ -5,7 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 #[test]
 fn an_edit_changes_only_what_it_names() {
-    let cases: [(&[u8], &str, &str, &[u8]); 7] = [
+    type Case<'a> = (&'a [u8], &'a str, &'a str, &'a [u8]);
+    let cases: [Case; 7] = [
         (b"one\ncaf\xe9\n", "one", "two", b"two\ncaf\xe9\n"),
         (b"\xef\xbb\xbfa\r\nb\nc\r\nd", "a\nb\nc", "a\nB\nc", b"\xef\xbb\xbfa\r\nB\nc\r\nd"),
         (b"\xef\xbb\xbfa\r\nb\nc\r\n", "a\nb\nc", "x\ny\nz", b"\xef\xbb\xbfx\r\ny\nz\r\n"),
@@ -15,7 +16,7 @@ fn an_edit_changes_only_what_it_names() {
         (b"a\nb\n", "a\r\nb", "\u{e9}\r\n\u{e8}", "\u{e9}\n\u{e8}\n".as_bytes()),
     ];
     let rig = Rig::new();
-    let edit = |(at, (before, old, new, _)): (usize, &(&[u8], &str, &str, &[u8]))| {
+    let edit = |(at, (before, old, new, _)): (usize, &Case)| {
         rig.write(&format!("workspace/{at}"), before);
         ("edit", json!({"file_path": at.to_string(), "old_string": old, "new_string": new}))
     };

@@ -174,3 +174,55 @@ fn local_providers_follow_their_usual_variables() {
         host.wait().success();
     }
 }
+
+#[test]
+fn slow_pipes_stall_neither_the_host_nor_its_reloads() {
+    use std::io::{Read, Write};
+    use std::process::Stdio;
+    let rig = Rig::new();
+    let mut host = rig
+        .command(BINARY, &["headless", "--json"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let reload = |generation| {
+        rig.ctl(&[
+            "set",
+            "ui",
+            &rig.write("ui.so", [built("ui-headless"), vec![generation]].concat()),
+        ])
+        .code
+            == 0
+    };
+    let mut input = host.stdin.take().unwrap();
+    input.write_all(b"One half, ").unwrap();
+    wait_until("it reloads while it reads", || reload(1));
+    input.write_all(b"and the other.").unwrap();
+    drop(input);
+    assert_eq!(
+        rig.model.next().bash("yes | head -c 60000").last_text(),
+        "One half, and the other."
+    );
+    let request = rig.model.next();
+    assert!(reload(2));
+    request.answer("Done.");
+    let mut printed = String::new();
+    host.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
+    assert!(host.wait().unwrap().success());
+    assert_eq!(json_lines(&printed), rig.log());
+}
+
+#[test]
+fn queued_tasks_go_on_after_one_that_fails() {
+    let rig = Rig::new();
+    let _host = rig.serve("base");
+    for task in ["a", "b", "c"] {
+        rig.ctl(&["send", task]).success();
+    }
+    rig.model.next().bash("true");
+    rig.model.next().refuse(400, "", "no");
+    rig.model.next().refuse(400, "", "no");
+    assert_eq!(rig.model.next().last_text(), "c");
+}

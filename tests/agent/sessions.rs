@@ -95,7 +95,14 @@ fn a_plugins_own_event_locks_a_session_only_if_it_says_so() {
         let rig = Rig::new();
         let host = rig.start(&["run", &rig.profile(Some("headless"), &[row("p", json!({}))]), "a"]);
         let request = rig.model.next();
+        rig.ctl(&["p", "log-own", "undeclared"]).exits(1, &["not ignorable"]);
         rig.ask(&["p", "log-own", kind]);
+        let session = rig.write("session.so", [built("core-session"), vec![0]].concat());
+        rig.layer(
+            "profile.yml",
+            json!([{"extends": "headless"}, {"id": "session", "name": session}]),
+        );
+        rig.ctl(&["reload"]).success();
         request.answer("A");
         host.wait().success();
         if opens {

@@ -158,3 +158,18 @@ fn only_an_optional_row_may_fail_and_safe_mode_leaves_all_others_out() {
     request.answer("Done.");
     host.wait().exits(0, &["row `failing`", "told to fail", "row `missing`", "does not exist"]);
 }
+
+#[test]
+fn rows_that_are_removed_together_go_before_what_they_need() {
+    let rig = Rig::new();
+    let rows = [
+        row("keeper", json!({})),
+        row("a", json!({"provides": "a", "undos": ["last"]})),
+        row("b", json!({"needs": "a", "undos": ["call"]})),
+    ];
+    let host = rig.serve_rows(&rows);
+    let before = host.stderr().len();
+    rig.reload_rows(&rows[..1]).success();
+    wait_until("both have gone", || rig.status()["retiring"] == json!([]));
+    assert_eq!(undos(&host.stderr()[before..]), ["b a:", "a last"]);
+}

@@ -156,3 +156,31 @@ fn a_background_process_survives_a_reload_of_its_world_and_its_sandbox() {
     assert_eq!(rig.model.next().answer("Done.").last_text(), "sleep\n");
     host.wait().success();
 }
+
+#[test]
+fn rows_that_are_renamed_keep_their_state() {
+    let rig = Rig::new();
+    let rows = serde_yaml::from_str::<Value>(&rig.run(&["headless", "--dump-config"]).stdout)
+        .unwrap()[0]["insert"]
+        .take();
+    let renamed = |ending: &str| {
+        let rename = |row: &Value| match row["name"] == "model-openai" {
+            true => row.clone(),
+            false => with(row.clone(), "id", format!("{}{ending}", row["id"].as_str().unwrap())),
+        };
+        rig.write(
+            "profile.yml",
+            json!([{"insert": rows.as_array().unwrap().iter().map(rename).collect::<Value>()}])
+                .to_string(),
+        )
+    };
+    let host = rig.start(&["run", &renamed(""), "--json", "go"]);
+    let mut request = rig.model.next();
+    request.delta(json!({"content": "Half"}));
+    host.wait_for("text-delta");
+    renamed("-2");
+    rig.ctl(&["reload"]).success();
+    request.answer(" done.");
+    assert_eq!(host.wait().success().events(), rig.log());
+    assert_eq!(each(&rig.log(), "/seq"), (0..rig.log().len()).collect::<Value>());
+}

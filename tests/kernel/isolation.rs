@@ -68,3 +68,21 @@ fn what_a_plugin_prints_stays_off_standard_output() {
     let ended = host.wait().success();
     assert_eq!((&*ended.stdout, ended.stderr.matches("stray print").count()), ("Done.\n", 2));
 }
+
+#[test]
+fn a_run_whose_agent_is_lost_ends_and_can_be_continued() {
+    let rig = Rig::new();
+    let host = rig.start(&[
+        "headless",
+        "--patch",
+        &rig.layer("patch.yml", json!([{"id": "agents", "isolate": "process"}])),
+        "go",
+    ]);
+    let _request = rig.model.next();
+    let pid = nix::unistd::Pid::from_raw(rig.row("agents")["pid"].as_i64().unwrap() as i32);
+    nix::sys::signal::kill(pid, Signal::SIGKILL).unwrap();
+    host.wait().exits(1, &["has lost it"]);
+    let host = rig.start(&["headless", "--continue"]);
+    rig.model.next().answer("Done.");
+    host.wait().success();
+}

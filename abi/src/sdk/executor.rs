@@ -14,8 +14,10 @@ use std::task::{Context, Wake, Waker};
 /// After this many polls the other rows get a turn.
 const POLLS_PER_TURN: usize = 128;
 
+pub type Task = LocalBoxFuture<'static, ()>;
+
 pub struct Executor {
-    tasks: RefCell<FxHashMap<u64, (LocalBoxFuture<'static, ()>, Arc<TaskWaker>)>>,
+    tasks: RefCell<FxHashMap<u64, (Task, Arc<TaskWaker>)>>,
     ready: Arc<Ready>,
 }
 
@@ -66,7 +68,7 @@ impl Executor {
         Self { tasks: RefCell::default(), ready }
     }
 
-    pub fn spawn(&self, id: u64, future: LocalBoxFuture<'static, ()>) {
+    pub fn spawn(&self, id: u64, future: Task) {
         let waker =
             Arc::new(TaskWaker { ready: self.ready.clone(), task: id, queued: false.into() });
         waker.wake_by_ref();

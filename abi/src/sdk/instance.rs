@@ -1,6 +1,6 @@
 //! One row's side of the frame protocol.
 
-use super::executor::Executor;
+use super::executor::{Executor, Task};
 use super::gate::{Port, contain_and_log, contained};
 use super::state::Slot;
 use super::{Context, logging};
@@ -46,7 +46,7 @@ pub struct Instance {
     pub incoming: RefCell<FxHashMap<u64, Incoming>>,
     pub undos: RefCell<FxHashMap<u64, Work<()>>>,
     /// Tasks that wait for the commit. `None` once the row is live.
-    pub deferred: RefCell<Option<Vec<(u64, LocalBoxFuture<'static, ()>)>>>,
+    pub deferred: RefCell<Option<Vec<(u64, Task)>>>,
     pub state: Slot,
     #[cfg(feature = "tokio")]
     pub tokio: OnceCell<tokio::runtime::Handle>,
@@ -157,7 +157,7 @@ impl Instance {
         self.spawn(task, Box::pin(answer));
     }
 
-    pub fn spawn(self: &Rc<Self>, id: u64, task: LocalBoxFuture<'static, ()>) {
+    pub fn spawn(self: &Rc<Self>, id: u64, task: Task) {
         #[cfg(feature = "tokio")]
         let task = {
             let (this, mut task) = (self.clone(), task);

@@ -196,8 +196,12 @@ impl State {
             return entry.clone();
         }
         let candidates = self.scopes.get(&entry.scope).map(|scope| scope.own(&entry.name));
+        let latest =
+            std::iter::successors(Some(&entry.owner), |owner| owner.successor.get()).last();
         let successor = candidates.into_iter().flatten().find(|other| {
-            let same_place = entry.role == Role::Provider || other.owner.row == entry.owner.row;
+            let same_row = latest.is_some_and(|owner| owner.id == other.owner.id);
+            let same_place =
+                entry.role == Role::Provider || (same_row && other.ordinal == entry.ordinal);
             other.owner.live.get() && other.role == entry.role && same_place
         });
         successor.unwrap_or_else(|| entry.clone())

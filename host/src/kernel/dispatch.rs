@@ -45,7 +45,7 @@ impl State {
             DSH_CALL if request.name.starts_with(b"host/") => self.call_host(from, caller, request),
             _ => {
                 let found = match pin {
-                    0 => request.scope.look_up(&request.name),
+                    0 => self.look_up_for(from, &request),
                     pin => self.pinned(from, pin, &request.name)?,
                 };
                 self.run(kind, caller, request, found);
@@ -103,6 +103,16 @@ impl State {
             Some(_) => bail!(code::REFUSED => "a confined row cannot leave its scope"),
             None => bail!(code::ABORTED => "the scope has closed"),
         }
+    }
+
+    /// A row that leaves together with its provider can call it until it has gone.
+    fn look_up_for(&self, from: Id, request: &Request) -> Vec<Stop> {
+        let mut found = request.scope.look_up(&request.name);
+        let leaving = |id| self.instances.get(&id).is_some_and(|it| it.phase >= Phase::Retiring);
+        if found.last().is_none_or(|stop| stop.entry.role != Role::Provider) && leaving(from) {
+            found.extend(request.scope.any_provider(&request.name, leaving));
+        }
+        found
     }
 
     fn pin(&mut self, from: Id, id: u64, request: &Request) -> Result<()> {

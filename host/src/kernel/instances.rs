@@ -55,6 +55,8 @@ pub struct Instance {
     /// Cloned by each running call that uses its state.
     pub state_lease: Rc<()>,
     unloading: bool,
+    /// Its row has been removed, so its calls have a deadline.
+    removed: bool,
 }
 
 /// What the kernel needs to know of a new instance.
@@ -113,7 +115,8 @@ impl Kernel {
         }
         let quiet = |state: &State| Rc::strong_count(&state.instances[&id].owner.lease) == 1;
         if patient {
-            self.until(|state| state.stopping || quiet(state)).await;
+            self.until(|state| state.stopping || state.instances[&id].removed || quiet(state))
+                .await;
         }
         if timeout(DEADLINE, self.until(quiet)).await.is_err() {
             let row = self.state().row_of(id);
@@ -152,7 +155,7 @@ impl Kernel {
     pub async fn finish_retiring(&self) {
         self.state().stopping = true;
         self.state().notify();
-        self.until(|state| state.instances.values().all(|it| !it.unloading)).await;
+        self.until(|state| state.retiring().is_empty()).await;
     }
 }
 
@@ -161,7 +164,15 @@ impl State {
         let Birth { id, link, library, scope, order, confine, restriction, start } = birth;
         let (row, live, lease) = (start.row.into(), Cell::new(false), Rc::new(()));
         let instance = Instance {
-            owner: Rc::new(Owner { id, row, live, order, lease, calls: Cell::new(0) }),
+            owner: Rc::new(Owner {
+                id,
+                row,
+                live,
+                order,
+                lease,
+                calls: Cell::new(0),
+                successor: Default::default(),
+            }),
             phase: Phase::Staged,
             scope: self.open_scope(scope)?,
             link: Some(link),
@@ -179,6 +190,7 @@ impl State {
             handed_over: false,
             state_lease: Rc::new(()),
             unloading: false,
+            removed: false,
         };
         self.instances.insert(id, instance);
         Ok(())
@@ -197,6 +209,22 @@ impl State {
             _ => {
                 let holds = frame.flags & DSH_FLAG_HOLD != 0;
                 instance.needs.push(Need { service: frame.name.clone(), holds });
+            }
+        }
+    }
+
+    /// Notes which instance takes the place of `old`. If none does, the earlier versions of its row
+    /// that are still finishing their calls get a deadline too.
+    pub fn succeed(&mut self, old: Id, successor: Option<Id>) {
+        match successor.and_then(|id| self.instances.get(&id)).zip(self.instances.get(&old)) {
+            Some((new, old)) => _ = old.owner.successor.set(new.owner.clone()),
+            None => {
+                let row = self.row_of(old);
+                self.instances
+                    .values_mut()
+                    .filter(|it| it.unloading && it.owner.row == row)
+                    .for_each(|it| it.removed = true);
+                self.notify();
             }
         }
     }

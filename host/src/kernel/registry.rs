@@ -8,7 +8,7 @@ use dsh_abi::wire::raw::{DSH_FLAG_REATTACH, DSH_FLAG_STATEFUL};
 use dsh_abi::wire::{Bytes, Frame};
 use dsh_abi::{Error, Result, bail, code};
 use rustc_hash::FxHashMap;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -32,12 +32,16 @@ pub struct Owner {
     pub lease: Rc<()>,
     /// How many calls it has been given.
     pub calls: Cell<u64>,
+    /// The instance that has taken its place.
+    pub successor: OnceCell<Rc<Owner>>,
 }
 
 pub struct Entry {
     pub effect: Id,
     pub name: Bytes,
     pub role: Role,
+    /// How many entries of this name and role its owner had before it.
+    pub ordinal: usize,
     pub scope: Id,
     pub owner: Rc<Owner>,
     pub handler: u64,
@@ -111,6 +115,15 @@ impl Scope {
         stops
     }
 
+    /// The nearest provider that `wanted` accepts, live or not.
+    pub fn any_provider(&self, name: &[u8], wanted: impl Fn(Id) -> bool) -> Option<Stop> {
+        let mut entries = self.lineage().flat_map(|scope| scope.own(name));
+        entries
+            .find(|entry| entry.role == Role::Provider && wanted(entry.owner.id))
+            .as_ref()
+            .map(Stop::at)
+    }
+
     /// This scope's own entries of that name, live or not.
     pub fn own(&self, name: &[u8]) -> Vec<Rc<Entry>> {
         self.entries.borrow().get(name).cloned().unwrap_or_default()
@@ -141,11 +154,14 @@ impl State {
         let instance = &self.instances[&from];
         let (owner, name) = (instance.owner.clone(), frame.name.text().into_owned());
         let scope = self.scope_for(instance, frame.scope, None);
+        let twins = scope.iter().flat_map(|scope| scope.own(&frame.name));
+        let ordinal = twins.filter(|other| other.owner.id == from && other.role == role).count();
         // Made before any check, so that a refusal also frees the plugin's handler.
         let entry = Rc::new(Entry {
             effect,
             name: frame.name,
             role,
+            ordinal,
             scope: scope.as_ref().map_or(0, |scope| scope.id),
             owner: owner.clone(),
             handler: frame.id,

@@ -190,7 +190,7 @@ impl Fold<'_> {
 
     fn insert(&mut self, mut entry: Fields) -> Result<()> {
         entry.allow_only(&["insert", "before", "after"])?;
-        let mut at = match (entry.text("before")?, entry.text("after")?) {
+        let first = match (entry.text("before")?, entry.text("after")?) {
             (Some(_), Some(after)) => {
                 return Err(after.origin.error("give `before` or `after`, not both"));
             }
@@ -198,7 +198,7 @@ impl Fold<'_> {
             (None, Some(after)) => self.position(&after, "")? + 1,
             (None, None) => self.rows.len(),
         };
-        for row in entry.inserted()? {
+        for (at, row) in (first..).zip(entry.inserted()?) {
             let id = &row.id;
             if let Some(twin) = self.rows.iter().find(|other| other.id.value == id.value) {
                 let (name, first) = (&id.value, &twin.id.origin);
@@ -212,7 +212,6 @@ impl Fold<'_> {
                     .error(format_args!("a configuration may have {MAX_ROWS} rows")));
             }
             self.rows.insert(at, row);
-            at += 1;
         }
         Ok(())
     }

@@ -43,6 +43,14 @@ struct Transaction<'a> {
     troubles: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+struct Succession {
+    old: Id,
+    new: Option<Id>,
+    /// The same as `new`, if that takes the state.
+    heir: Option<Id>,
+}
+
 impl Host {
     pub(super) async fn transact(&self, targets: Vec<Target>, terms: Terms) -> Result<Summary> {
         let old = self.rows.borrow().iter().map(|slot| (slot.id().into(), slot.clone())).collect();
@@ -57,7 +65,7 @@ impl Host {
 }
 
 impl Transaction<'_> {
-    async fn prepare(&mut self, targets: Vec<Target>) -> Result<Vec<Id>> {
+    async fn prepare(&mut self, targets: Vec<Target>) -> Result<(Vec<Id>, Vec<Succession>)> {
         let mut to_start = Vec::new();
         for target in targets {
             let (slot, must_start) = self.slot_for(target);
@@ -73,8 +81,13 @@ impl Transaction<'_> {
             }
         }
         let order = self.check_needs()?;
-        self.hand_over().await?;
-        Ok(order)
+        let successions = self.successions();
+        self.hand_over(&successions).await?;
+        for &instance in order.iter().filter(|id| self.staged.contains(id)) {
+            let running = self.host.kernel.state().check_running(instance);
+            running.map_err(|error| self.blame(instance, error))?;
+        }
+        Ok((order, successions))
     }
 
     fn slot_for(&self, target: Target) -> (Slot, bool) {
@@ -207,23 +220,44 @@ impl Transaction<'_> {
         Ok(order.ready)
     }
 
-    /// The new slot of the row that `old` runs, and the instance there if it can take its state.
-    fn heir(&self, old: Id) -> Option<(&Slot, Option<Id>)> {
+    /// Pairs each outgoing instance with what takes its place: the row of the same id, or else a new
+    /// row of the same plugin, since that is how a row is renamed.
+    fn successions(&self) -> Vec<Succession> {
         let kernel = self.host.kernel.state();
-        let row = kernel.row_of(old);
-        let slot = self.new.iter().find(|slot| *slot.id() == *row)?;
         let plugin = |id| kernel.link_of(id).map(|link| &link.manifest().name);
-        let new = slot.instance()?;
-        Some((slot, Some(new).filter(|new| kernel.has_state(*new) && plugin(*new) == plugin(old))))
+        let is_new = |slot: &&Slot| self.old.get(slot.id()).and_then(Slot::instance).is_none();
+        let mut unclaimed: Vec<_> =
+            self.new.iter().filter(is_new).filter_map(Slot::instance).collect();
+        let pair = |old| {
+            let row = kernel.row_of(old);
+            let same_id = self.new.iter().find(|slot| *slot.id() == *row).and_then(Slot::instance);
+            let new = same_id
+                .or_else(|| unclaimed.extract_if(.., |new| plugin(*new) == plugin(old)).next());
+            let heir = new.filter(|&new| {
+                kernel.has_state(old) && kernel.has_state(new) && plugin(new) == plugin(old)
+            });
+            Succession { old, new, heir }
+        };
+        self.outgoing().into_iter().map(pair).collect()
+    }
+
+    fn blame(&self, instance: Id, error: Error) -> Error {
+        match self.new.iter().find(|slot| slot.instance() == Some(instance)) {
+            Some(slot) => slot.target.blame(error),
+            None => error,
+        }
     }
 
     /// Each row saves while the rows that it needs still answer.
-    async fn hand_over(&self) -> Result<()> {
+    async fn hand_over(&self, successions: &[Succession]) -> Result<()> {
         let kernel = &self.host.kernel;
-        for old in self.outgoing() {
-            let has_state = kernel.state().has_state(old);
-            if let Some((slot, heir)) = self.heir(old).filter(|_| has_state) {
-                kernel.hand_over(old, heir).await.map_err(|error| slot.target.blame(error))?;
+        for &Succession { old, new, heir } in successions {
+            if !kernel.state().has_state(old) {
+                continue;
+            }
+            // A row that cannot save can still be removed.
+            if let (Err(error), Some(new)) = (kernel.hand_over(old, heir).await, new) {
+                return Err(self.blame(new, error));
             }
         }
         Ok(())
@@ -239,16 +273,15 @@ impl Transaction<'_> {
         }
     }
 
-    async fn commit(mut self, order: Vec<Id>) -> Summary {
+    async fn commit(mut self, (order, successions): (Vec<Id>, Vec<Succession>)) -> Summary {
         let (host, outgoing) = (self.host, self.outgoing());
-        let heirs: Vec<_> =
-            outgoing.iter().map(|&old| self.heir(old).map(|(_, heir)| heir)).collect();
         let incoming: Vec<_> = order.iter().copied().filter(|id| self.staged.remove(id)).collect();
         let changes = self.describe_changes();
         {
             let mut kernel = host.kernel.state();
-            for (&old, heir) in outgoing.iter().zip(&heirs) {
-                match heir.flatten().filter(|_| kernel.has_state(old)) {
+            for &Succession { old, new, heir } in &successions {
+                kernel.succeed(old, new);
+                match heir {
                     Some(heir) => kernel.bequeath(old, heir),
                     None => kernel.resume(old),
                 }
@@ -258,9 +291,16 @@ impl Transaction<'_> {
         }
         host.rows.replace(self.new);
         host.start_order.replace(order);
-        for (old, heir) in outgoing.into_iter().zip(heirs) {
+        let (replaced, removed): (Vec<_>, Vec<_>) =
+            successions.into_iter().partition(|it| it.new.is_some());
+        // Removed rows go one by one, each before those that it needs.
+        for group in replaced.into_iter().map(|one| vec![one]).chain([removed]) {
             let kernel = host.kernel.clone();
-            tokio::task::spawn_local(async move { kernel.unload(old, heir.is_some()).await });
+            tokio::task::spawn_local(async move {
+                for Succession { old, new, .. } in group {
+                    kernel.unload(old, new.is_some()).await;
+                }
+            });
         }
         for unused in self.staged {
             host.kernel.unload(unused, false).await;

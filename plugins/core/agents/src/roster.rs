@@ -162,7 +162,10 @@ impl Roster {
             return ctx.emit(&Drive { agent, turn, recovering: stepped.recovering }).map(|()| true);
         }
         let state = log.state().await?;
-        let follows = end == Some(EndReason::Completed) && state.queued_turns > 0;
+        // A turn that began no step took no input, and would only fail again.
+        let halted = state.at.step == 0
+            || matches!(end, Some(EndReason::Aborted { .. } | EndReason::Blocked));
+        let follows = !halted && state.queued_turns > 0;
         let more = follows || (woken && state.queued_turns + state.queued_steps > 0);
         if !more || self.stopping.get() {
             return Ok(false);

@@ -22,6 +22,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
     sessions.provide(Sessions::create);
     sessions.provide(async |this, Append { session, events, flush }, call| {
+        load::check_declared(&events, &call).await?;
         this.get(&session, &call).await?.append(events, flush, &call).await
     });
     sessions.provide(async |this, Settle { session, end_turn }, call| {
@@ -46,10 +47,14 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
+type Types = FxHashMap<String, Vec<String>>;
+
 #[derive(Default)]
 struct Sessions {
     open: RefCell<FxHashMap<String, Rc<Session>>>,
     loading: Mutex<()>,
+    /// The event types of each session that a predecessor had open, which stay acceptable.
+    inherited: RefCell<Types>,
 }
 
 impl Sessions {
@@ -77,7 +82,8 @@ impl Sessions {
             return Ok(session);
         }
         ctx.call(&store::Claim { session: id.into() }).await?;
-        let session = Session::new(id, load::fold(id, ctx).await?);
+        let accepted = self.inherited.borrow().get(id).cloned().unwrap_or_default();
+        let session = Session::new(id, load::fold(id, accepted, ctx).await?);
         self.open.borrow_mut().insert(id.into(), session.clone());
         Ok(session)
     }
@@ -95,13 +101,19 @@ impl Sessions {
 
 /// Everything is a fold of the log, so the successor needs only a complete log.
 impl Handover for Sessions {
-    type Saved = ();
+    type Saved = Types;
 
-    async fn save(&self, ctx: &Context) -> Result<()> {
-        self.flush(ctx).await
+    async fn save(&self, ctx: &Context) -> Result<Types> {
+        self.flush(ctx).await?;
+        let mut types = self.inherited.borrow().clone();
+        for (id, session) in &*self.open.borrow() {
+            types.insert(id.clone(), session.fold.borrow().latest.keys().cloned().collect());
+        }
+        Ok(types)
     }
 
-    fn restore(&self, (): ()) -> Result<()> {
+    fn restore(&self, saved: Types) -> Result<()> {
+        self.inherited.replace(saved);
         Ok(())
     }
 }

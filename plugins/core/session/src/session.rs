@@ -16,7 +16,8 @@ pub struct Session {
     pub fold: RefCell<Fold>,
     unwritten: RefCell<Vec<u8>>,
     write_due: Cell<bool>,
-    writing: Mutex<()>,
+    /// Whether a write ended with the store's process, so that it may or may not have happened.
+    writing: Mutex<bool>,
 }
 
 pub fn now() -> u64 {
@@ -75,13 +76,22 @@ impl Session {
 
     /// Lines that could not be written stay, and go first the next time.
     pub async fn flush(&self, rest: bool, ctx: &Context) -> Result<()> {
-        let _writing = self.writing.lock().await;
+        let mut uncertain = self.writing.lock().await;
+        if *uncertain {
+            let stored = crate::load::stored_length(&self.id, ctx).await?;
+            let (mut lines, missing) =
+                (self.unwritten.borrow_mut(), self.fold.borrow().length().saturating_sub(stored));
+            let written =
+                memchr::memrchr_iter(b'\n', &lines).nth(missing as usize).map_or(0, |end| end + 1);
+            lines.drain(..written);
+        }
         let lines = Bytes::from(self.unwritten.take());
         if lines.is_empty() && !rest {
             return Ok(());
         }
         let written =
             ctx.call(&store::Write { session: self.id.clone(), lines: lines.clone(), rest }).await;
+        *uncertain = written.as_ref().is_err_and(|error| error.is(dsh_abi::code::CRASHED));
         if written.is_err() {
             self.unwritten.borrow_mut().splice(..0, lines.iter().copied());
         }

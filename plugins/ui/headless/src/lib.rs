@@ -1,35 +1,50 @@
 //! Does one task. The answer goes to standard output, and progress to standard error.
 
 mod arguments;
+mod output;
 mod report;
 
 use arguments::{Arguments, Session};
-use dsh_abi::agents::{Open, Send};
-use dsh_abi::host::Main;
-use dsh_abi::log::{Notice, Queue};
+use dsh_abi::agents::{Advance, Cancel, List, Open, Send, Status};
+use dsh_abi::host::{Main, Reloaded};
+use dsh_abi::log::{Canceller, Notice, Queue};
 use dsh_abi::message::Message;
-use dsh_abi::{Call, Context, Descriptor, Error, Handover, Result, bail, code, session, store};
-use futures_channel::oneshot;
+use dsh_abi::{
+    Bytes, Call, Context, Descriptor, Error, Handover, Result, bail, code, session, store,
+};
+use futures_util::task::AtomicWaker;
+use output::Output;
 use report::Run;
-use std::cell::{Cell, RefCell};
+use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io::{IsTerminal, Read, Write};
 use std::rc::Rc;
+use std::task::Poll;
 
-const MAX_TASK_BYTES: u64 = 32 << 20;
+const MAX_TASK_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 struct Headless {
+    saved: RefCell<Saved>,
+    main: AtomicWaker,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Saved {
+    /// What has come from standard input so far.
+    input: Vec<Bytes>,
     /// Set once the work has begun, so that a successor reattaches and does not begin it again.
-    run: RefCell<Option<Run>>,
-    finished: Cell<Option<oneshot::Sender<u8>>>,
+    run: Option<Run>,
 }
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.needs::<Open>();
-    ctx.needs::<dsh_abi::agents::Advance>();
+    ctx.needs::<Advance>();
     let headless = ctx.stateful(Headless::default());
-    headless.listen(async |this, appended, ctx| this.update(|run| run.show(appended, &ctx)));
+    headless.listen(async |this, appended, _| this.update(|run| run.show(appended)));
     headless.listen(async |this, status, _| this.update(|run| run.finish(status)));
+    headless.listen(Headless::check_agent);
     let this = Rc::clone(&headless);
     ctx.reattaching().provide(async move |main, call| this.main(main, call).await);
     Ok(())
@@ -39,25 +54,53 @@ dsh_abi::plugin!(apply);
 
 impl Headless {
     async fn main(&self, main: Main, call: Call<Main>) -> Result<u8> {
-        let (finished, exit_code) = oneshot::channel();
-        self.finished.set(Some(finished));
-        if self.run.borrow().is_none() {
-            let Some(arguments) = Arguments::parse(&main.args)? else {
+        if self.saved.borrow().run.is_none() {
+            let Some(mut arguments) = Arguments::parse(&main.args)? else {
                 return Ok((&*main.stdout).write_all(arguments::HELP.as_bytes()).map(|()| 0)?);
             };
+            let task = match arguments.task.take() {
+                Some(task) => task,
+                None => self.read_task(&main.stdin, &call).await?,
+            };
             let _hold = call.hold_state().await;
-            self.begin(arguments, main, &call).await?;
+            self.begin(task, arguments, main, &call).await?;
         }
-        self.update(|_| Ok(()))?;
-        Ok(exit_code.await?)
+        if let Some(agent) =
+            self.wait(|run| run.agent.clone().filter(|_| run.output.closed), &call).await?
+        {
+            call.call(&Cancel { agent, by: Canceller { kind: "user".into() } }).await?;
+            self.wait(|_| None::<()>, &call).await?;
+        }
+        Ok(self.inspect(Run::exit_code).unwrap_or(1))
     }
 
-    async fn begin(&self, arguments: Arguments, main: Main, ctx: &Context) -> Result<()> {
-        let Arguments { json, session, model, sandbox, task } = arguments;
-        let task = match task {
-            Some(task) => task,
-            None => read_task(main.stdin, ctx).await?,
-        };
+    /// Keeps the output flowing until `found` gives something, or else the run is over.
+    async fn wait<T>(&self, found: impl Fn(&Run) -> Option<T>, ctx: &Context) -> Result<Option<T>> {
+        loop {
+            let blocked_on = || self.inspect(|run| run.output.blocked_on());
+            poll_fn(|waker| {
+                self.main.register(waker.waker());
+                let idle = blocked_on().is_none()
+                    && self.inspect(&found).is_none()
+                    && self.inspect(Run::exit_code).is_none();
+                if idle { Poll::Pending } else { Poll::Ready(()) }
+            })
+            .await;
+            let Some(stream) = blocked_on() else { return Ok(self.inspect(&found)) };
+            ctx.writable(&stream).await?;
+            let _hold = ctx.hold_state().await;
+            self.update(|_| Ok(()))?;
+        }
+    }
+
+    async fn begin(
+        &self,
+        task: String,
+        arguments: Arguments,
+        main: Main,
+        ctx: &Context,
+    ) -> Result<()> {
+        let Arguments { json, session, model, sandbox, .. } = arguments;
         let task = match (task.trim().is_empty(), &session) {
             (true, Session::New) => {
                 bail!(code::USAGE => "there is no task; give it as an argument, or on standard input")
@@ -81,14 +124,17 @@ impl Headless {
                 Some(latest.ok_or_else(|| Error::new(code::USAGE, none))?)
             }
         };
-        self.run.replace(Some(Run::new(main.stdout, json)));
+        self.saved.replace(Saved {
+            input: Vec::new(),
+            run: Some(Run::new(Output::new(main.stdout)?, json)),
+        });
         let agent = ctx
             .call(&Open { cwd: main.cwd.clone(), resume, model, sandbox })
             .await
             .map_err(|error| {
                 if error.is(session::NOT_FOUND) { Error::new(code::USAGE, error) } else { error }
             })?;
-        self.update(|run| run.follow(&agent.id, ctx))?;
+        self.update(|run| run.follow(&agent.id))?;
         let (log, ctx) = (ctx.log(&agent.id), ctx.in_scope(agent.scope));
         let workspace = log.state().await?.cwd;
         if workspace != main.cwd {
@@ -104,45 +150,58 @@ impl Headless {
         .await
     }
 
-    fn update(&self, change: impl FnOnce(&mut Run) -> Result<()>) -> Result<()> {
-        let Some(run) = &mut *self.run.borrow_mut() else { return Ok(()) };
-        let changed = change(run);
-        if let Some(code) = run.exit_code
-            && let Some(finished) = self.finished.take()
-        {
-            let _ = finished.send(code);
+    async fn read_task(&self, stdin: &Descriptor, ctx: &Context) -> Result<String> {
+        let mut piece = vec![0; 64 << 10];
+        let mut size: usize = self.saved.borrow().input.iter().map(|piece| piece.len()).sum();
+        while !stdin.is_terminal() {
+            ctx.readable(stdin).await?;
+            let _hold = ctx.hold_state().await;
+            let count @ 1.. = (&**stdin).read(&mut piece)? else { break };
+            self.saved.borrow_mut().input.push(piece[..count].to_vec().into());
+            size += count;
+            if size > MAX_TASK_BYTES {
+                bail!(code::USAGE => "the task has over {} MiB; put it in a file, and name that", MAX_TASK_BYTES >> 20);
+            }
         }
+        let bytes = self.saved.borrow().input.concat();
+        let Some(text) = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) else {
+            bail!(code::USAGE => "the task on standard input is not UTF-8 text; convert it with iconv");
+        };
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().into())
+    }
+
+    /// An agent that was lost with the process of its row will never report.
+    async fn check_agent(self: Rc<Self>, _: Reloaded, ctx: Context) -> Result<()> {
+        let Some(agent) = self.inspect(|run| run.agent.clone()) else { return Ok(()) };
+        if ctx.call(&List {}).await?.iter().any(|live| live.id == agent) {
+            return Ok(());
+        }
+        let fault = Some(Error::msg("the row that ran the agent has lost it"));
+        self.update(|run| run.finish(Status { agent, running: false, fault }))
+    }
+
+    fn inspect<T>(&self, look: impl FnOnce(&Run) -> Option<T>) -> Option<T> {
+        self.saved.borrow().run.as_ref().and_then(look)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Run) -> Result<()>) -> Result<()> {
+        let Some(run) = &mut self.saved.borrow_mut().run else { return Ok(()) };
+        let changed = change(run);
+        run.output.write();
+        self.main.wake();
         changed
     }
 }
 
-async fn read_task(stdin: Descriptor, ctx: &Context) -> Result<String> {
-    let (mut bytes, mut piece) = (Vec::new(), vec![0; 64 << 10]);
-    while !stdin.is_terminal() {
-        ctx.readable(&stdin).await?;
-        match (&*stdin).read(&mut piece)? {
-            0 => break,
-            count => bytes.extend_from_slice(&piece[..count]),
-        }
-        if bytes.len() as u64 > MAX_TASK_BYTES {
-            bail!(code::USAGE => "the task has over {} MiB; put it in a file, and name that", MAX_TASK_BYTES >> 20);
-        }
-    }
-    let Some(text) = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) else {
-        bail!(code::USAGE => "the task on standard input is not UTF-8 text; convert it with iconv");
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().into())
-}
-
 impl Handover for Headless {
-    type Saved = Option<Run>;
+    type Saved = Saved;
 
-    async fn save(&self, _: &Context) -> Result<Option<Run>> {
-        Ok(self.run.borrow().clone())
+    async fn save(&self, _: &Context) -> Result<Saved> {
+        Ok(self.saved.borrow().clone())
     }
 
-    fn restore(&self, saved: Option<Run>) -> Result<()> {
-        self.run.replace(saved);
+    fn restore(&self, saved: Saved) -> Result<()> {
+        self.saved.replace(saved);
         Ok(())
     }
 }

@@ -1,53 +1,50 @@
 //! What the person sees of the run.
 
-use dsh_abi::agents::{Cancel, Status};
+use crate::output::Output;
+use dsh_abi::agents::Status;
 use dsh_abi::log::*;
 use dsh_abi::session::Appended;
-use dsh_abi::{Context, Descriptor, Result, code, transcript};
+use dsh_abi::{Result, code, transcript};
 use serde::{Deserialize, Serialize};
-use std::io::{self, ErrorKind, IsTerminal, Write};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
-    stdout: Descriptor,
+    pub output: Output,
     json: bool,
-    agent: Option<String>,
+    pub agent: Option<String>,
     /// The events of opening the session, which come before its id is known.
     #[serde(skip)]
     early: Vec<(String, Vec<Record>)>,
     /// The turn's last text from the model.
     answer: String,
     end: Option<EndReason>,
-    /// Why standard output no longer takes anything.
-    lost_output: Option<String>,
-    pub exit_code: Option<u8>,
-}
-
-fn say(line: &str) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    exit_code: Option<u8>,
 }
 
 impl Run {
-    pub fn new(stdout: Descriptor, json: bool) -> Self {
-        let (agent, early, answer, end, lost_output, exit_code) = Default::default();
-        Self { stdout, json, agent, early, answer, end, lost_output, exit_code }
+    pub fn new(output: Output, json: bool) -> Self {
+        let (agent, early, answer, end, exit_code) = Default::default();
+        Self { output, json, agent, early, answer, end, exit_code }
     }
 
-    pub fn follow(&mut self, agent: &str, ctx: &Context) -> Result<()> {
+    pub fn follow(&mut self, agent: &str) -> Result<()> {
         self.agent = Some(agent.into());
         let mut early = std::mem::take(&mut self.early).into_iter();
-        early.try_for_each(|(session, events)| self.show(Appended { session, events }, ctx))
+        early.try_for_each(|(session, events)| self.show(Appended { session, events }))
     }
 
-    pub fn show(&mut self, Appended { session, events }: Appended, ctx: &Context) -> Result<()> {
+    pub fn show(&mut self, Appended { session, events }: Appended) -> Result<()> {
         match &self.agent {
             Some(agent) if *agent == session => {}
             Some(_) => return Ok(()),
-            None => return Ok(self.early.push((session, events))),
+            None => {
+                self.early.push((session, events));
+                return Ok(());
+            }
         }
         for event in &events {
             if let Some(line) = transcript::progress(event)? {
-                say(&line);
+                self.output.say(line);
             }
             if let Some(text) = event
                 .read::<AssistantMessage>()?
@@ -60,15 +57,8 @@ impl Run {
                 self.answer.clear();
             }
             self.end = event.read::<TurnEnd>()?.map(|end| end.reason).or(self.end.take());
-            if self.json
-                && self.lost_output.is_none()
-                && !self.print(serde_json::to_string(event)?.replace(['\n', '\r'], " "))
-            {
-                let (cancel, root) = (
-                    Cancel { agent: session.clone(), by: Canceller { kind: "user".into() } },
-                    ctx.root(),
-                );
-                ctx.root().spawn("cancel the turn", async move { root.call(&cancel).await });
+            if self.json {
+                self.output.print(serde_json::to_string(event)?.replace(['\n', '\r'], " "));
             }
         }
         Ok(())
@@ -90,9 +80,13 @@ impl Run {
             && !self.answer.is_empty()
         {
             let answer = std::mem::take(&mut self.answer);
-            self.print(if self.stdout.is_terminal() { transcript::plain(&answer) } else { answer });
+            self.output.print(if self.output.is_terminal() {
+                transcript::plain(&answer)
+            } else {
+                answer
+            });
         }
-        let mut exit_code = match &end {
+        let exit_code = match &end {
             EndReason::Completed => 0,
             EndReason::Error { error } if error.is(code::USAGE) => 2,
             EndReason::Blocked => 3,
@@ -100,31 +94,18 @@ impl Run {
             EndReason::Error { .. } | EndReason::MaxTokens => 1,
         };
         if let Some(trouble) = transcript::trouble(&end) {
-            say(&format!(
+            self.output.say(format!(
                 "dsh-host: {trouble}\nTo go on from here: dsh-host headless --resume {}",
                 status.agent
             ));
-        }
-        if let Some(cause) = self.lost_output.as_ref().filter(|cause| !cause.is_empty()) {
-            say(&format!("dsh-host: cannot write to standard output: {cause}"));
-            exit_code = 1;
         }
         self.exit_code = Some(exit_code);
         Ok(())
     }
 
-    fn print(&mut self, mut text: String) -> bool {
-        if !text.ends_with('\n') {
-            text.push('\n');
-        }
-        if let Err(error) = (&*self.stdout).write_all(text.as_bytes()) {
-            // A reader that has seen enough is no fault.
-            self.lost_output = Some(if error.kind() == ErrorKind::BrokenPipe {
-                String::new()
-            } else {
-                error.to_string()
-            });
-        }
-        self.lost_output.is_none()
+    /// Known once the turn has ended and all has been written.
+    pub fn exit_code(&self) -> Option<u8> {
+        let code = self.exit_code.filter(|_| self.output.blocked_on().is_none())?;
+        Some(if self.output.failed { 1 } else { code })
     }
 }

@@ -41,9 +41,9 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
 }
 
 async fn exec(request: world::Exec, call: Call<world::Exec>) -> Result<world::Exit> {
-    let (mut ticket, loan, ended) = ask(&call, true, &protocol::Exec(request)).await?;
+    let (ticket, loan, ended) = ask(&call, true, &protocol::Exec(request)).await?;
     let protocol::Ended { mut exit, busy, last_words } = ended?;
-    ticket.state = if busy { Return::MayBeBusy } else { Return::Quiet };
+    ticket.give_back(if busy { Return::MayBeBusy } else { Return::Quiet }).await?;
     let refused = loan.denials.iter().any(|phrase| last_words.contains(phrase));
     exit.denial = refused.then_some(loan.limits);
     Ok(exit)
@@ -54,9 +54,9 @@ where
     S: Service,
     W: Service<Item = S::Item, Reply = S::Reply>,
 {
-    let (mut ticket, loan, result) = ask(call, writes, &request).await?;
+    let (ticket, loan, result) = ask(call, writes, &request).await?;
     if ticket.state != Return::Crashed {
-        ticket.state = Return::StartedNothing;
+        ticket.give_back(Return::StartedNothing).await?;
     }
     result.map_err(|error| {
         // A hidden folder may look empty from inside, and the model should not take that for fact.
@@ -104,8 +104,18 @@ struct Ticket {
     state: Return,
 }
 
+impl Ticket {
+    /// Awaited, so that a person's edit right after the result is not held.
+    async fn give_back(mut self, state: Return) -> Result<()> {
+        let ticket = std::mem::take(&mut self.id);
+        self.ctx.parallel(&GiveBack { ticket, state }).await.map(drop)
+    }
+}
+
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let _ = self.ctx.emit(&GiveBack { ticket: self.id.clone(), state: self.state });
+        if !self.id.is_empty() {
+            let _ = self.ctx.emit(&GiveBack { ticket: self.id.clone(), state: self.state });
+        }
     }
 }

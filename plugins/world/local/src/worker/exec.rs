@@ -84,7 +84,7 @@ fn spawn(request: &world::Exec, ctx: &Context) -> Result<(Group, [Pipe; 2])> {
         }
         command.current_dir(folder);
     }
-    #[expect(clippy::zombie_processes, reason = "`Children` reaps every process")]
+
     let mut child = match command.spawn() {
         Err(error) if error.kind() == ErrorKind::ArgumentListTooLong => {
             bail!("the command is too long for the system; write it to a file, and run that")

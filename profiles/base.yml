@@ -13,6 +13,7 @@
     - {id: agents, name: core-agents}
     - {id: loop, name: loop-react}
     - {id: retry, name: policy-retry}
+    - {id: approval, name: policy-approval}
 
     # Each row is one provider, named by its id.
     - id: deepseek

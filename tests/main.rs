@@ -1,6 +1,7 @@
 //! Drives the real binary with real libraries, in a throwaway home, against a mock model.
 
 mod agent;
+mod authoring;
 mod generated;
 mod kernel;
 mod support;

@@ -32,10 +32,12 @@
 mod error;
 mod interfaces;
 mod sdk;
+pub mod testing;
 #[doc(hidden)]
 pub mod wire;
 
 pub use error::{Error, Result, ResultExt, code};
+pub use interfaces::secrets::Secret;
 pub use interfaces::*;
 #[doc(hidden)]
 pub use sdk::gate;

@@ -3,13 +3,13 @@
 use crate::control::{self, Ctl};
 use crate::layers::Sources;
 use crate::link::worker;
-use crate::{Bundle, logging, run, suggest};
+use crate::{Bundle, author, logging, run, suggest};
 use anyhow::{Context, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 use dsh_abi::transcript::plain;
 use std::io::Write;
 
-pub const USAGE_ERROR: u8 = 2;
+const USAGE_ERROR: u8 = 2;
 
 /// A coding agent whose every part is a shared library that can be replaced while it runs.
 #[derive(Parser)]
@@ -30,6 +30,9 @@ enum Command {
     },
     /// Inspect or change a host that is running
     Ctl(Ctl),
+    /// Write, check, ship and install plugins
+    #[command(subcommand)]
+    Plugin(author::Command),
 }
 
 const EXAMPLES: &str = "\
@@ -39,6 +42,8 @@ Examples:
   dsh-host demo                         Watch a loop swap and a rollback; needs no key
   dsh-host headless 'Fix the tests'     Do one task in this folder
   dsh-host run my.yml --dump-config     Show the rows that a profile gives
+  dsh-host secret set DEEPSEEK_API_KEY  Store a key, in place of exporting it
+  dsh-host plugin new greet             Start a plugin of your own
   dsh-host ctl set loop loop-plan       Swap the loop of the running host";
 
 const RUN_OPTIONS: &str = "\
@@ -66,6 +71,10 @@ pub fn complain(message: &dyn std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "dsh-host: {}", plain(&message.to_string()));
 }
 
+pub fn exit_code(error: &dsh_abi::Error) -> u8 {
+    if error.is(dsh_abi::code::USAGE) { USAGE_ERROR } else { 1 }
+}
+
 /// Prints a command's output. A reader that has gone away is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
@@ -91,6 +100,10 @@ fn dispatch(bundle: &'static Bundle) -> anyhow::Result<u8> {
     match Cli::parse().command {
         Command::Run { .. } => bail!("name a profile first: dsh-host run PROFILE [OPTIONS] [ARGS]"),
         Command::Ctl(ctl) => control::ask(ctl),
+        Command::Plugin(command) => Ok(author::run(command, bundle)?.unwrap_or_else(|error| {
+            complain(&error);
+            exit_code(&error)
+        })),
     }
 }
 

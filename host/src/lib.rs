@@ -1,6 +1,7 @@
 //! The host: it composes layers into rows, loads each row's library, routes calls between them,
 //! and replaces them when files change. It knows nothing of agents, models or tools.
 
+mod author;
 mod cli;
 mod control;
 mod home;

@@ -3,8 +3,11 @@
 use dsh_host::Bundle;
 use std::process::ExitCode;
 
-static BUNDLE: Bundle =
-    Bundle { plugins: &dsh_embed::plugins!(), profiles: &dsh_embed::profiles!() };
+static BUNDLE: Bundle = Bundle {
+    plugins: &dsh_embed::plugins!(),
+    profiles: &dsh_embed::profiles!(),
+    sources: &dsh_embed::sources!(),
+};
 
 fn main() -> ExitCode {
     dsh_host::main(&BUNDLE).into()

@@ -63,6 +63,16 @@ pub fn detach_from_terminal_and_follow_parent() {
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
 }
 
+pub fn glibc_version() -> Option<String> {
+    cfg_select! {
+        target_env = "gnu" => {
+            // SAFETY: it gives a static C string.
+            Some(unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into())
+        }
+        _ => { None }
+    }
+}
+
 pub fn has_pthread_keys(wanted: usize) -> bool {
     let create = |_| {
         let mut key = 0;

@@ -1,12 +1,12 @@
 //! A host's life: boot, `main` or a signal, and shutdown.
 
-use crate::cli::{self, RunOptions, USAGE_ERROR};
+use crate::cli::{self, RunOptions};
 use crate::supervisor::{self, Host};
 use crate::{Bundle, control, home, layers, os};
 use anyhow::{anyhow, bail};
+use dsh_abi::Service;
 use dsh_abi::host::Main;
 use dsh_abi::wire::Message;
-use dsh_abi::{Service, code};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::path::Path;
 use std::rc::Rc;
@@ -32,6 +32,7 @@ pub fn run(options: RunOptions, bundle: &'static Bundle) -> anyhow::Result<u8> {
     let life = runtime.spawn_local(async move {
         let mut signals = Signals::listen()?;
         let host = Host::new(options.sources, bundle, home)?;
+        host.is_attended.set(true);
         let outcome = live(&host, main, &mut signals).await;
         host.shut_down().await;
         outcome
@@ -69,7 +70,7 @@ async fn run_main(host: Rc<Host>, main: Main) -> u8 {
         if !os::exiting() {
             cli::complain(&error);
         }
-        if error.is(code::USAGE) { USAGE_ERROR } else { 1 }
+        cli::exit_code(&error)
     })
 }
 

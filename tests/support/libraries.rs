@@ -52,10 +52,32 @@ impl Rig {
         self.ctl(&["reload"])
     }
 
+    /// Builds the package in a folder below the root, and gives its library.
+    pub fn cargo_build(&self, folder: &str) -> String {
+        let messages =
+            self.exec(folder, "cargo", &["build", "--message-format=json-render-diagnostics"]);
+        dsh_abi::testing::built_library(&messages, &self.root).unwrap().display().to_string()
+    }
+
     pub fn compile(&self, source: &str, flags: &[&str]) -> Vec<u8> {
         let (include, source) = (repository().join("abi/raw/include"), repository().join(source));
         let mut cc = self.command("cc", &["-shared", "-fPIC", "-o", "../compiled.so", "-I"]);
         Process::start(cc.args([include, source]).args(flags)).wait().success();
         self.read("compiled.so")
     }
+}
+
+pub fn bundled_plugins() -> Vec<String> {
+    let names = |folder: &std::path::Path| {
+        let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap());
+        entries
+            .map(|entry| (entry.file_name().into_string().unwrap(), entry.path()))
+            .collect::<Vec<_>>()
+    };
+    let families = names(&repository().join("plugins")).into_iter();
+    families
+        .flat_map(|(family, folder)| {
+            names(&folder).into_iter().map(move |(name, _)| format!("{family}-{name}"))
+        })
+        .collect()
 }

@@ -46,6 +46,37 @@ impl Rig {
         self
     }
 
+    /// Lets cargo work as it does for whoever runs the tests, with one build folder for all rigs.
+    pub fn with_cargo(mut self) -> Self {
+        for (name, folder) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
+            let usual = || std::env::home_dir().unwrap().join(folder).display().to_string();
+            self.env.push((name, std::env::var(name).unwrap_or_else(|_| usual())));
+        }
+        let passed = ["RUSTUP_TOOLCHAIN", "SSL_CERT_FILE", "HTTPS_PROXY", "https_proxy"];
+        self.env
+            .extend(passed.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
+        self.with(
+            "CARGO_TARGET_DIR",
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugins").display(),
+        )
+    }
+
+    /// Runs a program that may take minutes, in a folder below the root.
+    #[track_caller]
+    pub fn exec(&self, folder: &str, program: &str, args: &[&str]) -> String {
+        let output =
+            self.command(program, args).current_dir(self.root.join(folder)).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    #[track_caller]
+    pub fn replace(&self, name: &str, old: &str, new: &str) {
+        let text = String::from_utf8(self.read(name)).unwrap();
+        assert_has(&text, &[old]);
+        self.write(name, text.replace(old, new));
+    }
+
     /// Saves a file below the root by renaming, as editors do, and gives its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let (path, draft) = (self.root.join(name), self.root.join("draft"));

@@ -335,3 +335,6 @@ typedef struct DshPlugin {
 } DshPlugin;
 
 #endif  /* DSH_H */
+
+/* The one symbol that a plugin exports. */
+const DshPlugin *dsh_plugin(void);

@@ -5,7 +5,7 @@ use crate::message::{Finish, Message};
 use crate::models::{self, CallConfig, Reply};
 use crate::session::Log;
 use crate::world::{Restriction, SandboxMode};
-use crate::{Context, Result, Scope, event, service, tools};
+use crate::{Context, Pending, Result, Scope, event, service, tools};
 use serde::{Deserialize, Serialize};
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -22,6 +22,8 @@ pub struct Open {
     pub model: Option<CallConfig>,
     /// Changes the session's sandbox mode.
     pub sandbox: Option<SandboxMode>,
+    /// A layer whose rows are this agent's alone.
+    pub preset: Option<PathBuf>,
 }
 service!(Open = "agents/open" -> Agent);
 
@@ -187,9 +189,9 @@ impl Step {
 
     /// Asks the model on the side, after a last `instruction` if there is one. The exchange is
     /// logged, but stays out of the history unless it is [adopted](Self::adopt).
-    pub async fn side_request(&self, instruction: Option<String>) -> Result<Reply> {
+    pub fn side_request(&self, instruction: Option<String>) -> Pending<Reply> {
         let side = Some(models::Side { instruction });
-        self.ctx.call(&models::Request { agent: self.agent.clone(), side }).await
+        self.ctx.call(&models::Request { agent: self.agent.clone(), side })
     }
 
     /// Adds the reply to a side request to the history.

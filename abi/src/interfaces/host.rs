@@ -100,6 +100,18 @@ pub struct Mount {
 }
 service!(Mount = "host/mount" -> Mounted);
 
+/// Starts the rows of a layer as children in the call's scope, in order. They are read once, and
+/// end with the scope.
+#[derive(Serialize, Deserialize)]
+pub struct MountLayer {
+    /// The layer's file.
+    pub path: PathBuf,
+    /// Whether they go to the successor with the row's state.
+    #[serde(default)]
+    pub kept: bool,
+}
+service!(MountLayer = "host/mount-layer" -> ());
+
 /// A child row that is live.
 #[derive(Serialize, Deserialize)]
 pub struct Mounted {

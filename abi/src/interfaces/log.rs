@@ -1,6 +1,7 @@
 //! The events of a session's log.
 
 use super::is_default;
+use crate::approval::{Asked, Decided, Granted};
 use crate::host::{Composition, Reloaded};
 use crate::message::{Block, Chunk, Message, Usage};
 use crate::models::{CallConfig, Header};
@@ -135,6 +136,9 @@ known_events! {
     SandboxChosen = "sandbox/mode",
     ModelChosen = "model/selected",
     Retry = "llm/retry",
+    Asked = "approval/asked",
+    Decided = "approval/decided",
+    Granted = "approval/granted",
 }
 
 impl LogEvent for Composition {

@@ -1,6 +1,7 @@
 //! The typed interfaces between the bundled plugins. They only ever gain optional fields.
 
 pub mod agents;
+pub mod approval;
 pub mod host;
 pub mod http;
 pub mod log;

@@ -1,7 +1,12 @@
 //! Keys and tokens, which configs name and never hold.
 
-use crate::{Context, Effect, Result, service};
-use serde::{Deserialize, Serialize};
+use crate::{Context, Effect, Error, Result, service};
+use schemars::JsonSchema;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 /// Gives a secret's value, if it is set.
 #[derive(Serialize, Deserialize)]
@@ -11,12 +16,99 @@ pub struct Get {
 }
 service!(Get = "secrets/get" -> Option<String>);
 
+/// Stores a secret in the home, where only the user can read it.
+#[derive(Serialize, Deserialize)]
+pub struct Set {
+    /// Its name.
+    pub name: String,
+    /// Its value. Without one, the secret is removed.
+    pub value: Option<String>,
+}
+service!(Set = "secrets/set" -> ());
+
+/// Gives the names of the stored secrets.
+#[derive(Serialize, Deserialize)]
+pub struct Names {}
+service!(Names = "secrets/names" -> BTreeSet<String>);
+
+/// A key or a token in a config. A layer only names it, as `{secret: NAME}`, so no dump or log
+/// can hold it. The value comes from the environment variable NAME, or else from
+/// `dsh-host secret set NAME`. Commands do not get that variable, and tool results are masked.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Secret {
+    /// The name of the environment variable or the stored secret.
+    secret: String,
+}
+
+thread_local! {
+    /// The secrets of the config that is being read.
+    static NAMED: RefCell<Option<BTreeSet<String>>> = const { RefCell::new(None) };
+}
+
+impl Secret {
+    /// The secret of this name, as the default of a config field.
+    pub fn named(name: &str) -> Self {
+        NAMED.with_borrow_mut(|named| named.as_mut().map(|named| named.insert(name.into())));
+        Self { secret: name.into() }
+    }
+
+    /// Looks the value up now, so that a changed one needs no reload.
+    pub async fn reveal(&self, ctx: &Context) -> Result<String> {
+        let name = &self.secret;
+        ctx.call(&Get { name: name.clone() }).await?.ok_or_else(|| {
+            let message =
+                format!("{name} is not set; export it, or run `dsh-host secret set {name}`");
+            Error::new(crate::models::code::MISSING_CREDENTIAL, message)
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        // Serde's own message would quote what was given, which may be the secret itself.
+        match Value::deserialize(input)?["secret"].as_str().filter(|name| is_name(name)) {
+            Some(name) => Ok(Self::named(name)),
+            None => Err(D::Error::custom(
+                "a secret is named, not written out: write {secret: NAME}, and export NAME or run `dsh-host secret set NAME`",
+            )),
+        }
+    }
+}
+
+/// Whether this can name a secret, as it could an environment variable.
+pub fn is_name(name: &str) -> bool {
+    (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// Marks a variable as secret, whatever its name looks like. See [`Context::declare_secret`].
 #[derive(Serialize, Deserialize)]
 pub struct Declared {}
 service!(Declared = "secrets/declared/" -> ());
 
 impl Context {
+    /// The names that rows have declared.
+    pub async fn declared_secrets(&self) -> Result<BTreeSet<String>> {
+        let declared = self.members::<Declared>().await?;
+        Ok(declared
+            .iter()
+            .filter_map(|member| serde_json::from_str(member.about.get()).ok())
+            .collect())
+    }
+
+    pub(crate) fn declaring_secrets<C>(
+        &self,
+        read_config: impl FnOnce() -> Result<C>,
+    ) -> Result<C> {
+        NAMED.set(Some(BTreeSet::new()));
+        let config = read_config();
+        NAMED
+            .take()
+            .into_iter()
+            .flatten()
+            .try_for_each(|name| self.declare_secret(&name).map(drop))?;
+        config
+    }
+
     /// Keeps the environment variable `name` from the agent's commands.
     pub fn declare_secret(&self, name: &str) -> Result<Effect> {
         let member = format!("{}/{name}", self.row());

@@ -3,7 +3,7 @@
 use super::is_default;
 use crate::message::{Block, ToolCall};
 use crate::models::ToolSpec;
-use crate::{Call, Context, Error, RawJson, Result, event, service};
+use crate::{Call, Context, Error, RawJson, Result, approval, event, service};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -113,7 +113,26 @@ pub struct ToolContext {
     pub agent: String,
     /// The call's id.
     pub call_id: String,
+    tool: String,
     call: Call<Invoke>,
+}
+
+impl ToolContext {
+    /// Asks the person whether this call may do what `action` says, and fails unless they agree.
+    pub async fn approve(&self, action: impl Into<String>) -> Result<()> {
+        let (agent, call_id, tool_name) =
+            (self.agent.clone(), self.call_id.clone(), self.tool.clone());
+        let permission = format!("tool:{tool_name}");
+        self.require(approval::Question {
+            agent,
+            call_id,
+            tool_name,
+            permission,
+            action: action.into(),
+            reason: None,
+        })
+        .await
+    }
 }
 
 impl std::ops::Deref for ToolContext {
@@ -173,7 +192,12 @@ impl Context {
                 serde_path_to_error::deserialize(invoke.arguments).map_err(|error| {
                     Error::new(code::INVALID_ARGS, format_args!("invalid arguments: {error}"))
                 })?;
-            let tool = ToolContext { agent: invoke.agent, call_id: invoke.call_id, call };
+            let tool = ToolContext {
+                agent: invoke.agent,
+                call_id: invoke.call_id,
+                tool: invoke.name,
+                call,
+            };
             run(arguments, tool).await.map(Into::into)
         })?;
         Ok(())

@@ -1,10 +1,11 @@
 //! Log events as lines for people, written once for every interface.
 
 use crate::Result;
+use crate::approval::{Asked, Decided};
 use crate::host::{Outcome, Reloaded};
 use crate::log::*;
 use crate::message::{Block, text_of};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const EXCERPT_CHARS: usize = 160;
 
@@ -23,6 +24,17 @@ pub fn progress(event: &Record) -> Result<Option<String>> {
             let seconds = delay_ms as f64 / 1000.0;
             Some(format!("! {failure}\n  retry {retry} of {max_retries} in {seconds:.1} s"))
         }
+        Asked::TYPE => {
+            let question = event.payload::<Asked>()?.question;
+            Some(format!(
+                "? may {} have `{}` to: {}",
+                question.tool_name, question.permission, question.action
+            ))
+        }
+        Decided::TYPE => Some(format!(
+            "  {}",
+            json!(event.payload::<Decided>()?.outcome).as_str().unwrap_or_default()
+        )),
         Notice::TYPE => Some(format!("* {}", event.payload::<Notice>()?.text)),
         Reloaded::TYPE => Some(format!("* {}", reload(&event.payload()?))),
         _ => None,

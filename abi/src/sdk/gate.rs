@@ -96,8 +96,12 @@ pub fn open<C: DeserializeOwned + JsonSchema + 'static>(
     });
     // SAFETY: the host passes its table, which is never freed.
     let port = Port { send: unsafe { (*host).send }, token };
-    let apply: Apply =
-        Box::new(|ctx, config| Box::pin(async move { apply(ctx, config::parse(config)?).await }));
+    let apply: Apply = Box::new(|ctx, config| {
+        Box::pin(async move {
+            let config = ctx.declaring_secrets(|| config::parse(config))?;
+            apply(ctx, config).await
+        })
+    });
     Rc::into_raw(Instance::new(port, name, apply)).cast_mut().cast()
 }
 
@@ -129,7 +133,12 @@ thread_local! {
 fn record_panics() {
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|at| format!(" at {at}")).unwrap_or_default();
-        let text = format!("panicked{place}: {}", panic.payload_as_str().unwrap_or("no message"));
+        let payload = panic.payload();
+        let said = payload
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(payload.downcast_ref().copied());
+        let text = format!("panicked{place}: {}", said.unwrap_or("no message"));
         if !logging::on_host_thread() {
             tracing::error!("a thread {text}");
         }

@@ -46,6 +46,28 @@ pub fn profiles(_: TokenStream) -> TokenStream {
     )
 }
 
+/// An array of `Embedded`, with the SDK, the templates and the lock file.
+#[proc_macro]
+pub fn sources(_: TokenStream) -> TokenStream {
+    let root = package().join("..");
+    let (mut ahead, mut files) =
+        (["abi", "plugin-template", "Cargo.lock"].map(|name| root.join(name)).to_vec(), Vec::new());
+    while let Some(path) = ahead.pop() {
+        let is_built = path.ends_with("target")
+            || path.extension().is_some_and(|ending| ending == "so" || ending == "dylib");
+        match path.read_dir() {
+            _ if is_built => {}
+            Ok(entries) => ahead.extend(entries.flatten().map(|entry| entry.path())),
+            Err(_) => files.push((
+                path.strip_prefix(&root).expect("it lies below").display().to_string(),
+                path,
+            )),
+        }
+    }
+    files.sort();
+    array(files)
+}
+
 fn package() -> PathBuf {
     std::env::var_os("CARGO_MANIFEST_DIR").expect("cargo runs the compiler").into()
 }

@@ -7,6 +7,7 @@ use crate::supervisor::Markers;
 use anyhow::bail;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
     if let Command::Other(words) = &mut command
@@ -17,9 +18,8 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
         words.drain(at..words.len().min(at + 2));
     }
     let home = home::locate()?;
-    let asked = |folder: &RunFolder| pid.is_none_or(|pid| folder.pid() == pid.to_string());
-    let connect = |folder: RunFolder| Some((UnixStream::connect(folder.socket()).ok()?, folder));
-    let mut hosts: Vec<_> = RunFolder::all(&home).filter(asked).filter_map(connect).collect();
+    let mut hosts = running(&home);
+    hosts.retain(|(_, folder)| pid.is_none_or(|pid| folder.pid() == pid.to_string()));
     if hosts.len() > 1 {
         let pids: Vec<_> = hosts.iter().map(|(_, folder)| folder.pid()).collect();
         bail!("several hosts are running; pick one with --pid: {}", pids.join(", "));
@@ -42,6 +42,22 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
         "no host{which} is running in {home}; start one with `dsh-host run PROFILE`"
     ));
     Ok(1)
+}
+
+fn running(home: &Path) -> Vec<(UnixStream, RunFolder)> {
+    RunFolder::all(home)
+        .filter_map(|folder| Some((UnixStream::connect(folder.socket()).ok()?, folder)))
+        .collect()
+}
+
+/// Offers a new build to every running host, and counts them.
+pub fn swap_everywhere(home: &Path, library: &Path) -> usize {
+    let request = Request { command: Command::Swap { library: library.into() }, cwd: home.into() };
+    running(home)
+        .into_iter()
+        .map(|(socket, _)| converse(socket, &request))
+        .filter(Result::is_ok)
+        .count()
 }
 
 fn converse(mut socket: UnixStream, request: &Request) -> anyhow::Result<u8> {

@@ -4,7 +4,7 @@ mod client;
 mod server;
 mod status;
 
-pub use client::ask;
+pub use client::{ask, swap_everywhere};
 pub use server::serve;
 
 use serde::{Deserialize, Serialize};
@@ -13,8 +13,9 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Plugins add commands. The bundled profiles have:
-  send TASK      Queue a task for the host's agent
-  tail [--json]  Follow what its agents do")]
+  send TASK                   Queue a task for the host's agent
+  tail [--json]               Follow what its agents do
+  call TOOL [KEY=VALUE|JSON]  Call a tool, with no model")]
 pub struct Ctl {
     /// Which host, if several are running
     #[arg(long, global = true)]
@@ -40,6 +41,8 @@ enum Command {
     },
     /// Bring back what a row ran before its last change
     Rollback { row: String },
+    #[command(skip)]
+    Swap { library: PathBuf },
     #[command(external_subcommand)]
     Other(Vec<String>),
 }

@@ -1,7 +1,6 @@
 //! Answers `ctl`, for the user who owns the host and nobody else.
 
 use super::{Command, Request, Response, status};
-use crate::cli::USAGE_ERROR;
 use crate::supervisor::{Change, Host};
 use dsh_abi::host::Control;
 use dsh_abi::transcript::plain;
@@ -49,7 +48,7 @@ async fn attend(host: Rc<Host>, socket: UnixStream) -> Result<()> {
     let exit = match result {
         Ok(code) => Response::Exit { code, complaint: None },
         Err(error) => {
-            let code = if error.is(code::USAGE) { USAGE_ERROR } else { 1 };
+            let code = crate::cli::exit_code(&error);
             Response::Exit { code, complaint: Some(error.message) }
         }
     };
@@ -73,6 +72,7 @@ async fn answer(
         Command::Rollback { row } => {
             plain(&host.change(Change::Rollback { row, twice: true }).await?)
         }
+        Command::Swap { library } => plain(&host.change(Change::Swap(library)).await?),
         Command::Other(mut words) => {
             let name = words.drain(..1.min(words.len())).collect::<String>();
             return relay(

@@ -119,6 +119,10 @@ impl State {
             .ok_or_else(|| Error::new(code::ABORTED, "the scope has closed"))
     }
 
+    pub fn failed_undos(&self) -> usize {
+        self.failed_undos
+    }
+
     /// Whether the effect belongs to some version of the row that `instance` runs.
     pub fn may_release(&self, instance: Id, effect: Id) -> bool {
         let row = |id| self.instances.get(&id).map(|it| &it.owner.row);
@@ -164,15 +168,17 @@ impl Kernel {
             Undo::Registration(_) | Undo::Drop(_) => {}
             Undo::Own => {
                 let frame = Frame { target: effect.handle, ..Frame::new(DSH_UNDO, 0) };
-                match timeout(DEADLINE, self.request(effect.owner, frame).result()).await {
-                    Ok(Err(error)) if !error.is(code::CRASHED) => {
-                        tracing::error!("row `{row}`: undoing `{label}` failed: {error}");
-                    }
-                    Ok(_) => {}
-                    Err(_) => {
-                        tracing::error!("row `{row}`: undoing `{label}` took over {DEADLINE:?}");
-                        self.state().kill(effect.owner);
-                    }
+                let undone = timeout(DEADLINE, self.request(effect.owner, frame).result()).await;
+                let undone = undone.unwrap_or_else(|_| {
+                    self.state().kill(effect.owner);
+                    bail!("it took over {DEADLINE:?}")
+                });
+                // Its process had already died, which has been reported.
+                if let Some(error) =
+                    undone.err().filter(|error| !error.facts.contains_key("delivered"))
+                {
+                    tracing::error!("row `{row}`: undoing `{label}` failed: {error}");
+                    self.state().failed_undos += 1;
                 }
             }
             Undo::Scope(scope) => {

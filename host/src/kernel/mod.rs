@@ -65,6 +65,7 @@ pub struct State {
     queued: Vec<Id>,
     waiting: Vec<Waker>,
     stopping: bool,
+    failed_undos: usize,
 }
 
 impl Kernel {
@@ -81,6 +82,7 @@ impl Kernel {
                 queued: Vec::new(),
                 waiting: Vec::new(),
                 stopping: false,
+                failed_undos: 0,
             })
         }));
         let (pump, mut inbox) = (kernel.clone(), link::open_inbox());

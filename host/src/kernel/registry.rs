@@ -218,11 +218,31 @@ impl State {
         provided.map(|entry| entry.name.clone()).collect()
     }
 
-    /// Fails if `instance` provides a service that an instance among `rivals` provides too.
+    /// What each service of an instance says of itself.
+    pub fn descriptions_of(&self, instance: Id) -> BTreeMap<String, serde_json::Value> {
+        let provided = self.entries_of(instance).filter(|entry| entry.role == Role::Provider);
+        provided
+            .map(|entry| {
+                (entry.name.text().into(), serde_json::from_slice(&entry.about).unwrap_or_default())
+            })
+            .collect()
+    }
+
+    /// Fails if `instance` provides a service that an instance among `rivals` provides too. The
+    /// error names the `rival` row, and says if it is `replaceable`: if it provides nothing more.
     pub fn check_conflicts(&self, instance: Id, rival: impl Fn(Id, bool) -> bool) -> Result<()> {
-        self.entries_of(instance).try_for_each(|entry| match self.scopes.get(&entry.scope) {
-            Some(scope) => check_sole_provider(scope, entry, |it| rival(it.id, it.live.get())),
-            None => Ok(()),
+        let checked =
+            self.entries_of(instance).try_for_each(|entry| match self.scopes.get(&entry.scope) {
+                Some(scope) => check_sole_provider(scope, entry, |it| rival(it.id, it.live.get())),
+                None => Ok(()),
+            });
+        checked.map_err(|mut error| {
+            let other = error.facts.remove("rivalInstance").and_then(|id| id.as_u64()).unwrap_or(0);
+            let own = self.services_of(instance);
+            error.with(
+                "replaceable",
+                self.services_of(other).iter().all(|service| own.contains(service)),
+            )
         })
     }
 
@@ -266,11 +286,13 @@ fn check_sole_provider(scope: &Scope, entry: &Entry, rival: impl Fn(&Owner) -> b
         both_provide && other.effect != entry.effect && rival(&other.owner)
     };
     match scope.own(&entry.name).into_iter().find(clashes) {
-        Some(other) => bail!(
-            "`{}` is already provided by row `{}`; disable one of the two",
-            entry.name.text(),
-            other.owner.row
-        ),
+        Some(other) => {
+            let (name, rival) = (entry.name.text(), &*other.owner.row);
+            let error = Error::msg(format_args!(
+                "`{name}` is already provided by row `{rival}`; disable one of the two"
+            ));
+            Err(error.with("rival", rival).with("rivalInstance", other.owner.id))
+        }
         None => Ok(()),
     }
 }

@@ -6,7 +6,7 @@ use dsh_abi::Result;
 use serde_json::{Map, Value};
 
 const ROW_KEYS: [&str; 6] = ["id", "name", "config", "disabled", "optional", "isolate"];
-const ENTRY_KEYS: [&str; 4] = ["extends", "insert", "before", "after"];
+const ENTRY_KEYS: [&str; 5] = ["extends", "standalone", "insert", "before", "after"];
 
 pub struct Fields<'a> {
     fields: &'a Map<String, Value>,
@@ -58,7 +58,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
+    pub fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
         let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
         let text =
             value.as_str().map(expand_text).transpose().map_err(|error| origin.error(error))?;

@@ -3,6 +3,7 @@
 mod dump;
 mod entry;
 mod expand;
+pub mod installed;
 mod source;
 
 pub use dump::dump;
@@ -26,6 +27,23 @@ pub struct Sources {
     pub patches: Vec<PathBuf>,
     /// Leave out every plugin that is not bundled.
     pub safe: bool,
+    /// An index of installed plugins to use in the place of the home's.
+    pub installed: Option<PathBuf>,
+}
+
+impl Sources {
+    pub fn index_path(&self, home: &Path) -> PathBuf {
+        self.installed.clone().unwrap_or_else(|| installed::index_path(home))
+    }
+}
+
+/// What `profiles` lists call a profile.
+pub fn profile_name(profile: &str) -> String {
+    Path::new(profile).file_stem().unwrap_or_default().to_string_lossy().into()
+}
+
+pub fn parse_value(label: &str, bytes: &[u8]) -> Result<Value> {
+    Ok(Layer::parse(label.into(), None, bytes)?.value.clone())
 }
 
 #[derive(Clone)]
@@ -81,26 +99,20 @@ pub fn is_layer_path(name: &str) -> bool {
 /// Gives a file's bytes, or `None` if there is no such file.
 pub type Read<'a> = &'a mut dyn FnMut(&Path) -> Result<Option<Vec<u8>>>;
 
+/// The rows of one file and of what it extends.
+pub fn compose_alone(path: &Path, bundle: &Bundle, read: Read) -> Result<Vec<Row>> {
+    let sources = Sources { profile: path.display().to_string(), ..Sources::default() };
+    Ok(Fold::of_profile(&sources, bundle, read)?.rows)
+}
+
 pub fn compose(sources: &Sources, bundle: &Bundle, home: &Path, read: Read) -> Result<Vec<Row>> {
-    let named = Path::new(&sources.profile).file_stem().unwrap_or_default().to_string_lossy();
-    let mut fold = Fold {
-        bundle,
-        read,
-        safe: sources.safe,
-        profile: &named,
-        rows: Vec::new(),
-        extended: Vec::new(),
-    };
-    let profile =
-        fold.profile(&sources.profile, &Origin::command_line(std::env::current_dir()?))?;
-    fold.apply(&profile, Kind::Profile)?;
-    if fold.rows.is_empty() {
-        bail!(
-            "{}: the profile has no rows; start it with `- extends: headless`, or insert some",
-            profile.label
-        );
+    let mut fold = Fold::of_profile(sources, bundle, read)?;
+    if !fold.standalone && !fold.safe {
+        fold.apply_installed(&sources.index_path(home))?;
     }
-    if let Some(layer) = fold.file(&home.join("patch.yml"))? {
+    if !fold.standalone
+        && let Some(layer) = fold.file(&home.join("patch.yml"))?
+    {
         fold.apply(&layer, Kind::Home)?;
     }
     for path in &sources.patches {
@@ -124,13 +136,38 @@ struct Fold<'a> {
     bundle: &'a Bundle,
     read: Read<'a>,
     safe: bool,
-    profile: &'a str,
+    /// The profile takes neither installed plugins nor the home's layer.
+    standalone: bool,
+    profile: String,
     rows: Vec<Row>,
     /// Each profile so far, and whether it has been applied to its end.
     extended: Vec<(PathBuf, bool)>,
 }
 
-impl Fold<'_> {
+impl<'a> Fold<'a> {
+    fn of_profile(sources: &Sources, bundle: &'a Bundle, read: Read<'a>) -> Result<Self> {
+        let (profile, safe) = (profile_name(&sources.profile), sources.safe);
+        let mut fold = Self {
+            bundle,
+            read,
+            safe,
+            standalone: false,
+            profile,
+            rows: Vec::new(),
+            extended: Vec::new(),
+        };
+        let profile =
+            fold.profile(&sources.profile, &Origin::command_line(std::env::current_dir()?))?;
+        fold.apply(&profile, Kind::Profile)?;
+        if fold.rows.is_empty() {
+            bail!(
+                "{}: the profile has no rows; start it with `- extends: headless`, or insert some",
+                profile.label
+            );
+        }
+        Ok(fold)
+    }
+
     fn file(&mut self, path: &Path) -> Result<Option<Rc<Layer>>> {
         let bytes = (self.read)(path).context(|| format!("cannot read {}", path.display()))?;
         bytes.map(|bytes| Layer::parse(path.display().to_string(), Some(path), &bytes)).transpose()
@@ -153,11 +190,52 @@ impl Fold<'_> {
     fn apply(&mut self, layer: &Rc<Layer>, kind: Kind) -> Result<()> {
         let at = self.extended.len();
         self.extended.push((layer.identity(), false));
+        self.apply_entries(layer.entries()?, kind)?;
+        self.extended[at].1 = true;
+        Ok(())
+    }
+
+    fn apply_installed(&mut self, index: &Path) -> Result<()> {
+        let Some(bytes) = (self.read)(index)? else { return Ok(()) };
+        let (plugins, layer) = (
+            installed::parse(index, &bytes)?,
+            Layer::parse(index.display().to_string(), Some(index), &bytes)?,
+        );
+        let is_agent =
+            self.extended.iter().any(|(identity, _)| identity == Path::new("<bundled>/base.yml"));
+        for (plugin, (_, origin)) in plugins.iter().zip(layer.entries()?) {
+            let entries = plugin.current.layer.as_array().map_or(&[][..], Vec::as_slice);
+            let wanted =
+                plugin.profiles.as_ref().map_or(is_agent, |names| names.contains(&self.profile));
+            if wanted && !entries.iter().any(|entry| self.has_own_choice(entry, index)) {
+                let origin = origin.child("current").child("layer");
+                self.apply_entries(
+                    entries.iter().enumerate().map(|(at, entry)| (entry, origin.child(at))),
+                    Kind::Patch,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the person's profile has itself named the plugin of a row that this entry sets up.
+    /// Then it wins, as the profile beside a plugin's source must.
+    fn has_own_choice(&self, entry: &Value, index: &Path) -> bool {
+        let rows = entry["insert"].as_array().map_or(std::slice::from_ref(entry), Vec::as_slice);
+        let mut chosen =
+            self.rows.iter().filter(|row| row.name.origin.file().is_some_and(|file| file != index));
+        chosen.any(|own| rows.iter().any(|row| row["id"] == *own.id.value))
+    }
+
+    fn apply_entries<'v>(
+        &mut self,
+        entries: impl Iterator<Item = (&'v Value, Origin)>,
+        kind: Kind,
+    ) -> Result<()> {
         let mut past_extends = false;
-        for (value, origin) in layer.entries()? {
+        for (value, origin) in entries {
             let mut entry = Fields::of(value, origin, kind == Kind::Home)?;
-            if entry.profiles()?.is_some_and(|names| !names.iter().any(|name| name == self.profile))
-            {
+            if entry.profiles()?.is_some_and(|names| !names.contains(&self.profile)) {
                 continue;
             }
             if let Some(name) = entry.text("extends")? {
@@ -169,9 +247,15 @@ impl Fold<'_> {
                 continue;
             }
             past_extends = true;
+            if kind == Kind::Profile
+                && let Some(standalone) = entry.flag("standalone")?
+            {
+                self.standalone = standalone.value;
+                entry.allow_only(&["standalone"])?;
+                continue;
+            }
             if entry.has("insert") { self.insert(entry)? } else { self.replace(entry, kind)? }
         }
-        self.extended[at].1 = true;
         Ok(())
     }
 
@@ -223,7 +307,11 @@ impl Fold<'_> {
             Kind::Home => " If the entry is not for every profile, give it `profiles: [NAME]`.",
             _ => "",
         };
-        let at = self.position(&id, way_out)?;
+        let at = match self.position(&id, way_out) {
+            // The entry may be for an installed plugin.
+            Err(_) if self.safe && kind == Kind::Home => return Ok(()),
+            at => at?,
+        };
         let row = &mut self.rows[at];
         if let Some(name) = entry.text("name")? {
             if self.safe && self.bundle.plugin(&name.value).is_none() {

@@ -34,7 +34,7 @@ pub struct Layer {
     path: PathBuf,
     folder: PathBuf,
     text: String,
-    value: Value,
+    pub value: Value,
     /// Worked out only when somebody asks, since serde's values carry no positions.
     index: OnceCell<Index>,
 }
@@ -173,6 +173,11 @@ impl Origin {
     pub fn child(&self, step: impl Display) -> Self {
         let path = self.path.iter().cloned().chain([step.to_string()]).collect();
         Self { layer: self.layer.clone(), path }
+    }
+
+    /// Nothing for a bundled layer.
+    pub fn file(&self) -> Option<&Path> {
+        Some(&*self.layer.path).filter(|path| !path.as_os_str().is_empty())
     }
 
     /// The file that `path` means when it is written here.

@@ -4,6 +4,7 @@ use super::socket::{self, Reader, Writer};
 use super::worker::{self, Hello, Setup};
 use super::{Input, post};
 use crate::kernel::{DEADLINE, Id};
+use crate::loader::Manifest;
 use dsh_abi::host::Launch;
 use dsh_abi::wire::{Frame, Start};
 use dsh_abi::{Error, Result, ResultExt, bail, code};
@@ -11,6 +12,7 @@ use nix::sys::signal::Signal;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::process::Command;
@@ -53,6 +55,19 @@ impl Child {
         let (hello, pid, kill) = (hello?, process.id(), Rc::new(Notify::new()));
         let reaped = tokio::task::spawn_local(attend(id, process, reader, kill.clone()));
         Ok(Self { hello, pid, writer, kill, reaped })
+    }
+
+    /// Loads a library in a process that is then ended.
+    pub async fn try_loading(library: &Path) -> Result<Manifest> {
+        let child = Self::spawn(
+            0,
+            &Start { library: library.into(), ..Start::default() },
+            &Launch::default(),
+        )
+        .await?;
+        let manifest = child.hello.manifest.clone();
+        child.close().await;
+        Ok(manifest)
     }
 
     pub fn deliver(&self, frame: &Frame) {

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 pub struct Bundle {
     pub plugins: &'static [Embedded],
     pub profiles: &'static [Embedded],
+    /// What `plugin new` copies, by path in the repository.
+    pub sources: &'static [Embedded],
 }
 
 pub struct Embedded {

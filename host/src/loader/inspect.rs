@@ -3,8 +3,12 @@
 use dsh_abi::wire::raw::abi_stable::abi_stability::abi_checking::{
     AbiInstability, AbiInstabilityErrors,
 };
+use dsh_abi::wire::raw::abi_stable::type_layout::TLFieldOrFunction;
 use dsh_abi::{Error, Result, bail};
-use object::{Architecture, FileKind, Object, ObjectKind, ObjectSegment, ReadCache};
+use object::{
+    Architecture, BinaryFormat, FileKind, Object, ObjectKind, ObjectSection, ObjectSegment,
+    ReadCache,
+};
 use std::fs::File;
 use std::path::Path;
 
@@ -55,23 +59,34 @@ pub fn check_file(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A library's platform, such as `linux-x86_64`, and the oldest glibc that it runs on.
+pub fn platform_of(library: &[u8]) -> Result<(String, Option<String>)> {
+    let file =
+        object::File::parse(library).map_err(|_| Error::msg("it is not a whole shared library"))?;
+    let system = if file.format() == BinaryFormat::MachO { "macos" } else { "linux" };
+    let names =
+        file.section_by_name(".dynstr").and_then(|section| section.data().ok()).unwrap_or_default();
+    let versions = names
+        .split(|byte| *byte == 0)
+        .filter_map(|name| str::from_utf8(name).ok()?.strip_prefix("GLIBC_"));
+    let glibc = versions.max_by_key(|version| version_numbers(version)).map(Into::into);
+    Ok((format!("{system}-{:?}", file.architecture()).to_lowercase(), glibc))
+}
+
+pub fn version_numbers(version: &str) -> Vec<u32> {
+    version.split('.').map_while(|number| number.parse().ok()).collect()
+}
+
 pub fn layout_refusal(errors: &AbiInstabilityErrors) -> Error {
     let mut differences = Vec::new();
     for error in &errors.errors {
-        let place: Vec<_> = error
-            .stack_trace
-            .iter()
-            .map(|step| match &step.expected {
-                dsh_abi::wire::raw::abi_stable::type_layout::TLFieldOrFunction::Field(field) => {
-                    field.name()
-                }
-                dsh_abi::wire::raw::abi_stable::type_layout::TLFieldOrFunction::Function(
-                    function,
-                ) => function.name.as_str(),
-            })
-            .collect();
-        let place =
-            if place.is_empty() { "the table".into() } else { format!("`{}`", place.join(".")) };
+        let place = match error.stack_trace.last().map(|step| &step.expected) {
+            Some(TLFieldOrFunction::Field(field)) => format!("`{}`", field.layout().name()),
+            Some(TLFieldOrFunction::Function(function)) => {
+                format!("the function `{}`", function.name)
+            }
+            None => "the table".into(),
+        };
         differences.extend(error.errs.iter().map(|difference| match difference {
             AbiInstability::UnexpectedField(field) => {
                 format!(

@@ -7,17 +7,19 @@ mod inspect;
 mod libraries;
 
 pub use bundle::{Bundle, Embedded};
+pub use inspect::{platform_of, version_numbers};
 pub use libraries::{Libraries, Library};
 
-use dsh_abi::wire::Frame;
 use dsh_abi::wire::raw::abi_stable::StableAbi;
 use dsh_abi::wire::raw::abi_stable::abi_stability::abi_checking::{
     CheckingGlobals, check_layout_compatibility_with_globals,
 };
 use dsh_abi::wire::raw::abi_stable::type_layout::TypeLayout;
 use dsh_abi::wire::raw::{DSH_ABI_MAJOR, DshFrame, DshHost, DshPlugin};
+use dsh_abi::wire::{Bytes, Frame};
 use dsh_abi::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
@@ -136,6 +138,21 @@ impl Plugin {
         // SAFETY: the table was checked, and `Plugin` never leaves the host's thread.
         let instance = unsafe { (self.table.open)(&HOST, token) };
         Opened { plugin: self, instance }
+    }
+
+    /// The JSON Schema of its config, or null.
+    pub fn schema(&self) -> Value {
+        let Some(schema) = self.table.schema else { return Value::Null };
+        // SAFETY: the function gives valid bytes, with one reference that is ours to drop.
+        let json = unsafe {
+            let given = schema();
+            let json = Bytes::keep(given);
+            if let Some(owner) = given.owner.as_ref() {
+                (owner.release)(given.owner);
+            }
+            json
+        };
+        serde_json::from_slice(&json).unwrap_or_default()
     }
 }
 

@@ -88,7 +88,15 @@ struct Watched {
     read: bool,
 }
 
+/// Where `plugin dev` builds a source folder.
+pub fn dev_folder(home: &Path, source: &Path) -> PathBuf {
+    home.join("dev").join(short_hex(&Sha256::digest(source.as_os_str().as_encoded_bytes())))
+}
+
 pub struct Files {
+    home: PathBuf,
+    /// The source folders of `plugin dev`, each of which counts as one file.
+    trees: BTreeSet<PathBuf>,
     copies: PathBuf,
     markers: Markers,
     watched: BTreeMap<PathBuf, Watched>,
@@ -101,14 +109,43 @@ pub struct Files {
 }
 
 impl Files {
+    /// In a `dev_folder`, the link to the source.
+    pub const SOURCE_LINK: &str = "source";
+
     pub fn new(home: &Path, run_folder: &RunFolder) -> Self {
         let (watched, open, marked, held) = Default::default();
         let markers = Markers::new(home, &run_folder.name);
-        Self { copies: run_folder.path.clone(), markers, watched, open, marked, held }
+        Self {
+            home: home.into(),
+            trees: BTreeSet::new(),
+            copies: run_folder.path.clone(),
+            markers,
+            watched,
+            open,
+            marked,
+            held,
+        }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.watched.iter().filter(|(_, file)| !file.piped).map(|(path, _)| path)
+        self.watched
+            .iter()
+            .filter(|(path, file)| !file.piped && !self.trees.contains(*path))
+            .map(|(path, _)| path)
+    }
+
+    /// The watched files, and the folders that any `plugin dev` of this home builds.
+    fn guarded(&mut self) -> Vec<PathBuf> {
+        let workshops = self.home.join("dev").read_dir().into_iter().flatten().flatten();
+        self.trees.extend(
+            workshops.filter_map(|entry| entry.path().join(Self::SOURCE_LINK).read_link().ok()),
+        );
+        self.paths().chain(&self.trees).cloned().collect()
+    }
+
+    pub fn read_tree(&mut self, folder: &Path) -> Result<Content> {
+        self.trees.insert(folder.into());
+        self.read(folder)
     }
 
     pub fn held(&self) -> impl Iterator<Item = &PathBuf> {
@@ -167,6 +204,9 @@ impl Files {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             about => about?,
         };
+        if self.trees.contains(path) {
+            return Snapshot::take(&crate::author::tree::pack(path)?[..], &self.copies).map(Some);
+        }
         let signature = Signature::of(&about);
         if signature.is_some() && signature == file.signature {
             return Ok(file.content.clone());
@@ -188,7 +228,9 @@ impl Files {
     /// A file is exposed if the way to it, with or without its links, leads through an open folder.
     fn is_exposed(&self, path: &Path) -> bool {
         let inside = |step: &PathBuf| self.open.iter().any(|folder| step.starts_with(folder));
-        !self.open.is_empty() && super::watcher::way_to(path).iter().any(inside)
+        let around =
+            self.trees.contains(path) && self.open.iter().any(|folder| folder.starts_with(path));
+        around || (!self.open.is_empty() && super::watcher::way_to(path).iter().any(inside))
     }
 
     fn mark(&mut self, path: &Path, content: &Content) -> Result<()> {
@@ -201,9 +243,9 @@ impl Files {
 
     fn open(&mut self, folder: PathBuf) -> Result<()> {
         self.open.push(folder);
-        let exposed =
-            self.paths().filter(|path| !self.marked.contains(*path) && self.is_exposed(path));
-        for path in exposed.cloned().collect::<Vec<_>>() {
+        let mut exposed = self.guarded();
+        exposed.retain(|path| !self.marked.contains(path) && self.is_exposed(path));
+        for path in exposed {
             let content = match self.markers.accepted(&path, &self.copies)? {
                 Some(accepted) => accepted,
                 None => self.current(&path, false).unwrap_or_default(),
@@ -230,7 +272,7 @@ impl Files {
 
     /// Takes every watched file as it is now.
     pub fn accept(&mut self) -> Result<()> {
-        for path in self.paths().cloned().collect::<Vec<_>>() {
+        for path in self.guarded() {
             let content = self.current(&path, false).unwrap_or_default();
             self.markers.accept(&path, &content)?;
         }

@@ -1,5 +1,6 @@
 //! Keeps the running rows equal to the last good configuration.
 
+mod children;
 mod files;
 mod held;
 mod order;
@@ -10,7 +11,7 @@ mod target;
 mod transaction;
 mod watcher;
 
-pub use files::Snapshot;
+pub use files::{Files, Snapshot, dev_folder};
 pub use held::Markers;
 pub use reload::Change;
 pub use watcher::watch;
@@ -22,7 +23,6 @@ use crate::loader::Libraries;
 use crate::{Bundle, os};
 use dsh_abi::host::{Main, Reloaded, Stopping};
 use dsh_abi::{Result, Service};
-use files::Files;
 use reload::Overrides;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -45,6 +45,8 @@ pub struct Host {
     pub history: RefCell<VecDeque<Reloaded>>,
     /// Woken after each attempt to change the rows.
     pub reloaded: Notify,
+    /// Whether a person watches this host, which is not so for the trial of a plugin.
+    pub is_attended: Cell<bool>,
     bundle: &'static Bundle,
     home: PathBuf,
     overrides: RefCell<Overrides>,
@@ -108,6 +110,7 @@ impl Host {
             rows: RefCell::default(),
             history: RefCell::default(),
             reloaded: Notify::new(),
+            is_attended: Cell::new(false),
             bundle,
             home,
             overrides: RefCell::default(),
@@ -125,6 +128,15 @@ impl Host {
         let summary = self.transact(targets, Terms::default()).await?;
         summary.troubles.iter().for_each(|trouble| tracing::warn!("{trouble}"));
         Ok(())
+    }
+
+    /// Stages every row, and unloads them again. Those of `plugin` may not be optional.
+    pub async fn rehearse(&self, plugin: &str) -> Result<()> {
+        let mut targets = self.read_targets()?;
+        targets
+            .iter_mut()
+            .for_each(|target| target.row.optional &= target.row.name.value != plugin);
+        self.transact(targets, Terms { dry: true, ..Terms::default() }).await.map(drop)
     }
 
     pub fn has_main(&self) -> bool {

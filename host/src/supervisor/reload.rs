@@ -1,15 +1,17 @@
 //! The reasons to change the running rows, and the report of each change.
 
-use super::target::Target;
+use super::target::{Plan, Target};
 use super::transaction::{Summary, Terms};
-use super::{Host, RowState};
+use super::{Host, RowState, Slot, Snapshot};
 use crate::kernel::Id;
 use crate::layers::{Origin, Sourced};
+use crate::link::Child;
+use crate::loader::Library;
 use crate::{cli, os, suggest};
 use dsh_abi::host::{Outcome, Reloaded};
 use dsh_abi::{Error, Result, bail, transcript};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const HISTORY: usize = 20;
@@ -30,6 +32,8 @@ pub enum Change {
         row: String,
         twice: bool,
     },
+    /// `plugin dev` has a new build, for every row that runs that plugin.
+    Swap(PathBuf),
     AddLayer(PathBuf),
     Restart(Id),
     Unload(Id),
@@ -45,8 +49,10 @@ pub struct Override {
     /// What the files gave at the time.
     base: Target,
     instead: Target,
-    /// A rollback keeps to one content, where a `set` follows its file.
+    /// It keeps to one content, where a `set` follows its file.
     pinned: bool,
+    /// It came from a rollback.
+    restored: bool,
 }
 
 impl Host {
@@ -86,6 +92,7 @@ impl Host {
             }
             Change::Needs => Terms { lenient: true, ..Terms::default() },
             Change::Rollback { row, twice } => return self.roll_back(running(), row, twice).await,
+            Change::Swap(path) => return self.swap(running(), &path).await,
             Change::AddLayer(path) => {
                 self.sources.borrow_mut().patches.push(path);
                 let result = self.apply_files(None, false).await;
@@ -121,8 +128,15 @@ impl Host {
             let mut row = base.row.clone();
             row.rename(name);
             row.disabled = None;
-            overrides
-                .insert(id, Override { base, instead: Target { row, plan: None }, pinned: false });
+            overrides.insert(
+                id,
+                Override {
+                    base,
+                    instead: Target { row, plan: None },
+                    pinned: false,
+                    restored: false,
+                },
+            );
         }
         for target in &mut targets {
             match overrides.get(&target.row.id.value) {
@@ -137,15 +151,9 @@ impl Host {
         Ok(summary)
     }
 
-    async fn roll_back(
-        &self,
-        mut targets: Vec<Target>,
-        id: String,
-        twice: bool,
-    ) -> Result<Summary> {
+    async fn roll_back(&self, targets: Vec<Target>, id: String, twice: bool) -> Result<Summary> {
         let at = position(&targets, &id)?;
-        let earlier = self.overrides.borrow().get(&id).cloned();
-        if !twice && earlier.as_ref().is_some_and(|over| over.pinned) {
+        if !twice && self.overrides.borrow().get(&id).is_some_and(|over| over.restored) {
             return Ok(Summary::default());
         }
         let Some(instead) = self.rows.borrow()[at].previous.clone() else {
@@ -153,10 +161,44 @@ impl Host {
                 "row `{id}` has not changed since the host started, so there is nothing to bring back"
             );
         };
-        let replaced = std::mem::replace(&mut targets[at], instead.clone());
+        self.pin(targets, vec![(at, instead)], true).await
+    }
+
+    async fn swap(&self, targets: Vec<Target>, path: &Path) -> Result<Summary> {
+        let library =
+            Library::copied(Snapshot::take(std::fs::File::open(path)?, &self.run_folder.path)?);
+        library.check_file()?;
+        let name = Child::try_loading(&library.path).await?.name;
+        let runs_it =
+            |id| self.kernel.state().link_of(id).is_some_and(|link| link.manifest().name == name);
+        let swapped = |(at, slot): (usize, &Slot)| {
+            let plan = slot.target.plan().filter(|old| {
+                old.library.hash != library.hash && slot.instance().is_some_and(runs_it)
+            })?;
+            let plan = Some(Ok(Plan { library: library.clone(), config: plan.config.clone() }));
+            Some((at, Target { row: slot.target.row.clone(), plan }))
+        };
+        let replacements = self.rows.borrow().iter().enumerate().filter_map(swapped).collect();
+        self.pin(targets, replacements, false).await
+    }
+
+    async fn pin(
+        &self,
+        mut targets: Vec<Target>,
+        replacements: Vec<(usize, Target)>,
+        restored: bool,
+    ) -> Result<Summary> {
+        let mut overrides = self.overrides.borrow().clone();
+        for (at, instead) in replacements {
+            let (id, replaced) = (
+                instead.row.id.value.clone(),
+                std::mem::replace(&mut targets[at], instead.clone()),
+            );
+            let base = overrides.remove(&id).map_or(replaced, |over| over.base);
+            overrides.insert(id, Override { base, instead, pinned: true, restored });
+        }
         let summary = self.transact(targets, Terms::default()).await?;
-        let base = earlier.map_or(replaced, |over| over.base);
-        self.overrides.borrow_mut().insert(id, Override { base, instead, pinned: true });
+        self.overrides.replace(overrides);
         Ok(summary)
     }
 
@@ -165,7 +207,7 @@ impl Host {
         let reload = Reloaded { outcome, detail, milliseconds };
         let sentence = transcript::reload(&reload);
         // An interface shows reloads in its own way.
-        if self.has_main() {
+        if self.has_main() || !self.is_attended.get() {
             tracing::info!("{sentence}")
         } else {
             cli::complain(&sentence)

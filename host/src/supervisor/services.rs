@@ -1,14 +1,11 @@
 //! The services under `host/`.
 
-use super::start::Recipe;
 use super::{Change, Host};
 use crate::kernel::{HostCall, Id, Supervision, Undo};
-use crate::layers::Origin;
-use crate::link::Link;
 use dsh_abi::host::*;
 use dsh_abi::secrets::{has_password, looks_secret};
 use dsh_abi::wire::Message;
-use dsh_abi::{Error, Result, ResultExt, Service, bail, code};
+use dsh_abi::{Error, Result, Service, bail, code};
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 use std::rc::Rc;
@@ -67,6 +64,9 @@ impl Host {
             }
             // Boxed, so that the frequent calls do not pay for the size of this future.
             Mount::NAME => Message::encode(&Box::pin(self.mount(call, request.decode()?)).await?),
+            MountLayer::NAME => Box::pin(self.mount_layer(call, request.decode()?))
+                .await
+                .map(|()| Message::default()),
             Release::NAME => {
                 let Release { effect: EffectId(effect) } = request.decode()?;
                 if !kernel.state().may_release(call.caller, effect) {
@@ -96,68 +96,6 @@ impl Host {
             }
             other => bail!(code::NO_SERVICE => "this host has no `{other}`; a newer one may"),
         }
-    }
-
-    async fn mount(&self, call: &HostCall, mount: Mount) -> Result<Mounted> {
-        let kernel = &self.kernel;
-        let own =
-            || kernel.state().library_of(call.caller).ok_or_else(|| Error::msg("the row has gone"));
-        let library = match &mount.name {
-            Some(name) => self.library(name, &Origin::command_line("/".into()))?,
-            None => own()?,
-        };
-        let row = format!("{}/{}", kernel.state().row_of(call.caller), mount.id);
-        let place = (kernel.state().order_of(call.caller), true);
-        let restriction = mount
-            .confine
-            .as_ref()
-            .map(|_| kernel.state().restrictions_of(call.id))
-            .unwrap_or_default();
-        let Mount { config, launch, confine, kept, .. } = mount;
-        let recipe = Recipe {
-            row,
-            library: &library,
-            config: &config,
-            launch,
-            scope: call.scope,
-            place,
-            confine,
-            restriction,
-        };
-        let child = self.stage(&recipe).await.context(|| format!("row `{}`", recipe.row))?;
-        let mounted = self.admit_child(call, child, kept);
-        if mounted.is_err() {
-            kernel.unload(child, false).await;
-        }
-        mounted
-    }
-
-    fn admit_child(&self, call: &HostCall, child: Id, kept: bool) -> Result<Mounted> {
-        let mut kernel = self.kernel.state();
-        if kernel.is_cancelled(call.id) {
-            bail!(code::ABORTED => "cancelled");
-        }
-        let row = kernel.row_of(child);
-        kernel.check_conflicts(child, |_, live| live)?;
-        let mut needs = kernel.needs_of(child).iter().map(|need| &need.service);
-        if let Some(lacking) = needs
-            .find(|name| !name.starts_with(b"host/") && kernel.provider(call.scope, name).is_none())
-        {
-            bail!("row `{row}` needs `{}`, which no row provides", lacking.text());
-        }
-        let effect = kernel.add_effect(
-            call.caller,
-            call.scope,
-            format!("child row {row}"),
-            kept,
-            Undo::Row(child),
-        )?;
-        kernel.commit(&[], &[child]);
-        let reports = match kernel.link_of(child) {
-            Some(Link::Child(process)) => process.hello.reports.clone(),
-            _ => Vec::new(),
-        };
-        Ok(Mounted { effect: EffectId(effect), reports })
     }
 
     fn composition(&self) -> Composition {

@@ -6,7 +6,7 @@ use crate::loader::Library;
 use crate::suggest;
 use dsh_abi::{Error, Result, ResultExt, bail, code};
 use serde_json::Value;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone)]
 pub struct Target {
@@ -64,7 +64,9 @@ impl Target {
 }
 
 fn blame_plugin(row: &Row, error: Error) -> Error {
-    row.name.origin.error(format_args!("row `{}` ({}): {error}", row.id.value, row.name.value))
+    let placed =
+        row.name.origin.error(format_args!("row `{}` ({}): {error}", row.id.value, row.name.value));
+    Error { facts: error.facts, ..placed }
 }
 
 fn keys_of(schema: &Value) -> Vec<&str> {
@@ -80,10 +82,7 @@ fn keys_of(schema: &Value) -> Vec<&str> {
 impl Host {
     pub(super) fn read_targets(&self) -> Result<Vec<Target>> {
         self.files.borrow_mut().begin_reading();
-        let mut read = |path: &Path| {
-            let Some(snapshot) = self.files.borrow_mut().read(path)? else { return Ok(None) };
-            layers::read_limited(std::fs::File::open(snapshot.path())?).map(Some)
-        };
+        let mut read = |path: &Path| self.read_layer(path);
         let rows = layers::compose(&self.sources.borrow(), self.bundle, &self.home, &mut read)?;
         Ok(rows.into_iter().map(|row| self.target(row)).collect())
     }
@@ -100,16 +99,42 @@ impl Host {
         Target { row, plan }
     }
 
+    fn installed(&self, name: &str) -> Result<PathBuf> {
+        let index = self.sources.borrow().index_path(&self.home);
+        let plugins = self
+            .read_layer(&index)?
+            .map(|bytes| layers::installed::parse(&index, &bytes))
+            .transpose()?
+            .unwrap_or_default();
+        if let Some(plugin) = plugins.iter().find(|plugin| plugin.name == name) {
+            return Ok(index.with_file_name(&plugin.current.file));
+        }
+        let names = self
+            .bundle
+            .plugins
+            .iter()
+            .map(|plugin| plugin.name)
+            .chain(plugins.iter().map(|plugin| &*plugin.name));
+        bail!(
+            "no plugin has that name, and a path would start with `./`; {}",
+            suggest::instead_of(name, names)
+        )
+    }
+
+    pub(super) fn read_layer(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        let Some(snapshot) = self.files.borrow_mut().read(path)? else { return Ok(None) };
+        layers::read_limited(std::fs::File::open(snapshot.path())?).map(Some)
+    }
+
     pub(super) fn library(&self, name: &str, origin: &Origin) -> Result<Library> {
         if let Some(plugin) = self.bundle.plugin(name) {
             return Library::bundled(plugin, &self.home);
         }
-        if !layers::is_library_path(name) {
-            let hint =
-                suggest::instead_of(name, self.bundle.plugins.iter().map(|plugin| plugin.name));
-            bail!("no plugin has that name, and a path would start with `./`; {hint}");
-        }
-        let path = origin.resolve(name);
+        let path = if layers::is_library_path(name) {
+            origin.resolve(name)
+        } else {
+            self.installed(name)?
+        };
         match self
             .files
             .borrow_mut()

@@ -24,6 +24,8 @@ pub struct Terms {
     pub lenient: bool,
     /// Try failed and unloaded rows again.
     pub retry: bool,
+    /// Only find out whether it would work.
+    pub dry: bool,
 }
 
 #[derive(Default)]
@@ -57,8 +59,9 @@ impl Host {
         let (new, staged, troubles) = Default::default();
         let mut transaction = Transaction { host: self, terms, old, new, staged, troubles };
         let prepared = transaction.prepare(targets).await;
-        if prepared.is_err() {
+        if prepared.is_err() || transaction.terms.dry {
             transaction.roll_back().await;
+            return prepared.map(|_| Summary::default());
         }
         Ok(transaction.commit(prepared?).await)
     }

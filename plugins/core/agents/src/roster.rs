@@ -2,7 +2,7 @@
 
 use crate::drive::{Drive, Stepped, log_composition};
 use dsh_abi::agents::*;
-use dsh_abi::host::{OpenScope, Release, Reloaded, Stopping};
+use dsh_abi::host::{MountLayer, OpenScope, Release, Reloaded, Stopping};
 use dsh_abi::log::*;
 use dsh_abi::session::{self, State};
 use dsh_abi::{Call, Context, Error, Handover, Result, Scope, bail, models};
@@ -57,8 +57,8 @@ impl Roster {
     }
 
     pub async fn open(self: Rc<Self>, open: Open, call: Call<Open>) -> Result<Agent> {
-        if let Some(model) = &open.model {
-            call.call(&models::CheckProvider { provider: model.provider.clone() }).await?;
+        if open.preset.is_none() {
+            check_provider(&open.model, &call).await?;
         }
         let id = match open.resume {
             Some(id) => id,
@@ -67,9 +67,22 @@ impl Roster {
         let log = call.log(&id);
         log.state().await?;
         let scope = call.call(&OpenScope { label: format!("of agent {id}"), kept: true }).await?;
-        if self.agents.borrow().contains_key(&id) {
+        let furnished = async {
+            let ctx = call.in_scope(scope);
+            if let Some(path) = open.preset {
+                ctx.call(&MountLayer { path, kept: true })
+                    .await
+                    .map_err(|error| Error::new(dsh_abi::code::USAGE, error))?;
+                check_provider(&open.model, &ctx).await?;
+            }
+            if self.agents.borrow().contains_key(&id) {
+                bail!("session {id} is already open in this host");
+            }
+            Ok(())
+        };
+        if let Err(error) = furnished.await {
             call.call(&Release { effect: scope.into() }).await?;
-            bail!("session {id} is already open in this host");
+            return Err(error);
         }
         let (agent, rank) = (Agent { id: id.clone(), scope }, self.agents.borrow().len());
         let entry = Entry { agent: agent.clone(), rank, turn: None, cancelled: None, woken: false };
@@ -194,6 +207,13 @@ impl Roster {
             ctx.sleep(Duration::from_millis(1)).await?;
         }
         Ok(())
+    }
+}
+
+async fn check_provider(model: &Option<models::CallConfig>, ctx: &Context) -> Result<()> {
+    match model {
+        Some(model) => ctx.call(&models::CheckProvider { provider: model.provider.clone() }).await,
+        None => Ok(()),
     }
 }
 

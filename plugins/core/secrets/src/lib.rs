@@ -1,17 +1,85 @@
-//! Gives keys to the plugins that name them. It never reads the workspace, so no file there can
-//! supply or redirect one.
+//! Gives keys to the plugins that name them, and masks them in tool results. It never reads the
+//! workspace, so no file there can supply or redirect one.
 
-use dsh_abi::secrets::Get;
-use dsh_abi::{Context, Result, bail};
+use dsh_abi::message::Block;
+use dsh_abi::secrets::{Get, Names, Set, is_name};
+use dsh_abi::tools::{Execute, Output};
+use dsh_abi::{Context, Error, Next, Received, Result, ResultExt, bail, code};
 use std::env::{VarError, var};
+use std::fs::{self, DirBuilder};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+/// A shorter value is a placeholder, and masking it would garble ordinary text.
+const SHORTEST_MASKED: usize = 8;
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
-    ctx.provide(async |Get { name }, _| match var(&name) {
-        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => bail!("the variable {name} is not UTF-8; set it again"),
+    ctx.provide(async |Get { name }, call| get(&name, &call));
+    ctx.provide(async |Set { name, value }, call| {
+        set(&name, value, &call).context(|| format!("cannot store {name}"))
     });
+    ctx.provide(async |Names {}, call| {
+        let files = call.home().join("secrets").read_dir().into_iter().flatten().flatten();
+        Ok(files
+            .filter_map(|file| file.file_name().into_string().ok())
+            .filter(|name| is_name(name))
+            .collect())
+    });
+    ctx.intercept(mask);
     Ok(())
 }
 
 dsh_abi::plugin!(apply);
+
+fn file(name: &str, ctx: &Context) -> Result<PathBuf> {
+    if !is_name(name) {
+        bail!(code::USAGE => "a secret's name has only letters, digits and `_`");
+    }
+    Ok(ctx.home().join("secrets").join(name))
+}
+
+fn get(name: &str, ctx: &Context) -> Result<Option<String>> {
+    let value = match var(name) {
+        Ok(value) if !value.trim().is_empty() => value,
+        Err(VarError::NotUnicode(_)) => bail!("the variable {name} is not UTF-8; set it again"),
+        _ => match fs::read_to_string(file(name, ctx)?) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            stored => stored.context(|| format!("cannot read the secret {name}"))?,
+        },
+    };
+    Ok(Some(value.trim().into()))
+}
+
+fn set(name: &str, value: Option<String>, ctx: &Context) -> Result<()> {
+    let (path, folder) = (file(name, ctx)?, ctx.home().join("secrets"));
+    let Some(value) = value else { return Ok(fs::remove_file(path)?) };
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
+    fresh.write_all(value.as_bytes())?;
+    fresh.as_file().sync_data()?;
+    Ok(fresh.persist(path).map(drop)?)
+}
+
+/// Services quote the token that they were sent, and a tool may pass that on.
+async fn mask(call: Received<Execute>, next: Next<Execute>) -> Result<Received<Output>> {
+    let result = next.run(&call).await;
+    let names = next.declared_secrets().await?;
+    let values: Vec<_> = names
+        .iter()
+        .filter_map(|name| get(name, &next).ok()?)
+        .filter(|it| it.len() >= SHORTEST_MASKED)
+        .collect();
+    let masked =
+        |text: &str| values.iter().fold(text.to_owned(), |text, value| text.replace(value, "***"));
+    let mut output = result.map_err(|error| Error { message: masked(&error.message), ..error })?;
+    let leaks = |block: &Block| matches!(block, Block::Text { text } if values.iter().any(|value| text.contains(value)));
+    if output.content.iter().any(leaks) {
+        for block in &mut output.content {
+            if let Block::Text { text } = block {
+                *text = masked(text);
+            }
+        }
+    }
+    Ok(output)
+}

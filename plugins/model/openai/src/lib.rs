@@ -92,8 +92,8 @@ impl Adapter {
         let key = ctx.call(&secrets::Get { name: name.clone() }).await?;
         if key.is_none() && !self.config.api_key_optional {
             dsh_abi::bail!(code::MISSING_CREDENTIAL =>
-                "{name} is not set. Set it to your key, or pick another model with --model, such as a \
-                 local ollama/MODEL. `dsh-host demo` needs no key"
+                "{name} is not set. Export it, or run `dsh-host secret set {name}`, or pick another \
+                 model with --model, such as a local ollama/MODEL. `dsh-host demo` needs no key"
             );
         }
         Ok(key)

@@ -1,6 +1,8 @@
-//! `dsh-host ctl send` and `ctl tail`: give work to a running host, and follow it.
+//! `dsh-host ctl send`, `tail` and `call`: give work to a running host, and follow it.
 
-use dsh_abi::agents::{List, Open, Send};
+mod direct;
+
+use dsh_abi::agents::{Agent, List, Open, Send};
 use dsh_abi::host::Control;
 use dsh_abi::log::*;
 use dsh_abi::message::Message;
@@ -39,6 +41,10 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let this = Rc::clone(&remote);
     ctx.provide_member("send", &(), async move |request, call| this.send(request, call).await)?;
     let this = Rc::clone(&remote);
+    ctx.provide_member("call", &(), async move |request, call| {
+        direct::call_tool(request, this.agent(&call).await?, call).await
+    })?;
+    let this = Rc::clone(&remote);
     ctx.reattaching()
         .provide_member("tail", &(), async move |request, call| this.tail(request, call).await)?;
     Ok(())
@@ -47,17 +53,21 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 dsh_abi::plugin!(apply);
 
 impl Remote {
-    /// The task goes to the host's first agent, which is opened in the host's folder if need be.
+    /// The host's first agent, which is opened in the host's folder if need be.
+    async fn agent(&self, ctx: &Context) -> Result<Agent> {
+        let _opening = self.opening.lock().await;
+        match ctx.call(&List {}).await?.into_iter().next() {
+            Some(agent) => Ok(agent),
+            None => ctx.call(&Open { cwd: std::env::current_dir()?, ..Open::default() }).await,
+        }
+    }
+
     async fn send(&self, Control { args, .. }: Control, call: Call<Control>) -> Result<u8> {
         let task = args.join(" ");
         if task.trim().is_empty() {
             bail!(code::USAGE => "there is no task; use: dsh-host ctl send TASK");
         }
-        let _opening = self.opening.lock().await;
-        let agent = match call.call(&List {}).await?.into_iter().next() {
-            Some(agent) => agent.id,
-            None => call.call(&Open { cwd: std::env::current_dir()?, ..Open::default() }).await?.id,
-        };
+        let agent = self.agent(&call).await?.id;
         let line = format!("queued in session {agent}; follow it with `dsh-host ctl tail`");
         call.call(&Send {
             agent,

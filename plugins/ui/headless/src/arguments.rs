@@ -18,6 +18,8 @@ Options:
       --resume ID             Go on with that session
   -m, --model PROVIDER/MODEL  Use this model; DSH_MODEL sets the default
       --sandbox MODE          read-only, workspace-write (the default) or danger-full-access
+      --allow PERMISSION      Approve this for the session; a refusal names the one it needs
+      --preset FILE           Give the agent the rows of this layer
   -h, --help                  Print this
 
 Examples:
@@ -32,6 +34,8 @@ pub struct Arguments {
     pub session: Session,
     pub model: Option<CallConfig>,
     pub sandbox: Option<SandboxMode>,
+    pub allow: Vec<String>,
+    pub preset: Option<std::path::PathBuf>,
     pub task: Option<String>,
 }
 
@@ -62,6 +66,8 @@ impl Arguments {
                 Long("continue") | Short('c') => arguments.session = Session::Latest,
                 Long("resume") => arguments.session = Session::Named(parser.value()?.string()?),
                 Long("json") => arguments.json = true,
+                Long("preset") => arguments.preset = Some(parser.value()?.into()),
+                Long("allow") => arguments.allow.push(parser.value()?.string()?),
                 Long("model") | Short('m') => {
                     arguments.model = Some(
                         parser.value()?.string()?.parse().map_err(|error: Error| error.message)?,

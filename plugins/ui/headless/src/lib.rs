@@ -6,6 +6,7 @@ mod report;
 
 use arguments::{Arguments, Session};
 use dsh_abi::agents::{Advance, Cancel, List, Open, Send, Status};
+use dsh_abi::approval::Granted;
 use dsh_abi::host::{Main, Reloaded};
 use dsh_abi::log::{Canceller, Notice, Queue};
 use dsh_abi::message::Message;
@@ -100,7 +101,7 @@ impl Headless {
         main: Main,
         ctx: &Context,
     ) -> Result<()> {
-        let Arguments { json, session, model, sandbox, .. } = arguments;
+        let Arguments { json, session, model, sandbox, allow, preset, .. } = arguments;
         let task = match (task.trim().is_empty(), &session) {
             (true, Session::New) => {
                 bail!(code::USAGE => "there is no task; give it as an argument, or on standard input")
@@ -129,13 +130,22 @@ impl Headless {
             run: Some(Run::new(Output::new(main.stdout)?, json)),
         });
         let agent = ctx
-            .call(&Open { cwd: main.cwd.clone(), resume, model, sandbox })
+            .call(&Open {
+                cwd: main.cwd.clone(),
+                resume,
+                model,
+                sandbox,
+                preset: preset.map(|path| main.cwd.join(path)),
+            })
             .await
             .map_err(|error| {
                 if error.is(session::NOT_FOUND) { Error::new(code::USAGE, error) } else { error }
             })?;
         self.update(|run| run.follow(&agent.id))?;
         let (log, ctx) = (ctx.log(&agent.id), ctx.in_scope(agent.scope));
+        if !allow.is_empty() {
+            Granted::extend(&log, allow).await?;
+        }
         let workspace = log.state().await?.cwd;
         if workspace != main.cwd {
             log.append(&Notice { text: format!("this session works in {}", workspace.display()) })

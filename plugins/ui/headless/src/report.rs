@@ -2,10 +2,12 @@
 
 use crate::output::Output;
 use dsh_abi::agents::Status;
+use dsh_abi::approval::{Decided, Outcome};
 use dsh_abi::log::*;
 use dsh_abi::session::Appended;
 use dsh_abi::{Result, code, transcript};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
@@ -18,13 +20,15 @@ pub struct Run {
     /// The turn's last text from the model.
     answer: String,
     end: Option<EndReason>,
+    /// The permissions that were asked for, with nobody to answer.
+    unanswered: BTreeSet<String>,
     exit_code: Option<u8>,
 }
 
 impl Run {
     pub fn new(output: Output, json: bool) -> Self {
-        let (agent, early, answer, end, exit_code) = Default::default();
-        Self { output, json, agent, early, answer, end, exit_code }
+        let (agent, early, answer, end, unanswered, exit_code) = Default::default();
+        Self { output, json, agent, early, answer, end, unanswered, exit_code }
     }
 
     pub fn follow(&mut self, agent: &str) -> Result<()> {
@@ -53,6 +57,9 @@ impl Run {
             {
                 self.answer = text;
             }
+            let unanswered =
+                event.read::<Decided>()?.filter(|it| it.outcome == Outcome::Unavailable);
+            self.unanswered.extend(unanswered.map(|decided| decided.permission));
             if event.kind == TurnStart::TYPE {
                 self.answer.clear();
             }
@@ -87,7 +94,8 @@ impl Run {
             });
         }
         let exit_code = match &end {
-            EndReason::Completed => 0,
+            EndReason::Completed if self.unanswered.is_empty() => 0,
+            EndReason::Completed => 3,
             EndReason::Error { error } if error.is(code::USAGE) => 2,
             EndReason::Blocked => 3,
             EndReason::Aborted { .. } | EndReason::Interrupted => 130,
@@ -97,6 +105,15 @@ impl Run {
             self.output.say(format!(
                 "dsh-host: {trouble}\nTo go on from here: dsh-host headless --resume {}",
                 status.agent
+            ));
+        }
+        if !self.unanswered.is_empty() {
+            let quoted =
+                |permission: &String| format!(" --allow '{}'", permission.replace('\'', "'\\''"));
+            let flags = transcript::plain(&self.unanswered.iter().map(quoted).collect::<String>());
+            let resume = format!("dsh-host headless --resume {}{flags}", status.agent);
+            self.output.say(format!(
+                "dsh-host: nobody could give an approval, so it was refused. To permit it: {resume}"
             ));
         }
         self.exit_code = Some(exit_code);

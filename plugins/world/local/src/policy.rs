@@ -2,7 +2,7 @@
 
 use crate::Config;
 use dsh_abi::sandbox::Policy;
-use dsh_abi::secrets::{Declared, has_password, looks_secret};
+use dsh_abi::secrets::{has_password, looks_secret};
 use dsh_abi::world::{Grant, SandboxMode};
 use dsh_abi::{Context, Error, Result, ResultExt, code};
 use std::collections::BTreeMap;
@@ -143,9 +143,7 @@ pub async fn environment(
     config: &Config,
     ctx: &Context,
 ) -> Result<BTreeMap<String, String>> {
-    let declared = ctx.members::<Declared>().await?;
-    let declared: Vec<String> =
-        declared.iter().filter_map(|it| serde_json::from_str(it.about.get()).ok()).collect();
+    let declared = ctx.declared_secrets().await?;
     // Git refuses to run with only a part of its numbered settings, whose values can be tokens.
     let withheld =
         ["DSH_", "GIT_CONFIG_COUNT", "GIT_CONFIG_VALUE_", "GIT_CONFIG_PARAMETERS", "BASH_ENV"];

@@ -1,5 +1,8 @@
 //! Files that are made from the code. `UPDATE=1 cargo test generated` writes them anew.
 
+mod interfaces;
+mod plugins;
+
 use crate::support::repository;
 
 fn check(path: &str, fresh: &str) {
@@ -15,6 +18,10 @@ fn check(path: &str, fresh: &str) {
 fn c_header() {
     let config = cbindgen::Config {
         language: cbindgen::Language::C,
+        trailer: Some(
+            "/* The one symbol that a plugin exports. */\nconst DshPlugin *dsh_plugin(void);\n"
+                .into(),
+        ),
         header: Some("/* The dsh-host plugin ABI. Generated from the crate dsh-abi-raw. */".into()),
         include_guard: Some("DSH_H".into()),
         no_includes: true,

@@ -1,0 +1,109 @@
+//! Asking the person. A question that nobody answers is refused.
+
+use crate::session::Log;
+use crate::{Context, Error, Result, code, event, service};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+/// The person did not agree, or was not there.
+pub const REFUSED: &str = "APPROVAL_REFUSED";
+
+/// Succeeds only if the person agrees, now or in advance. Both question and answer are logged.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Question {
+    /// The agent.
+    pub agent: String,
+    /// The call.
+    pub call_id: String,
+    /// Its tool.
+    pub tool_name: String,
+    /// What is asked for, as `--allow` takes it, such as `tool:deploy`.
+    pub permission: String,
+    /// Exactly what would be done.
+    pub action: String,
+    /// Why, in the model's words.
+    #[serde(default)]
+    pub reason: Option<String>,
+}
+service!(Question = "approval/require" -> ());
+
+impl Context {
+    /// Asks a [`Question`]. With no row to put it, the answer is no.
+    pub async fn require(&self, question: Question) -> Result<()> {
+        self.call(&question).await.map_err(|error| match error.is(code::NO_SERVICE) {
+            true => {
+                Error::new(REFUSED, "this needs the person's approval, and no row can ask for it")
+            }
+            false => error,
+        })
+    }
+}
+
+/// A question is put. An interface that can reach the person listens to it, and answers.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Asked {
+    /// The id that the decision will carry.
+    pub id: String,
+    /// The question.
+    #[serde(flatten)]
+    pub question: Question,
+}
+event!(Asked = "approval/ask" -> Option<Answer>);
+
+/// What the person said.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Answer {
+    /// Their decision.
+    pub outcome: Outcome,
+    /// What the model should know about a refusal.
+    #[serde(default)]
+    pub reason: Option<String>,
+}
+
+/// How a question ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// Yes, for this call.
+    AllowedOnce,
+    /// Yes, for the rest of the session.
+    AllowedForSession,
+    /// Yes, in this workspace from now on.
+    AllowedForWorkspace,
+    /// Nobody answered.
+    Unavailable,
+    /// No.
+    #[serde(other)]
+    Rejected,
+}
+
+/// A question has been decided.
+#[derive(Serialize, Deserialize)]
+pub struct Decided {
+    /// The question's id.
+    pub id: String,
+    /// What was asked for.
+    pub permission: String,
+    /// The decision.
+    pub outcome: Outcome,
+    /// The person's reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// All that the person has approved for the session, from here on.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Granted {
+    /// The permissions.
+    pub permissions: BTreeSet<String>,
+}
+
+impl Granted {
+    /// Logs that the person has approved these too.
+    pub async fn extend(log: &Log, permissions: impl IntoIterator<Item = String>) -> Result<()> {
+        let mut granted = log.latest::<Self>().await?.unwrap_or_default();
+        granted.permissions.extend(permissions);
+        log.append(&granted).await
+    }
+}

@@ -1,0 +1,133 @@
+//! Bundles: a gzipped tar with `bundle.json`, `layer.yml`, and a library for each platform.
+
+use super::{build, check};
+use crate::loader::{self, Manifest};
+use dsh_abi::wire::raw::DSH_ABI_MAJOR;
+use dsh_abi::{Error, Result, ResultExt, bail};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+const FORMAT: u32 = 1;
+const CONTENTS: &str = "bundle.json";
+pub const LAYER: &str = "layer.yml";
+const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    format: u32,
+    name: String,
+    version: String,
+    abi: u32,
+    /// By platform, such as `linux-x86_64`.
+    libraries: BTreeMap<String, Build>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Build {
+    file: String,
+    sha256: String,
+    /// The oldest that it runs on.
+    glibc: Option<String>,
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The layer of a plugin that brings none.
+pub fn default_layer(name: &str) -> String {
+    format!("- insert:\n    - id: '{name}'\n      name: '{name}'\n")
+}
+
+pub async fn pack(dir: &Path, others: Vec<PathBuf>, output: Option<PathBuf>) -> Result<()> {
+    let (own, scratch) = (build::build(dir, true, false)?, tempfile::tempdir()?);
+    let Manifest { name, version } = check::examine(check::copy(&own, scratch.path())?)
+        .await
+        .context(|| own.display())?
+        .manifest;
+    super::install::check_name(&name)?;
+    let layer =
+        crate::layers::read_file(&dir.join(LAYER))?.unwrap_or_else(|| default_layer(&name).into());
+    let (mut files, mut libraries) = (vec![(LAYER.to_owned(), layer)], BTreeMap::new());
+    for path in [own].into_iter().chain(others) {
+        let bytes = fs::read(&path).context(|| path.display())?;
+        let (platform, glibc) = loader::platform_of(&bytes).context(|| path.display())?;
+        let file = format!("lib/{platform}/{}", path.file_name().unwrap_or_default().display());
+        if libraries
+            .insert(platform.clone(), Build { file: file.clone(), sha256: sha256(&bytes), glibc })
+            .is_some()
+        {
+            bail!(
+                "{} is a second library for {platform}; give one for each platform",
+                path.display()
+            );
+        }
+        files.push((file, bytes));
+    }
+    let output =
+        output.unwrap_or_else(|| format!("{name}-{}.tar.gz", version.replace('/', "-")).into());
+    let needs = |(platform, build): (&String, &Build)| match &build.glibc {
+        Some(glibc) => format!("{platform} (glibc {glibc} or later)"),
+        None => platform.clone(),
+    };
+    let platforms = libraries.iter().map(needs).collect::<Vec<_>>().join(", ");
+    let contents = Contents { format: FORMAT, name, version, abi: DSH_ABI_MAJOR, libraries };
+    files.insert(0, (CONTENTS.into(), serde_json::to_vec_pretty(&contents)?));
+    let packed = super::tree::archive(
+        files.into_iter().map(|(path, bytes)| Ok((path.into(), 0o644, bytes))),
+    )?;
+    let mut compressed =
+        GzEncoder::new(File::create(&output).context(|| output.display())?, Compression::default());
+    std::io::Write::write_all(&mut compressed, &packed)
+        .and_then(|()| compressed.try_finish())
+        .context(|| output.display())?;
+    super::print(format!("Packed {} for {platforms}.", output.display()))
+}
+
+pub fn is_bundle(path: &Path) -> bool {
+    let mut magic = [0; 2];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == [0x1f, 0x8b]
+}
+
+/// Gives the library for this machine, and the layer. No path in the archive is ever written to.
+pub fn open(path: &Path) -> Result<(Vec<u8>, Option<Vec<u8>>)> {
+    let unpacked = GzDecoder::new(File::open(path)?).take(MAX_UNPACKED_BYTES);
+    let files = super::tree::entries(unpacked)
+        .context(|| "the bundle is damaged, or has over 1 GiB; fetch it again")?;
+    let mut files: BTreeMap<_, _> =
+        files.into_iter().map(|(path, _, bytes)| (path, bytes)).collect();
+    let mut take = |name: &str| files.remove(Path::new(name));
+    let missing = |name: &str| {
+        Error::msg(format_args!("it has no {name}; make bundles with `dsh-host plugin pack`"))
+    };
+    let Contents { format, abi, libraries, .. } =
+        serde_json::from_slice(&take(CONTENTS).ok_or_else(|| missing(CONTENTS))?)?;
+    if (format, abi) != (FORMAT, DSH_ABI_MAJOR) {
+        bail!(
+            "it has format {format} and ABI version {abi}, and this host has format {FORMAT} and ABI version {DSH_ABI_MAJOR}"
+        );
+    }
+    let platform = format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH);
+    let Some(build) = libraries.get(&platform) else {
+        let there = libraries.into_keys().collect::<Vec<_>>().join(", ");
+        bail!("it has no library for {platform}, only for {there}; add the plugin from its source");
+    };
+    if let (Some(needed), Some(here)) = (&build.glibc, crate::os::glibc_version())
+        && loader::version_numbers(needed) > loader::version_numbers(&here)
+    {
+        bail!(
+            "it needs glibc {needed}, and this machine has {here}; add the plugin from its source"
+        );
+    }
+    let library = take(&build.file).ok_or_else(|| missing(&build.file))?;
+    if sha256(&library) != build.sha256 {
+        bail!("its library does not have the checksum that it states; fetch it again");
+    }
+    Ok((library, take(LAYER)))
+}

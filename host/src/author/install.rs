@@ -1,0 +1,285 @@
+//! Installs plugins in the home. One index holds them all, so each change is one rename, and one
+//! transaction in a running host.
+
+use super::check::{self, Examined};
+use super::{archive, build, print, settings};
+use crate::layers::installed::{self, Installed, Version};
+use crate::layers::{self, Sources};
+use crate::loader::Library;
+use crate::supervisor::{Host, Snapshot};
+use crate::{Bundle, home, suggest};
+use dsh_abi::{Error, Result, ResultExt, bail};
+use serde_json::{Value, json};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+struct Index {
+    path: PathBuf,
+    plugins: Vec<Installed>,
+    _lock: File,
+}
+
+impl Index {
+    fn open(home: &Path) -> Result<Self> {
+        home::create_private_folder(home)?;
+        let (path, lock) = (installed::index_path(home), File::open(home)?);
+        lock.lock()?;
+        let plugins =
+            layers::read_file(&path)?.map(|bytes| installed::parse(&path, &bytes)).transpose()?;
+        Ok(Self { path, plugins: plugins.unwrap_or_default(), _lock: lock })
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        let names = || self.plugins.iter().map(|plugin| &*plugin.name);
+        names().position(|other| other == name).ok_or_else(|| {
+            Error::msg(format_args!(
+                "no plugin `{name}` is installed; {}",
+                suggest::instead_of(name, names())
+            ))
+        })
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// Also deletes the libraries that it no longer names.
+    fn save(&self) -> Result<()> {
+        write_durably(&self.path, &serde_json::to_vec_pretty(&self.plugins)?)?;
+        let named = |file: &Path| {
+            let mut versions = self
+                .plugins
+                .iter()
+                .flat_map(|plugin| [&plugin.current].into_iter().chain(&plugin.previous));
+            versions.any(|version| file.ends_with(&version.file))
+        };
+        let libraries = self.folder().read_dir()?.flatten().map(|entry| entry.path());
+        let mut unused = libraries.filter(|file| {
+            layers::is_library_path(&file.file_name().unwrap_or_default().to_string_lossy())
+                && !named(file)
+        });
+        Ok(unused.try_for_each(fs::remove_file)?)
+    }
+}
+
+fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        home::create_private_folder(folder)?;
+        let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
+        fresh.write_all(bytes)?;
+        fresh.as_file().sync_data()?;
+        Ok(fresh.persist(path).map(drop)?)
+    };
+    write().context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    if name.is_empty()
+        || name.len() > 64
+        || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    {
+        bail!("`{name}` cannot name a plugin: use 1 to 64 letters, digits, `-` or `_`");
+    }
+    Ok(())
+}
+
+pub async fn add(
+    source: &str,
+    profiles: &[String],
+    set: &[String],
+    bundle: &'static Bundle,
+    home: &Path,
+) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let (library, layer) = obtain(source, scratch.path())?;
+    let Examined { library, manifest, schema } =
+        check::examine(library).await.context(|| source)?;
+    let name = manifest.name;
+    check_name(&name)?;
+    if bundle.plugin(&name).is_some() {
+        bail!("a bundled plugin is called `{name}`; rename this one, or give a row its path");
+    }
+    let mut index = Index::open(home)?;
+    let earlier = index.position(&name).ok().map(|at| (at, index.plugins.remove(at)));
+    let mut config =
+        earlier.as_ref().map(|(_, old)| old.current.settings.clone()).unwrap_or_default();
+    settings::apply(&mut config, set, &schema)?;
+    let mut layer = layers::parse_value(
+        archive::LAYER,
+        &layer.unwrap_or_else(|| archive::default_layer(&name).into()),
+    )?;
+    rows_of(&mut layer).filter(|row| row["name"] == *name && !config.is_empty()).for_each(|row| {
+        match &mut row["config"] {
+            Value::Object(defaults) => settings::overlay(defaults, &config),
+            other => *other = config.clone().into(),
+        }
+    });
+    let current =
+        Version { version: manifest.version, file: library.path.clone(), settings: config, layer };
+    let named = Some(profiles.iter().map(|profile| layers::profile_name(profile)).collect())
+        .filter(|_| !profiles.is_empty());
+    let mut plugin = Installed { name, profiles: named, current, previous: None };
+
+    let replaced = rehearse(&mut plugin, profiles, &index, bundle, scratch.path()).await;
+    let replaced = replaced.context(|| format!("`{}` was not added", plugin.name))?;
+    plugin.current.file =
+        format!("{}-{}{}", plugin.name, library.hash, std::env::consts::DLL_SUFFIX).into();
+    write_durably(&index.folder().join(&plugin.current.file), &fs::read(&library.path)?)?;
+    let at = earlier.as_ref().map_or(index.plugins.len(), |(at, _)| *at);
+    if let Some((_, old)) = earlier {
+        plugin.profiles = plugin.profiles.or(old.profiles);
+        plugin.previous =
+            if old.current == plugin.current { old.previous } else { Some(old.current) };
+    }
+    let place = replaced.map(|row| format!(", in the place of row `{row}`")).unwrap_or_default();
+    let added = format!("Added {}{place}. Running hosts pick it up.", describe(&plugin));
+    index.plugins.insert(at, plugin);
+    index.save().and_then(|()| print(added))
+}
+
+/// The entries of a layer that set up a row: each inserted row, and each replacement.
+fn rows_of(layer: &mut Value) -> impl Iterator<Item = &mut Value> {
+    layer.as_array_mut().into_iter().flatten().filter(|entry| entry.is_object()).flat_map(|entry| {
+        match entry["insert"].is_array() {
+            true => entry["insert"].as_array_mut().into_iter().flatten().collect(),
+            false => vec![entry],
+        }
+    })
+}
+
+/// Gives the library, and the layer that came with it.
+fn obtain(source: &str, scratch: &Path) -> Result<(Library, Option<Vec<u8>>)> {
+    let mut path = PathBuf::from(source);
+    if !path.exists() && (source.contains("://") || source.starts_with("git@")) {
+        path = scratch.join("fetched");
+        let (url, reference) =
+            source.split_once('#').map_or((source, None), |(url, name)| (url, Some(name)));
+        let file = url.split('?').next().unwrap_or(url);
+        if [".gz", ".tgz", ".so", ".dylib"].iter().any(|ending| file.ends_with(ending)) {
+            build::run(
+                Command::new("curl")
+                    .args(["-fsSL", "--proto-redir", "=https", "-o"])
+                    .arg(&path)
+                    .args(["--url", url]),
+            )?;
+        } else {
+            let branch = reference.map(|name| format!("--branch={name}"));
+            build::run(
+                Command::new("git")
+                    .args(["clone", "--quiet", "--depth=1"])
+                    .args(branch)
+                    .args(["--", url])
+                    .arg(&path),
+            )?;
+        }
+    }
+    if path.is_dir() {
+        let library = check::copy(&build::build(&path, true, false)?, scratch)?;
+        return Ok((library, layers::read_file(&path.join(archive::LAYER))?));
+    }
+    if archive::is_bundle(&path) {
+        let (library, layer) = archive::open(&path).context(|| source)?;
+        return Ok((Library::copied(Snapshot::take(&library[..], scratch)?), layer));
+    }
+    Ok((check::copy(&path, scratch)?, None))
+}
+
+/// Stages the profiles as they would be, and commits nothing. A plugin of one row that provides
+/// the service of another row, as a loop does, takes that row's place, and its id is given.
+async fn rehearse(
+    plugin: &mut Installed,
+    profiles: &[String],
+    index: &Index,
+    bundle: &'static Bundle,
+    scratch: &Path,
+) -> Result<Option<String>> {
+    let home = index.folder().parent().unwrap_or(scratch);
+    let host = Host::new(Sources::default(), bundle, home.into()).map_err(Error::msg)?;
+    let mut known: Vec<_> = profiles
+        .iter()
+        .filter(|it| bundle.profile(it).is_some() || Path::new(it).is_file())
+        .cloned()
+        .collect();
+    known.extend(known.is_empty().then(|| "headless".into()));
+    let (mut replaced, candidate) = (None, scratch.join("candidate.json"));
+    let rehearsals = async {
+        while let Some(profile) = known.last() {
+            let absolute = |mut other: Installed| {
+                other.current.file = index.folder().join(other.current.file);
+                other
+            };
+            let tried =
+                Installed { profiles: Some(vec![layers::profile_name(profile)]), ..plugin.clone() };
+            fs::write(
+                &candidate,
+                serde_json::to_vec(
+                    &index.plugins.iter().cloned().map(absolute).chain([tried]).collect::<Vec<_>>(),
+                )?,
+            )?;
+            host.sources.replace(Sources {
+                profile: profile.clone(),
+                installed: Some(candidate.clone()),
+                ..Sources::default()
+            });
+            let Err(error) = host.rehearse(&plugin.name).await else {
+                known.pop();
+                continue;
+            };
+            let message = error.message.replace(&format!("{}:1: ", candidate.display()), "");
+            let rival = error
+                .facts
+                .get("rival")
+                .and_then(Value::as_str)
+                .filter(|_| replaced.is_none() && error.facts["replaceable"] == true);
+            let (Some(rival), [row]) =
+                (rival, &mut rows_of(&mut plugin.current.layer).collect::<Vec<_>>()[..])
+            else {
+                return Err(Error::msg(message));
+            };
+            row["id"] = rival.into();
+            (plugin.current.layer, replaced) = (json!([row]), Some(rival.to_owned()));
+        }
+        Ok(())
+    };
+    let rehearsed = rehearsals.await;
+    host.shut_down().await;
+    rehearsed.map(|()| replaced)
+}
+
+pub fn roll_back(name: &str, home: &Path) -> Result<()> {
+    let mut index = Index::open(home)?;
+    let at = index.position(name)?;
+    let plugin = &mut index.plugins[at];
+    let Some(previous) = &mut plugin.previous else { bail!("`{name}` has no earlier version") };
+    std::mem::swap(previous, &mut plugin.current);
+    let message = format!("Back to {}.", describe(plugin));
+    index.save().and_then(|()| print(message))
+}
+
+pub fn remove(name: &str, home: &Path) -> Result<()> {
+    let mut index = Index::open(home)?;
+    index.plugins.remove(index.position(name)?);
+    index.save().and_then(|()| print(format!("Removed {name}.")))
+}
+
+pub fn list(as_json: bool, home: &Path) -> Result<()> {
+    let index = Index::open(home)?;
+    if index.plugins.is_empty() && !as_json {
+        return print("No plugins are installed. Add one with `dsh-host plugin add`.");
+    }
+    index.plugins.iter().try_for_each(|plugin| {
+        let (name, version, file) = (&plugin.name, &plugin.current.version, index.folder().join(&plugin.current.file));
+        let previous = plugin.previous.as_ref().map(|old| &old.version);
+        let json = json!({"name": name, "version": version, "library": file, "profiles": plugin.profiles, "previous": previous});
+        print(if as_json { json.to_string() } else { describe(plugin) })
+    })
+}
+
+fn describe(plugin: &Installed) -> String {
+    let profiles =
+        plugin.profiles.as_ref().map_or("every agent profile".into(), |names| names.join(", "));
+    format!("{} {} for {profiles}", plugin.name, plugin.current.version)
+}

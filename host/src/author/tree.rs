@@ -1,0 +1,98 @@
+//! A source folder as one archive, so that it can be compared, held and built like one file.
+
+use dsh_abi::{Result, ResultExt, bail};
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_ENTRIES: usize = 20_000;
+
+/// A relative path, a mode and the content.
+pub type Entry = (PathBuf, u32, Vec<u8>);
+
+/// Everything below `root` but build products and what editors leave lying around.
+pub fn walk(root: &Path) -> Result<Vec<PathBuf>> {
+    let (mut found, mut next) = (vec![root.to_owned()], 0);
+    while let Some(path) = found.get(next).cloned() {
+        if path.is_dir() && (next == 0 || !path.is_symlink()) {
+            found.extend(
+                path.read_dir()?.flatten().map(|entry| entry.path()).filter(|path| is_source(path)),
+            );
+        }
+        if found.len() > MAX_ENTRIES {
+            bail!("it has over {MAX_ENTRIES} files; name the plugin's own folder");
+        }
+        next += 1;
+    }
+    found.sort();
+    Ok(found)
+}
+
+pub fn is_source(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let endings = [".so", ".dylib", ".o", ".tar.gz", ".swp", ".log", "~"];
+    !["target", ".git"].contains(&&*name) && !endings.iter().any(|ending| name.ends_with(ending))
+}
+
+pub fn pack(root: &Path) -> Result<Vec<u8>> {
+    let mut bytes = 0;
+    let files = walk(root)?
+        .into_iter()
+        .filter_map(|path| Some((path.metadata().ok().filter(|it| it.is_file())?, path)));
+    archive(files.map(|(about, path)| {
+        bytes += about.len();
+        if bytes > MAX_BYTES {
+            bail!("it has over {} MiB; name the plugin's own folder", MAX_BYTES >> 20);
+        }
+        Ok((
+            path.strip_prefix(root)?.into(),
+            about.permissions().mode() & 0o777,
+            fs::read(&path).context(|| path.display())?,
+        ))
+    }))
+}
+
+/// The same entries always give the same bytes.
+pub fn archive(entries: impl Iterator<Item = Result<Entry>>) -> Result<Vec<u8>> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for entry in entries {
+        let ((path, mode, bytes), mut header) = (entry?, tar::Header::new_gnu());
+        header.set_size(bytes.len() as u64);
+        header.set_mode(mode);
+        builder.append_data(&mut header, path, &bytes[..])?;
+    }
+    Ok(builder.into_inner()?)
+}
+
+pub fn entries(archive: impl Read) -> Result<Vec<Entry>> {
+    let read = |entry: std::io::Result<tar::Entry<_>>| {
+        let (mut entry, mut bytes) = (entry?, Vec::new());
+        entry.read_to_end(&mut bytes)?;
+        let path = entry.path()?;
+        Ok((path.strip_prefix(".").unwrap_or(&path).into(), entry.header().mode()?, bytes))
+    };
+    tar::Archive::new(archive).entries()?.map(read).collect()
+}
+
+/// Makes `folder` equal to an archive from `pack`. Files that are unchanged since the last time
+/// are not touched, so that a build system does not redo them.
+pub fn mirror(archive: &Path, before: &[Entry], folder: &Path) -> Result<Vec<Entry>> {
+    let entries = entries(fs::File::open(archive)?)?;
+    fs::create_dir_all(folder)?;
+    let wanted: BTreeSet<_> = entries.iter().map(|(path, ..)| folder.join(path)).collect();
+    for stale in walk(folder)?.iter().filter(|path| path.is_file() && !wanted.contains(*path)) {
+        fs::remove_file(stale)?;
+    }
+    for (path, mode, bytes) in entries.iter().filter(|entry| !before.contains(entry)) {
+        let path = folder.join(path);
+        if !fs::read(&path).is_ok_and(|there| there == *bytes) {
+            fs::create_dir_all(path.parent().unwrap_or(folder))?;
+            fs::write(&path, bytes)?;
+        }
+        fs::set_permissions(&path, PermissionsExt::from_mode(mode | 0o600))?;
+    }
+    Ok(entries)
+}

@@ -1,0 +1,8 @@
+# An agent with this plugin, which `dsh-host plugin dev` runs. Each build is swapped in.
+# On macOS the library ends in .dylib.
+- extends: base
+- insert:
+    - id: plugin-template-model
+      name: ./target/debug/libplugin_template_model.so
+- id: models
+  config: {default: echo/any}

@@ -14,6 +14,7 @@
     - {id: loop, name: loop-react}
     - {id: retry, name: policy-retry}
     - {id: approval, name: policy-approval}
+    - {id: budget, name: policy-budget}
 
     # Each row is one provider, named by its id.
     - id: deepseek
@@ -41,7 +42,10 @@
         apiKeyEnv: LLAMA_API_KEY
         apiKeyOptional: true
 
+    # The best one that works on this machine is used.
     - {id: sandbox, name: sandbox-landlock}
+    - {id: bwrap, name: sandbox-bwrap}
+    - {id: seatbelt, name: sandbox-seatbelt}
     - {id: world, name: world-local}
     - {id: bash, name: tool-bash}
     - {id: files, name: tool-files}

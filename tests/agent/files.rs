@@ -18,15 +18,18 @@ fn an_edit_changes_only_what_it_names() {
     let rig = Rig::new();
     let edit = |(at, (before, old, new, _)): (usize, &Case)| {
         rig.write(&format!("workspace/{at}"), before);
-        ("edit", json!({"file_path": at.to_string(), "old_string": old, "new_string": new}))
+        [
+            read(&at.to_string()),
+            ("edit", json!({"file_path": at.to_string(), "old_string": old, "new_string": new})),
+        ]
     };
-    let results = rig.tools(&cases.iter().enumerate().map(edit).collect::<Vec<_>>());
+    let results = rig.tools(&cases.iter().enumerate().flat_map(edit).collect::<Vec<_>>());
     for (at, (.., after)) in cases.iter().enumerate() {
         assert_eq!(
             rig.read(&format!("workspace/{at}")).escape_ascii().to_string(),
             after.escape_ascii().to_string(),
             "{}",
-            results[at]
+            results[2 * at + 1]
         );
     }
 }
@@ -37,7 +40,8 @@ fn an_edit_that_is_not_clear_changes_nothing() {
     rig.write("workspace/f", "x x aaa");
     let edit = |old| ("edit", json!({"file_path": "f", "old_string": old, "new_string": "y"}));
     let all = ("edit", with(edit("x").1, "replace_all", true));
-    let results = rig.tools(&[edit("x"), edit("aa"), edit("z"), edit(""), all]);
+    let results =
+        rig.tools(&[read("f"), edit("x"), edit("aa"), edit("z"), edit(""), all]).split_off(1);
     for (result, text) in results.iter().zip([
         "occurs 2 times",
         "occurs 2 times",
@@ -59,7 +63,7 @@ fn a_write_keeps_modes_and_links_and_makes_folders() {
     std::fs::hard_link(rig.write("workspace/one", "long old text"), rig.workspace.join("twin"))
         .unwrap();
     let write = |path| ("write", json!({"file_path": path, "content": "new"}));
-    rig.tools(&[write("link"), write("one"), write("a b/é/c")]);
+    rig.tools(&[read("run.sh"), read("one"), write("link"), write("one"), write("a b/é/c")]);
     for path in ["run.sh", "twin", "a b/é/c"] {
         assert_eq!(rig.read(&format!("workspace/{path}")), b"new");
     }
@@ -159,4 +163,33 @@ fn searches_find_what_ripgrep_would() {
         results[0].ends_with("  250: more\n(There are more. Narrow the pattern or the path.)\n")
     );
     assert_has(&results[1], &["the pattern is invalid"]);
+}
+
+#[test]
+fn only_a_file_that_was_seen_as_it_is_can_be_changed() {
+    let rig = Rig::new();
+    rig.write("workspace/f", "theirs");
+    let write = |content| ("write", json!({"file_path": "./f", "content": content}));
+    let edit = ("edit", json!({"file_path": "f", "old_string": "i", "new_string": "I"}));
+    let results = rig.tools(&[
+        write("x"),
+        edit.clone(),
+        read("f"),
+        bash("echo ! >> f"),
+        write("x"),
+        bash("cat f"),
+        read("f"),
+        write("mine"),
+        edit,
+    ]);
+    for (at, text) in [
+        (0, "have not read it"),
+        (1, "have not read it"),
+        (4, "has changed since"),
+        (5, "theirs!"),
+        (8, "Edited"),
+    ] {
+        assert_has(&results[at], &[text]);
+    }
+    assert_eq!(rig.read("workspace/f"), b"mIne");
 }

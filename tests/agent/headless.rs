@@ -40,10 +40,14 @@ fn a_turn_is_logged_in_upstreams_order() {
     let first = rig.model.next().bash("echo hi");
     assert_has(&first.head, &["post /chat/completions ", &format!("authorization: bearer {KEY}")]);
     assert_eq!((&first.body["model"], first.last_text()), (&json!("deepseek-v4-flash"), "Say hi"));
+    assert_has(
+        first.messages()[0]["content"].as_str().unwrap(),
+        &[rig.workspace.to_str().unwrap(), "no network"],
+    );
     let tools = first.body["tools"].as_array().unwrap();
     assert_eq!(
         each(tools, "/function/name"),
-        json!(["bash", "edit", "glob", "grep", "read", "write"])
+        json!(["bash", "edit", "glob", "grep", "publish_port", "read", "write"])
     );
     let second = rig.model.next().answer("Hi.");
     assert_eq!(second.messages()[..2], *first.messages());
@@ -114,7 +118,7 @@ fn a_failed_turn_names_the_way_out_and_can_be_continued() {
     rig.model.next().refuse(
         401,
         "",
-        &json!({"error": {"message": format!("Bad key {KEY}")}}).to_string(),
+        json!({"error": {"message": format!("Bad key {KEY}")}}).to_string(),
     );
     host.wait().exits(1, &["HTTP 401: Bad key ***", "Check the key in DEEPSEEK_API_KEY"]);
     let host = rig.start(&["headless", "--continue", "four"]);

@@ -19,11 +19,11 @@ fn captured_streams_decode() {
         let rig = Rig::new();
         let host = rig.start(&["headless", "--json", "go"]);
         rig.model.next().raw(stream.as_bytes()).raw(b"");
-        if name.starts_with("tool-call") {
+        if stream.contains("tool_calls") {
             rig.model.next().answer("Done.");
         }
         let reply = of_type(&host.wait().events(), "assistant/message").remove(0);
-        let expected = match name.starts_with("tool-call") {
+        let expected = match stream.contains("tool_calls") {
             true => json!({
                 "type": "tool-call",
                 "id": joined("/choices/0/delta/tool_calls/0/id"),
@@ -46,7 +46,7 @@ fn captured_streams_decode() {
     rig.model.next().refuse(
         400,
         "",
-        &std::fs::read_to_string(folder.join("chat-overflow.json")).unwrap(),
+        std::fs::read_to_string(folder.join("chat-overflow.json")).unwrap(),
     );
     let error = of_type(&host.wait().events(), "turn/end").remove(0)["reason"]["error"].take();
     assert_eq!(

@@ -5,19 +5,34 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
-/// The default, and then what an older kernel with no namespaces would give.
+/// Landlock with and without namespaces and as older kernels have it, then bubblewrap with and
+/// without Landlock's help. Root runs each both as itself and as an ordinary user.
 fn rigs() -> impl Iterator<Item = Rig> {
-    [json!({}), json!({"namespaces": false}), json!({"namespaces": false, "maxAbi": 3})]
-        .into_iter()
-        .map(|config| {
-            let rig = Rig::new();
-            rig.layer("user/state/patch.yml", json!([{"id": "sandbox", "config": config}]));
+    let landlock =
+        |config| json!([{"id": "sandbox", "config": config}, {"id": "bwrap", "disabled": true}]);
+    let mut layers = [
+        json!({}),
+        json!({"maxAbi": 2}),
+        json!({"namespaces": false}),
+        json!({"namespaces": false, "maxAbi": 3}),
+    ]
+    .map(landlock)
+    .to_vec();
+    if installed(&["bwrap"]) {
+        layers.extend(
+            [json!({"maxAbi": 0}), json!({"namespaces": false})]
+                .map(|config| json!([{"id": "sandbox", "config": config}])),
+        );
+    }
+    let users = if nix::unistd::geteuid().is_root() { &[false, true][..] } else { &[false] };
+    layers.into_iter().flat_map(move |layer| {
+        users.iter().map(move |unprivileged| {
+            eprintln!("{layer}, as another user: {unprivileged}");
+            let rig = if *unprivileged { Rig::new().unprivileged() } else { Rig::new() };
+            rig.layer("user/state/patch.yml", layer.clone());
             rig
         })
-}
-
-fn bash(command: &str) -> (&'static str, Value) {
-    ("bash", json!({ "command": command }))
+    })
 }
 
 #[test]
@@ -28,6 +43,7 @@ fn nothing_is_written_outside_the_workspace() {
         symlink("../outside/new", rig.workspace.join("dangling")).unwrap();
         let write = |path| ("write", json!({"file_path": path, "content": "x"}));
         let results = rig.tools(&[
+            read("live"),
             bash("touch ../outside/new"),
             bash("echo x > live"),
             bash("rm ../outside/kept"),
@@ -36,7 +52,7 @@ fn nothing_is_written_outside_the_workspace() {
             write("dangling"),
             ("edit", json!({"file_path": "live", "old_string": "kept", "new_string": "x"})),
         ]);
-        results.iter().for_each(|result| {
+        results[1..].iter().for_each(|result| {
             assert_has(result, &["The sandbox allows writing only in the workspace"])
         });
         assert_eq!(rig.read("outside/kept"), b"kept");
@@ -110,20 +126,110 @@ fn ordinary_work_goes_on() {
 }
 
 #[test]
-fn git_hooks_are_protected_or_reported_as_a_gap() {
-    for rig in rigs() {
-        Process::start(&mut rig.command("git", &["init", "-q"])).wait().success();
+fn no_git_hook_is_left_for_the_person_to_run() {
+    for rig in rigs().filter(|_| installed(&["git"])) {
+        rig.exec("workspace", "git", &["init", "-q"]);
         let config = rig.read("workspace/.git/config");
-        let attempt = "mv .git old; echo x > .git/hooks/pre-commit; echo x >> .git/config; touch f; git add f; git status -s";
+        let attempt = "echo x > .git/hooks/pre-commit; git config core.fsmonitor evil; echo .. > .git/commondir";
+        let script = rig.script(&[
+            bash(attempt),
+            bash("touch f; git -c core.fsmonitor= add f; git ls-files; mv .git old && mv old .git"),
+        ]);
         let ended = rig
-            .run(&["headless", "--patch", &rig.script(&[bash(attempt)]), "--json", "go"])
-            .success();
-        if !ended.stderr.contains(".git/hooks is not protected") {
-            assert!(!rig.workspace.join(".git/hooks/pre-commit").exists());
+            .run(&["headless", "--patch", &script, "--json", "go"])
+            .exits(0, &["commondir.blocked"]);
+        assert!(
+            !rig.workspace.join(".git/hooks/pre-commit").exists()
+                && !rig.workspace.join(".git/commondir").exists()
+        );
+        assert!(ended.tool_results()[1].starts_with("f\n"));
+        if ended.stderr.contains(".git/hooks is not protected") {
+            assert_has(
+                &ended.stderr,
+                &["pre-commit.blocked", "may make your git run a program", "fsmonitor = evil"],
+            );
+        } else {
             assert_eq!(rig.read("workspace/.git/config"), config);
-            assert_has(&ended.tool_results()[0], &["A  f"]);
+            assert_has(&ended.tool_results()[1], &["busy"]);
         }
     }
+}
+
+#[test]
+fn a_hook_in_a_new_repository_is_set_aside_and_then_hooks_are_protected() {
+    if !installed(&["git"]) {
+        return;
+    }
+    let rig = Rig::new();
+    let plant = "echo x > .git/hooks/pre-commit";
+    rig.tools(&[bash(&format!("git init -q; {plant}")), bash(plant)]);
+    assert!(
+        rig.workspace.join(".git/hooks/pre-commit.blocked").exists()
+            && !rig.workspace.join(".git/hooks/pre-commit").exists()
+    );
+}
+
+#[test]
+fn no_process_outside_can_be_signalled_unless_that_is_reported_as_a_gap() {
+    for rig in rigs() {
+        let host = rig.start(&["headless", "go"]);
+        rig.model.next().bash(&format!("kill -0 {} && echo reached", host.pid()));
+        let reached = rig.model.next().answer("Done.").last_text().contains("reached");
+        assert_eq!(
+            reached,
+            host.wait().success().stderr.contains("can signal your other processes")
+        );
+    }
+}
+
+#[test]
+fn further_paths_can_be_made_writable_hidden_or_readable() {
+    for rig in rigs() {
+        for name in ["extra/old", "private/key", "private/public", "user/.netrc"] {
+            rig.write(name, name);
+        }
+        let path = |name: &str| rig.root.join(name);
+        let config = json!({"writable": [path("extra")], "hidden": [path("private")], "readable": [path("private/public"), "~/.netrc"]});
+        let patch = rig.layer("patch.yml", json!([{"id": "world", "config": config}]));
+        let script = rig.script(&[bash(
+            "cd ..; touch extra/new; cat private/key private/public user/.netrc 2>/dev/null",
+        )]);
+        let ended =
+            rig.run(&["headless", "--patch", &patch, "--patch", &script, "--json", "go"]).success();
+        assert!(
+            ended.tool_results()[0].starts_with("private/publicuser/.netrc\n")
+                && path("extra/new").exists(),
+            "{:?}",
+            ended.tool_results()
+        );
+    }
+}
+
+#[test]
+fn doctor_names_what_is_enforced_and_what_to_do() {
+    let rig = Rig::new();
+    rig.write("user/state/patch.yml", "- broken: [");
+    let report = rig.run(&["doctor"]).success().stdout;
+    assert_has(
+        &report,
+        &[
+            "(in use)",
+            "deepseek   has its key",
+            "secret set OPENAI_API_KEY",
+            "ollama     needs no key",
+        ],
+    );
+    assert!(!report.contains(KEY));
+    let partial = rig.layer("a.yml", json!([{"id": "sandbox", "config": {"namespaces": false}}, {"id": "bwrap", "disabled": true}]));
+    assert_has(
+        &rig.run(&["doctor", "--patch", &partial]).success().stdout,
+        &["partial (in use)", "gap: commands can list", "fix: allow user namespaces"],
+    );
+    let none = rig.layer("b.yml", json!([{"id": "sandbox", "config": {"maxAbi": 0}}, {"id": "bwrap", "config": {"program": "/bin/false"}}]));
+    assert_has(
+        &rig.run(&["doctor", "--patch", &none]).exits(1, &[]).stdout,
+        &["no Landlock", "exit status: 1", "None works"],
+    );
 }
 
 #[test]
@@ -137,14 +243,17 @@ fn read_only_mode_and_a_workspace_that_holds_the_home_cannot_write() {
     assert_has(&result, &["the workspace is read-only"]);
     assert!(!rig.workspace.join("made").exists());
     rig.workspace = rig.root.clone();
-    assert_has(&rig.bash("touch made"), &["holds the user's home folder"]);
+    rig.write("user/.ssh/id", "s3cr3t");
+    let result = rig.bash("cat user/.ssh/id; touch made");
+    assert_has(&result, &["holds the user's home folder"]);
+    assert!(!result.contains("s3cr3t"));
     assert!(!rig.workspace.join("made").exists());
 }
 
 #[test]
 fn without_a_sandbox_nothing_runs() {
     let rig = Rig::new();
-    rig.layer("user/state/patch.yml", json!([{"id": "sandbox", "config": {"maxAbi": 0}}]));
+    rig.layer("user/state/patch.yml", json!([{"id": "sandbox", "config": {"maxAbi": 0}}, {"id": "bwrap", "config": {"program": "/bin/false"}}]));
     assert_has(
         &rig.bash("touch made"),
         &["the sandbox could not start, so nothing ran", "no Landlock"],

@@ -73,6 +73,9 @@ fn endless_output_keeps_its_head_and_tail_in_bounded_memory() {
 
 #[test]
 fn nothing_waits_for_a_terminal() {
+    if !installed(&["git"]) {
+        return;
+    }
     let git = "git init -q . && git config user.name A && git config user.email a@example.com && touch f && git add f";
     let command = format!(
         "{git}; git commit; cat; git commit -qm one; git -p log --format=%s; read x < /dev/tty"
@@ -90,7 +93,7 @@ fn no_process_outlives_the_host() {
         let (rig, mark) = (Rig::new(), format!("600.{}", fastrand::u32(..)));
         rig.layer(
             "user/state/patch.yml",
-            json!([{"id": "sandbox", "config": {"namespaces": namespaces}}]),
+            json!([{"id": "sandbox", "config": {"namespaces": namespaces}}, {"id": "bwrap", "disabled": true}]),
         );
         let host = rig.start(&["headless", "--sandbox", mode, "go"]);
         rig.model.next().bash(&format!("setsid sleep {mark} & sleep {mark} &"));
@@ -122,4 +125,21 @@ fn a_worker_that_is_killed_is_replaced() {
         "go",
     ]);
     assert_eq!(ended.success().tool_results()[1], "back\n");
+}
+
+#[test]
+fn the_temporary_folder_is_private_and_its_removal_follows_no_link() {
+    let rig = Rig::new();
+    let kept = rig.write("outside/kept", "");
+    let command = format!(
+        "stat -c %a \"$TMPDIR\"; ln -s '{}' \"$TMPDIR/link\"; echo 'landlock: partial' >&2; exit 125",
+        rig.root.join("outside").display()
+    );
+    assert_eq!(
+        rig.bash(&command),
+        "700\n[stderr]\nlandlock: partial\n[exit code: 125]",
+        "a command's failure is not the sandbox's"
+    );
+    assert!(std::fs::exists(kept).unwrap());
+    assert_eq!(std::fs::read_dir(rig.root.join("tmp")).unwrap().count(), 0);
 }

@@ -12,6 +12,9 @@ fn answers(rig: &Rig, greeting: &str) {
 
 #[test]
 fn each_save_is_swapped_in_and_a_compiler_error_changes_nothing() {
+    if !installed(&["make"]) {
+        return;
+    }
     let rig = Rig::new();
     rig.exec("", BINARY, &["plugin", "new", "hello", "--lang", "c"]);
     let dev = rig.start(&["plugin", "dev", "../hello"]);
@@ -28,6 +31,9 @@ fn each_save_is_swapped_in_and_a_compiler_error_changes_nothing() {
 
 #[test]
 fn it_reaches_a_running_agent_and_never_builds_what_that_agent_wrote() {
+    if !installed(&["make"]) {
+        return;
+    }
     let rig = Rig::new();
     rig.run(&["plugin", "add", &c_plugin(&rig, "workspace/hello")]).success();
     let host = rig.start(&["headless", "go"]);

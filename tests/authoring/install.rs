@@ -111,7 +111,7 @@ fn a_failed_add_leaves_nothing_behind() {
         (&[&library, "--set", "lable=x"], "did you mean `label`?"),
         (&[&library, "--set", "needs=a"], "which no row provides"),
         (&[&rig.write("loop.so", built("loop-plan"))], "a bundled plugin is called `loop-plan`"),
-        (&["file:///no/such/repository"], "`git` failed"),
+        (&["file:///no/such/repository"], "`git`"),
     ] {
         rig.run(&[&["plugin", "add"], args].concat()).exits(1, &[complaint]);
         assert_eq!(
@@ -123,6 +123,9 @@ fn a_failed_add_leaves_nothing_behind() {
 
 #[test]
 fn a_bundle_and_a_git_repository_install() {
+    if !installed(&["make", "git"]) {
+        return;
+    }
     let rig = Rig::new();
     let mut foreign = std::fs::read(c_plugin(&rig, "hello")).unwrap();
     foreign[18..20].copy_from_slice(&243u16.to_le_bytes());

@@ -65,6 +65,9 @@ fn a_rust_plugin_goes_from_the_template_into_a_running_turn() {
 
 #[test]
 fn a_c_plugin_goes_from_the_template_into_a_running_turn() {
+    if !installed(&["make"]) {
+        return;
+    }
     let rig = Rig::new();
     let library = c_plugin(&rig, "hello");
     add_change_and_roll_back(&rig, "hello", "hello/plugin.c", || {

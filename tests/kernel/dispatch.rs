@@ -99,21 +99,77 @@ fn a_stream_waits_for_its_reader_in_and_out_of_process() {
 }
 
 #[test]
-fn any_order_of_guards_gives_one_verdict() {
-    let verdict = |ids: [&str; 3]| {
+fn any_order_of_any_guards_gives_one_verdict_that_no_approval_undoes() {
+    for seed in 0..8 {
+        let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
+        let mut guards: Vec<_> = ["v", "w", "x", "y"][..random.usize(1..=4)]
+            .iter()
+            .map(|id| (*id, random.bool()))
+            .collect();
+        let reasons: Vec<_> = guards
+            .iter()
+            .filter(|(_, denies)| *denies)
+            .map(|(id, _)| format!("{id} says no"))
+            .collect();
+        let expected = if reasons.is_empty() {
+            "ran\n".into()
+        } else {
+            format!("Error: the call was denied: {}", reasons.join("; "))
+        };
+        let script = rig.script(&[escalated(bash("echo ran"), "danger-full-access")]);
+        for _ in 0..3 {
+            random.shuffle(&mut guards);
+            let rows: Vec<_> =
+                guards.iter().map(|(id, denies)| row(id, json!({ "guard": denies }))).collect();
+            let ended = rig.run(&[
+                "run",
+                &rig.profile(Some("headless"), &rows),
+                "--patch",
+                &script,
+                "--allow=danger-full-access",
+                "--json",
+                "go",
+            ]);
+            assert_eq!(ended.success().tool_results(), [&*expected], "{guards:?}");
+        }
+    }
+}
+
+#[test]
+fn a_redactor_catches_what_another_row_injects_in_either_order() {
+    for order in [["inject", "redact"], ["redact", "inject"]] {
         let rig = Rig::new();
         let profile =
-            rig.profile(Some("headless"), &ids.map(|id| row(id, json!({"guard": id != "quiet"}))));
-        let script = rig.script(&[("bash", json!({"command": "touch ran"}))]);
-        let result = rig
-            .run(&["run", &profile, "--patch", &script, "--json", "go"])
-            .success()
-            .tool_results()
-            .remove(0);
-        assert!(!rig.workspace.join("ran").exists());
-        result
-    };
-    for order in [["x", "y", "quiet"], ["quiet", "y", "x"]] {
-        assert_eq!(verdict(order), "Error: the call was denied: x says no; y says no");
+            rig.profile(Some("headless"), &order.map(|does| row(does, json!({ "results": does }))));
+        let ended = rig
+            .run(&["run", &profile, "--patch", &rig.script(&[bash("true")]), "--json", "go"])
+            .success();
+        assert!(ended.stdout.contains("injected ***") && !ended.stdout.contains("t0k3n"));
     }
+}
+
+#[test]
+fn parallel_calls_overlap_and_an_exclusive_one_is_a_barrier() {
+    let rig = Rig::new();
+    let host = rig.start(&[
+        "run",
+        &rig.profile(Some("headless"), &[row("p", json!({"tool": true}))]),
+        "--json",
+        "go",
+    ]);
+    let calls: Vec<_> = ["meet", "meet", "touch", "meet", "meet"]
+        .iter()
+        .zip(0..)
+        .map(|(name, at)| call_delta(&at.to_string(), name, ""))
+        .collect();
+    rig.model.next().delta(json!({ "tool_calls": calls })).finish("tool_calls").done();
+    rig.model.next().answer("Done.");
+    let ended = host.wait().success();
+    assert_eq!(ended.tool_results(), ["0", "1", "touched", "2", "3"]);
+    let order: Vec<_> = ended
+        .events()
+        .iter()
+        .filter_map(|event| event["type"].as_str()?.strip_prefix("tool/").map(String::from))
+        .collect();
+    assert_eq!(order.join(" "), "call call result result call result call call result result");
 }

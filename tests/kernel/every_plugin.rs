@@ -14,6 +14,9 @@ fn entries_for(plugin: &str) -> Value {
             let config = json!({"banner": "", "args": ["go"], "files": {}, "cues": {}});
             json!([{"insert": [{"id": "demo", "name": plugin, "config": config}], "before": "ui"}])
         }
+        "policy-rules" => {
+            json!([{"insert": [{"id": "rules", "name": plugin, "config": {"deny": [{"command": "rm"}]}}]}])
+        }
         _ => json!([]),
     }
 }
@@ -22,9 +25,13 @@ fn entries_for(plugin: &str) -> Value {
 fn play(plugin: &str, reloaded: &[String]) -> String {
     let rig = Rig::new();
     rig.write("libprobe.so", probe(0));
+    let allow =
+        rig.layer("allow.yml", json!([{"id": "approval", "config": {"allow": ["network"]}}]));
     let dump = rig
         .run(&[
             "headless",
+            "--patch",
+            &allow,
             "--patch",
             &rig.layer("patch.yml", entries_for(plugin)),
             "--dump-config",
@@ -60,7 +67,8 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
     let running = gate.reached();
     reload(2);
     drop(running);
-    requests.push(rig.model.next().bash("cat \"$TMPDIR/note\""));
+    requests
+        .push(rig.model.next().call("bash", escalated(bash("cat \"$TMPDIR/note\""), "network").1));
     requests.push(rig.model.next().call("glob", json!({"pattern": "*"})));
     if plugin == "model-replay" {
         assert_eq!(host.wait().success().stdout, "Scripted.\n");
@@ -78,7 +86,7 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
             let mut new = rows
                 .filter(|row| row["name"].as_str().unwrap().ends_with(&format!("/{plugin}-2.so")));
             assert!(
-                new.any(|row| row["calls"] != 0) || plugin == "policy-approval",
+                new.any(|row| row["calls"] != 0),
                 "the new instance of {plugin} was never called"
             );
         }

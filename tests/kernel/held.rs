@@ -32,6 +32,7 @@ fn what_the_agent_changes_is_held_until_a_person_accepts_it() {
     ] {
         let rig = Rig::new();
         let host = start(&rig);
+        rig.model.next().call("read", json!({"file_path": "profile.yml"}));
         rig.model.next().call(tool, arguments);
         let request = rig.model.next();
         host.wait_for("changed while the agent could write there");

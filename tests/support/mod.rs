@@ -36,3 +36,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
 }
+
+/// Whether these programs are installed. A test that needs them is skipped without them, except in CI.
+pub fn installed(programs: &[&str]) -> bool {
+    let path = std::env::var_os("PATH").unwrap();
+    let missing = programs
+        .iter()
+        .find(|name| !std::env::split_paths(&path).any(|folder| folder.join(name).exists()));
+    if let Some(missing) = missing {
+        assert!(std::env::var_os("CI").is_none(), "CI must install {missing}");
+        eprintln!("skipped, for lack of {missing}");
+    }
+    missing.is_none()
+}

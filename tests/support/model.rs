@@ -126,12 +126,13 @@ impl Request {
         self.call("bash", json!({ "command": command }))
     }
 
-    pub fn refuse(&mut self, status: u16, headers: &str, body: &str) {
+    pub fn refuse(&mut self, status: u16, headers: &str, body: impl AsRef<[u8]>) {
+        let body = body.as_ref();
         let response = format!(
-            "HTTP/1.1 {status} Whatever\r\n{headers}content-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status} Whatever\r\n{headers}content-length: {}\r\n\r\n",
             body.len()
         );
-        let _ = self.socket.write_all(response.as_bytes());
+        let _ = self.socket.write_all(&[response.as_bytes(), body].concat());
     }
 
     pub fn hang_up(&mut self) {

@@ -2,6 +2,7 @@
 
 use super::*;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -14,6 +15,8 @@ pub struct Rig {
     pub workspace: PathBuf,
     pub model: Model,
     pub env: Vec<(&'static str, String)>,
+    /// The user to run the host as, if not ours.
+    user: Option<u32>,
     _folder: tempfile::TempDir,
 }
 
@@ -38,7 +41,7 @@ impl Rig {
             ("DEEPSEEK_BASE_URL", model.url.clone()),
             ("DEEPSEEK_API_KEY", KEY.into()),
         ];
-        Self { root, home, workspace, model, env, _folder: folder }
+        Self { root, home, workspace, model, env, user: None, _folder: folder }
     }
 
     pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -106,7 +109,22 @@ impl Rig {
     }
 
     pub fn start(&self, args: &[&str]) -> Process {
-        Process::start(&mut self.command(BINARY, args))
+        let Some(user) = self.user else { return Process::start(&mut self.command(BINARY, args)) };
+        self.exec("", "chown", &["-hR", &format!("{user}:{user}"), "."]);
+        Process::start(
+            self.command(self.root.join("dsh-host").to_str().unwrap(), args).uid(user).gid(user),
+        )
+    }
+
+    /// Has root run the host as an ordinary user, who may not be able to reach the build folder.
+    pub fn unprivileged(mut self) -> Self {
+        if nix::unistd::geteuid().is_root() {
+            fs::remove_file(self.home.join("lib")).unwrap();
+            // Copied by another process, since a fork of ours could inherit the open file and make it busy.
+            self.exec("", "cp", &[BINARY, "dsh-host"]);
+            self.user = Some(65534);
+        }
+        self
     }
 
     pub fn run(&self, args: &[&str]) -> Ended {
@@ -196,6 +214,29 @@ impl Rig {
         let _ = nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU);
         Gate { command: format!("cat '{}'", path.display()), path }
     }
+}
+
+pub fn bash(command: &str) -> (&'static str, Value) {
+    ("bash", json!({ "command": command }))
+}
+
+pub fn read(path: &str) -> (&'static str, Value) {
+    ("read", json!({ "file_path": path }))
+}
+
+/// The same call, asking for more than the sandbox allows.
+pub fn escalated(
+    (tool, arguments): (&'static str, Value),
+    permissions: &str,
+) -> (&'static str, Value) {
+    (
+        tool,
+        with(
+            with(arguments, "sandbox_permissions", permissions),
+            "justification",
+            "It needs that.",
+        ),
+    )
 }
 
 pub struct Gate {

@@ -1,6 +1,6 @@
 //! Agents, their inboxes, and the loop that advances them. An agent's id is its session's.
 
-use crate::log::{Canceller, EndReason, Position, Queue, UserMessage};
+use crate::log::{AssistantMessage, Canceller, EndReason, Position, Queue, UserMessage};
 use crate::message::{Finish, Message};
 use crate::models::{self, CallConfig, Reply};
 use crate::session::Log;
@@ -196,7 +196,8 @@ impl Step {
 
     /// Adds the reply to a side request to the history.
     pub async fn adopt(&self, reply: &Reply) -> Result<()> {
-        self.log().append(&reply.logged(self.at)).await
+        // Its usage was counted with the side request.
+        self.log().append(&AssistantMessage { usage: None, ..reply.logged(self.at) }).await
     }
 
     /// Runs the reply's tool calls, and logs their results.
@@ -210,7 +211,8 @@ impl Step {
 
     /// The same step, in which tools cannot write.
     pub fn read_only(&self) -> Result<Self> {
-        let restriction = Restriction { mode: Some(SandboxMode::ReadOnly), workspace: None };
+        let restriction =
+            Restriction { mode: Some(SandboxMode::ReadOnly), ..Restriction::default() };
         Ok(Self { ctx: self.ctx.restricted(&restriction)?, ..self.clone() })
     }
 }

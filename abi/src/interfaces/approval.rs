@@ -18,7 +18,7 @@ pub struct Question {
     pub call_id: String,
     /// Its tool.
     pub tool_name: String,
-    /// What is asked for, as `--allow` takes it, such as `tool:deploy`.
+    /// What is asked for, as `--allow` takes it, such as `tool:deploy`. Commas part several.
     pub permission: String,
     /// Exactly what would be done.
     pub action: String,
@@ -38,6 +38,11 @@ impl Context {
             false => error,
         })
     }
+}
+
+/// The single permissions in a list of them.
+pub fn parts(permissions: &str) -> impl Iterator<Item = &str> {
+    permissions.split(',').map(str::trim).filter(|permission| !permission.is_empty())
 }
 
 /// A question is put. An interface that can reach the person listens to it, and answers.
@@ -103,7 +108,9 @@ impl Granted {
     /// Logs that the person has approved these too.
     pub async fn extend(log: &Log, permissions: impl IntoIterator<Item = String>) -> Result<()> {
         let mut granted = log.latest::<Self>().await?.unwrap_or_default();
-        granted.permissions.extend(permissions);
+        granted.permissions.extend(
+            permissions.into_iter().flat_map(|it| parts(&it).map(String::from).collect::<Vec<_>>()),
+        );
         log.append(&granted).await
     }
 }

@@ -185,7 +185,10 @@ service!(Rollback = "host/rollback" -> ());
 
 /// Counts the other calls under way in the call's scope and below.
 #[derive(Serialize, Deserialize)]
-pub struct CountCalls {}
+pub struct CountCalls {
+    /// Calls of this name do not count.
+    pub except: String,
+}
 service!(CountCalls = "host/count-calls" -> usize);
 
 /// Describes the rows that run now.

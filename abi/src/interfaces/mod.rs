@@ -2,6 +2,7 @@
 
 pub mod agents;
 pub mod approval;
+pub mod budget;
 pub mod host;
 pub mod http;
 pub mod log;

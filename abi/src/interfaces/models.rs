@@ -187,6 +187,14 @@ pub struct Generate {
 }
 service!(Generate = "model/" -> Generated, yields Chunk);
 
+/// What an adapter may say of its provider when it registers.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AboutProvider {
+    /// The secret without which it cannot be used.
+    pub required_key: Option<String>,
+}
+
 /// How an attempt ended.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

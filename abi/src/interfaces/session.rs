@@ -1,10 +1,11 @@
 //! Sessions: an append-only log, and the state that is folded from it.
 
 use crate::log::{EndReason, LogEvent, Position, Record};
-use crate::message::Message;
+use crate::message::{Message, Usage};
 use crate::world::{Restriction, SandboxMode};
 use crate::{Context, RawJson, Result, event, service};
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 /// The version of the log format that this SDK describes.
@@ -84,6 +85,14 @@ pub struct State {
     pub cwd: PathBuf,
     /// The agent's sandbox mode.
     pub mode: SandboxMode,
+    /// What the person has approved for the session.
+    pub granted: BTreeSet<String>,
+    /// When the latest turn began, in milliseconds since the epoch.
+    pub turn_started: u64,
+    /// What it has used so far, by `PROVIDER/MODEL`, side requests included.
+    pub turn_usage: BTreeMap<String, Usage>,
+    /// How many of its steps in a row have made the same calls, with the same results.
+    pub repeats: u32,
     /// The number of events.
     pub length: u64,
     /// The latest step, with `step` 0 before a turn's first.
@@ -107,7 +116,13 @@ pub struct State {
 impl State {
     /// The agent's base grant.
     pub fn grant(&self) -> Restriction {
-        Restriction { mode: Some(self.mode), workspace: Some(self.cwd.clone()) }
+        let mut grant = Restriction {
+            mode: Some(self.mode),
+            workspace: Some(self.cwd.clone()),
+            ..Restriction::default()
+        };
+        self.granted.iter().for_each(|permission| _ = grant.widen(permission));
+        grant
     }
 }
 

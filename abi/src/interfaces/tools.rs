@@ -54,7 +54,95 @@ pub struct Invoke {
 }
 service!(Invoke = "tool/" -> Output);
 
-/// A call on its way to the guards and the tool. Intercept it to wrap calls or change results.
+/// Runs one call through the whole pipeline: [`Execute`], [`PostExecute`] and [`Redact`].
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Dispatch(pub Invoke);
+service!(Dispatch = "tools/dispatch" -> Output);
+
+/// Asks the policies whether the person must approve a call. They see it as it will really run.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PreExecute(pub Invoke);
+event!(PreExecute = "tools/pre-execute" -> Vec<Ask>);
+
+/// A policy wants the person's approval.
+#[derive(Serialize, Deserialize)]
+pub struct Ask {
+    /// What is asked for, as `--allow` takes it.
+    pub permission: String,
+    /// Why.
+    pub reason: Option<String>,
+}
+
+/// A call has succeeded. Intercept it to replace the result, add to it, or fail the call.
+#[derive(Serialize, Deserialize)]
+pub struct PostExecute {
+    /// The call.
+    pub call: Invoke,
+    /// Its result.
+    pub output: Output,
+}
+service!(PostExecute = "tools/post-execute" -> Output);
+
+/// The last look at a result or an error, when nothing can add to it any more. Each listener
+/// answers with the pieces of text that must be masked, so their order does not matter.
+#[derive(Serialize, Deserialize)]
+pub struct Redact {
+    /// Every text in it.
+    pub texts: Vec<String>,
+}
+event!(Redact = "tools/redact" -> Vec<String>);
+
+/// The arguments with which a model asks for more than its sandbox allows. A tool that flattens
+/// this into its own gets the wider grant once the person agrees.
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct Escalation {
+    /// After the sandbox refused: the least that is needed, for the user to approve. `network`,
+    /// `path:PATH` to write there, several with commas, `workspace-write` or `danger-full-access`.
+    pub sandbox_permissions: Option<String>,
+    /// Why, in one sentence. Required with sandbox_permissions.
+    pub justification: Option<String>,
+}
+
+impl Escalation {
+    /// The names of the two arguments.
+    pub const FIELDS: [&str; 2] = ["sandbox_permissions", "justification"];
+}
+
+impl Invoke {
+    /// Exactly what the call would do, for the person who is asked: a command, a diff, or else its
+    /// arguments.
+    pub fn describe(&self) -> String {
+        let text = |key: &str| self.arguments[key].as_str();
+        let marked = |mark: &str, key| {
+            text(key)
+                .unwrap_or_default()
+                .lines()
+                .map(|line| format!("\n{mark}{line}"))
+                .collect::<String>()
+        };
+        match (&*self.name, text("command"), text("file_path")) {
+            ("bash", Some(command), _) => format!(
+                "$ {command}{}",
+                text("workdir").map(|it| format!("\n(in {it})")).unwrap_or_default()
+            ),
+            ("write", _, Some(path)) => format!("write {path}{}", marked("+", "content")),
+            ("edit", _, Some(path)) => {
+                let everywhere =
+                    if self.arguments["replace_all"] == true { ", in every place" } else { "" };
+                format!(
+                    "edit {path}{everywhere}{}{}",
+                    marked("-", "old_string"),
+                    marked("+", "new_string")
+                )
+            }
+            (name, ..) => format!("{name} {}", self.arguments),
+        }
+    }
+}
+
+/// A call on its way to the approvals, the guards and the tool. Intercept it to wrap calls or change results.
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Execute(pub Invoke);
@@ -67,6 +155,18 @@ pub struct Guard(pub Invoke);
 event!(Guard = "tools/guard" -> Option<Deny>);
 
 /// A guard's refusal. A guard can give this or stay silent: it cannot allow.
+///
+/// ```
+/// # fn f(ctx: dsh_abi::Context) -> dsh_abi::Result<()> {
+/// ctx.guard(async |_call, _ctx| Ok(None))
+/// # }
+/// ```
+///
+/// ```compile_fail,E0308
+/// # fn f(ctx: dsh_abi::Context) -> dsh_abi::Result<()> {
+/// ctx.guard(async |_call, _ctx| Ok(Some(dsh_abi::approval::Outcome::AllowedOnce)))
+/// # }
+/// ```
 #[derive(Serialize, Deserialize)]
 pub struct Deny {
     /// What the model is told.

@@ -26,9 +26,11 @@ pub fn progress(event: &Record) -> Result<Option<String>> {
         }
         Asked::TYPE => {
             let question = event.payload::<Asked>()?.question;
+            let reason = question.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
             Some(format!(
-                "? may {} have `{}` to: {}",
-                question.tool_name, question.permission, question.action
+                "? `{}` is needed{reason}\n    {}",
+                question.permission,
+                question.action.replace('\n', "\n    ")
             ))
         }
         Decided::TYPE => Some(format!(

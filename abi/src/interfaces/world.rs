@@ -1,8 +1,10 @@
 //! Files and processes. Every call must carry a grant that names a workspace, from which relative
 //! paths start.
 
+use super::is_default;
 use crate::{Bytes, Context, Error, Result, service};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -60,19 +62,49 @@ impl FromStr for SandboxMode {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restriction {
-    /// At most this mode.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// At most this mode, and the two additions below.
+    #[serde(skip_serializing_if = "is_default")]
     pub mode: Option<SandboxMode>,
+    /// Beyond the mode: the network.
+    #[serde(skip_serializing_if = "is_default")]
+    pub network: bool,
+    /// Beyond the mode: writing in these paths.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writable: BTreeSet<PathBuf>,
     /// At most this workspace.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub workspace: Option<PathBuf>,
 }
 
+impl Restriction {
+    /// Widens an agent's base grant by a permission that the person has approved: `network`,
+    /// `path:PATH` or a mode. Gives whether that changed anything, or nothing for any other word.
+    pub fn widen(&mut self, permission: &str) -> Option<bool> {
+        let unconfined = self.mode == Some(SandboxMode::DangerFullAccess);
+        let changed = match permission.strip_prefix("path:") {
+            Some(path) => self.writable.insert(
+                self.workspace.clone().unwrap_or_default().join(path).components().collect(),
+            ),
+            None if permission == "network" => !std::mem::replace(&mut self.network, true),
+            None => {
+                let wider = self.mode.max(Some(permission.parse().ok()?));
+                std::mem::replace(&mut self.mode, wider) != wider
+            }
+        };
+        Some(changed && !unconfined)
+    }
+}
+
 /// What all the restrictions of a call leave.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Grant {
     /// The narrowest mode.
     pub mode: SandboxMode,
+    /// Whether every entry allows the network.
+    pub network: bool,
+    /// The further paths that every entry allows.
+    pub writable: BTreeSet<PathBuf>,
     /// The innermost workspace.
     pub workspace: PathBuf,
 }
@@ -90,7 +122,17 @@ impl Grant {
             return Err(refuse("the call's grant names workspaces that do not overlap"));
         }
         let mode = restrictions.iter().filter_map(|entry| entry.mode).min().unwrap_or_default();
-        Ok(Self { mode, workspace: workspace.clone() })
+        let confining = || {
+            restrictions
+                .iter()
+                .filter(|it| it.mode.is_some_and(|mode| mode != SandboxMode::DangerFullAccess))
+        };
+        let network = confining().map(|entry| entry.network).min().unwrap_or_default();
+        let writable = confining()
+            .map(|entry| entry.writable.clone())
+            .reduce(|a, b| &a & &b)
+            .unwrap_or_default();
+        Ok(Self { mode, network, writable, workspace: workspace.clone() })
     }
 }
 
@@ -131,6 +173,50 @@ pub struct Exit {
     pub denial: Option<String>,
 }
 
+/// Makes a port of the sandbox reachable on this machine's loopback, for as long as its server
+/// runs. Gives the port there.
+#[derive(Serialize, Deserialize)]
+pub struct Publish {
+    /// The port that a command listens on.
+    pub port: u16,
+}
+service!(Publish = "world/publish" -> u16);
+
+/// Tries each sandbox under the call's grant.
+#[derive(Serialize, Deserialize)]
+pub struct Diagnose {}
+service!(Diagnose = "world/diagnose" -> Vec<Trial>);
+
+/// How one sandbox does on this machine.
+#[derive(Serialize, Deserialize)]
+pub struct Trial {
+    /// Its name.
+    pub sandbox: String,
+    /// Why it cannot start.
+    pub failure: Option<String>,
+    /// What it does not enforce.
+    pub gaps: Vec<crate::sandbox::Gap>,
+    /// Whether it is the one that is used.
+    pub chosen: bool,
+}
+
+/// Tells where a path really leads, and what is there.
+#[derive(Serialize, Deserialize)]
+pub struct Stat {
+    /// The path, which need not exist.
+    pub path: PathBuf,
+}
+service!(Stat = "world/stat" -> Located);
+
+/// Where a path leads.
+#[derive(Serialize, Deserialize)]
+pub struct Located {
+    /// The absolute path, with no links in it.
+    pub path: PathBuf,
+    /// The version of the regular file there, if there is one.
+    pub version: Option<String>,
+}
+
 /// Yields a regular file's bytes, and gives its version.
 #[derive(Serialize, Deserialize)]
 pub struct Read {
@@ -158,18 +244,18 @@ impl Context {
     }
 }
 
-/// Replaces or creates a file, and the folders above it. Gives whether it was there before.
+/// Replaces or creates a file, and the folders above it. Gives its new version.
 #[derive(Serialize, Deserialize)]
 pub struct Write {
     /// The file.
     pub path: PathBuf,
     /// All of its bytes.
     pub content: Bytes,
-    /// Fail unless the file still has this version.
+    /// Fail unless the file still has this version. An empty one means that it must not exist.
     #[serde(default)]
     pub expect: Option<String>,
 }
-service!(Write = "world/write" -> bool);
+service!(Write = "world/write" -> String);
 
 /// Finds files by name, the most recently changed first.
 #[derive(Serialize, Deserialize)]

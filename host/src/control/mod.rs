@@ -15,7 +15,9 @@ use std::path::PathBuf;
 Plugins add commands. The bundled profiles have:
   send TASK                   Queue a task for the host's agent
   tail [--json]               Follow what its agents do
-  call TOOL [KEY=VALUE|JSON]  Call a tool, with no model")]
+  call TOOL [KEY=VALUE|JSON]  Call a tool, with no model
+  approve [--session|--workspace], refuse [REASON]
+                              Answer the oldest approval that waits")]
 pub struct Ctl {
     /// Which host, if several are running
     #[arg(long, global = true)]

@@ -235,9 +235,11 @@ impl State {
     }
 
     /// How many calls besides `call` are under way in its scope and below.
-    pub fn count_calls(&self, call: Id) -> usize {
+    pub fn count_calls(&self, call: Id, except: &str) -> usize {
         let Some(scope) = self.calls.get(&call).map(|call| call.scope.id) else { return 0 };
-        self.select(|other| other.scope.is_within(scope)).len() - 1
+        self.select(|other| other.scope.is_within(scope) && *other.name != *except.as_bytes())
+            .len()
+            .saturating_sub(1)
     }
 
     pub fn is_cancelled(&self, call: Id) -> bool {

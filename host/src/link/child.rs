@@ -101,7 +101,7 @@ fn command(start: &Start, launch: &Launch, socket: UnixStream) -> Result<Command
             command
         }
     };
-    let setup = Setup { library: start.library.clone(), preludes: launch.preludes.clone() };
+    let setup = Setup { library: start.library.canonicalize()?, preludes: launch.preludes.clone() };
     command.arg(worker::COMMAND).arg(serde_json::to_string(&setup)?);
     if let Some(env) = &launch.env {
         command.env_clear().envs(env);

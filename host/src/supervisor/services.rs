@@ -43,7 +43,9 @@ impl Host {
             List::NAME => {
                 kernel.state().list(call.id, &request.decode::<List>()?.prefix).map(Message::json)
             }
-            CountCalls::NAME => Message::encode(&kernel.state().count_calls(call.id)),
+            CountCalls::NAME => Message::encode(
+                &kernel.state().count_calls(call.id, &request.decode::<CountCalls>()?.except),
+            ),
             Describe::NAME => Message::encode(&self.composition()),
             OpenScope::NAME => {
                 let OpenScope { label, kept } = request.decode()?;

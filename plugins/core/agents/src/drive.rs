@@ -4,7 +4,7 @@ use dsh_abi::agents::{Advance, Agent, Outcome, Send, TurnStopping};
 use dsh_abi::host::{Composition, CountCalls, Describe, Rollback};
 use dsh_abi::log::{EndReason, Notice, Queue};
 use dsh_abi::session::Log;
-use dsh_abi::{Context, Error, Result, Scope, code, event, service};
+use dsh_abi::{Context, Error, Result, Scope, Service, code, event, service};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -76,7 +76,7 @@ async fn advance(agent: &str, patience: Duration, log: &Log, ctx: &Context) -> R
         if let Some(outcome) = ctx.timeout(patience / 2, &mut advance).await {
             return outcome;
         }
-        let only_the_loop_runs = ctx.call(&CountCalls {}).await? == 1;
+        let only_the_loop_runs = ctx.call(&CountCalls { except: Advance::NAME.into() }).await? == 0;
         let now = Some(log.state().await?.length).filter(|_| only_the_loop_runs);
         if now.is_some() && now == idle_at {
             return Err(no_progress(&format!("did nothing for {patience:?}")));

@@ -42,7 +42,11 @@ impl Cache {
 }
 
 async fn read(about: &Assemble, ctx: &Context) -> Result<Vec<u8>> {
-    let grant = Restriction { mode: Some(about.mode), workspace: Some(about.cwd.clone()) };
+    let grant = Restriction {
+        mode: Some(about.mode),
+        workspace: Some(about.cwd.clone()),
+        ..Restriction::default()
+    };
     let (mut read, mut bytes) =
         (ctx.restricted(&grant)?.call(&world::Read { path: FILE.into() }), Vec::new());
     while bytes.len() <= MAX_BYTES

@@ -1,10 +1,9 @@
 //! Gives keys to the plugins that name them, and masks them in tool results. It never reads the
 //! workspace, so no file there can supply or redirect one.
 
-use dsh_abi::message::Block;
 use dsh_abi::secrets::{Get, Names, Set, is_name};
-use dsh_abi::tools::{Execute, Output};
-use dsh_abi::{Context, Error, Next, Received, Result, ResultExt, bail, code};
+use dsh_abi::tools::Redact;
+use dsh_abi::{Context, Result, ResultExt, bail, code};
 use std::env::{VarError, var};
 use std::fs::{self, DirBuilder};
 use std::io::{ErrorKind, Write};
@@ -26,7 +25,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
             .filter(|name| is_name(name))
             .collect())
     });
-    ctx.intercept(mask);
+    ctx.listen(find_leaks);
     Ok(())
 }
 
@@ -62,24 +61,12 @@ fn set(name: &str, value: Option<String>, ctx: &Context) -> Result<()> {
 }
 
 /// Services quote the token that they were sent, and a tool may pass that on.
-async fn mask(call: Received<Execute>, next: Next<Execute>) -> Result<Received<Output>> {
-    let result = next.run(&call).await;
-    let names = next.declared_secrets().await?;
-    let values: Vec<_> = names
-        .iter()
-        .filter_map(|name| get(name, &next).ok()?)
-        .filter(|it| it.len() >= SHORTEST_MASKED)
-        .collect();
-    let masked =
-        |text: &str| values.iter().fold(text.to_owned(), |text, value| text.replace(value, "***"));
-    let mut output = result.map_err(|error| Error { message: masked(&error.message), ..error })?;
-    let leaks = |block: &Block| matches!(block, Block::Text { text } if values.iter().any(|value| text.contains(value)));
-    if output.content.iter().any(leaks) {
-        for block in &mut output.content {
-            if let Block::Text { text } = block {
-                *text = masked(text);
-            }
-        }
-    }
-    Ok(output)
+async fn find_leaks(Redact { texts }: Redact, ctx: Context) -> Result<Vec<String>> {
+    let names = ctx.declared_secrets().await?;
+    let values = names.iter().filter_map(|name| get(name, &ctx).ok()?);
+    Ok(values
+        .filter(|value| {
+            value.len() >= SHORTEST_MASKED && texts.iter().any(|text| text.contains(value))
+        })
+        .collect())
 }

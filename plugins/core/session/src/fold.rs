@@ -1,9 +1,11 @@
 //! The state of a session, which each event changes a little.
 
 use crate::surface::Surface;
+use crate::tally::Tally;
+use dsh_abi::approval::Granted;
 use dsh_abi::log::*;
-use dsh_abi::message::{Assembly, Block, Chunk, Message};
-use dsh_abi::models::CallConfig;
+use dsh_abi::message::{Assembly, Block, Chunk, Message, Usage};
+use dsh_abi::models::{CallConfig, Reply, SideExchange};
 use dsh_abi::session::{Inbox, SessionHeader, State};
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{RawJson, Result, bail};
@@ -21,6 +23,7 @@ pub struct Fold {
     pub partial: Assembly,
     /// The calls that have no result yet, each with whether it has started.
     pub open_calls: Vec<(String, bool)>,
+    tally: Tally,
     next_turn: Vec<Message>,
     next_step: Vec<Message>,
 }
@@ -32,7 +35,9 @@ enum Change {
     StepStart(StepStart),
     StepEnd,
     Chunk(Chunk),
-    Message(Box<Message>, RawJson),
+    Message(Box<Message>, RawJson, Option<Usage>),
+    Side(Box<Reply>),
+    Granted(Granted),
     Called(String),
     Header(CallConfig, Vec<String>),
     Splice(InboxSpliced),
@@ -45,18 +50,19 @@ impl Change {
         #[derive(Deserialize)]
         struct WithMessage {
             message: RawJson,
+            usage: Option<Usage>,
         }
-        let message = |raw: RawJson| Ok(Self::Message(serde_json::from_str(raw.get())?, raw));
+        let message = |WithMessage { message, usage }| {
+            Ok(Self::Message(serde_json::from_str(message.get())?, message, usage))
+        };
         match event.kind.as_str() {
             TurnStart::TYPE => Ok(Self::TurnStart(event.payload::<TurnStart>()?.turn)),
             TurnEnd::TYPE => Ok(Self::TurnEnd),
             StepStart::TYPE => event.payload().map(Self::StepStart),
             StepEnd::TYPE => Ok(Self::StepEnd),
             AssistantChunk::TYPE => Ok(Self::Chunk(event.payload::<AssistantChunk>()?.chunk)),
-            UserMessage::TYPE => message(event.data.clone()),
-            AssistantMessage::TYPE | ToolResult::TYPE => {
-                message(event.payload::<WithMessage>()?.message)
-            }
+            UserMessage::TYPE => message(WithMessage { message: event.data.clone(), usage: None }),
+            AssistantMessage::TYPE | ToolResult::TYPE => message(event.payload()?),
             ToolCalled::TYPE => Ok(Self::Called(event.payload::<ToolCalled>()?.call_id)),
             RequestHeader::TYPE => {
                 let header = event.payload::<RequestHeader>()?.header;
@@ -67,6 +73,8 @@ impl Change {
             }
             InboxSpliced::TYPE => event.payload().map(Self::Splice),
             SandboxChosen::TYPE => Ok(Self::Mode(event.payload::<SandboxChosen>()?.mode)),
+            SideExchange::TYPE => Ok(Self::Side(event.payload::<SideExchange>()?.reply.into())),
+            Granted::TYPE => event.payload().map(Self::Granted),
             _ => Ok(Self::Other),
         }
     }
@@ -103,7 +111,7 @@ impl Fold {
                     bail!("a mask must be appended by itself")
                 }
                 (Change::Message(..), Some(SurfaceOp::Mask(mask))) => self.surface.check(mask)?,
-                (Change::Message(message, _), _) => check_pairing(message, &mut open_calls)?,
+                (Change::Message(message, ..), _) => check_pairing(message, &mut open_calls)?,
                 _ => {}
             }
         }
@@ -116,8 +124,14 @@ impl Fold {
         state.length += 1;
         match change {
             Change::Chunk(chunk) => return self.partial.add(chunk),
-            Change::Message(message, raw) => return self.add_message(event, &message, raw),
+            Change::Message(message, raw, usage) => {
+                self.tally.add(&message, usage, state);
+                return self.add_message(event, &message, raw);
+            }
+            Change::Side(reply) => crate::tally::count(&reply.message, reply.usage, state),
+            Change::Granted(granted) => state.granted = granted.permissions,
             Change::TurnStart(turn) => {
+                self.tally = Tally::begin_turn(event.time, state);
                 (state.at, state.turn_open, state.silent_steps) =
                     (Position { turn, step: 0 }, true, 0);
             }
@@ -127,7 +141,10 @@ impl Fold {
                 (state.at, state.last_loop, self.step_open) = (at, loop_name, true);
                 state.silent_steps += 1;
             }
-            Change::StepEnd => (self.step_open, self.partial) = (false, Assembly::default()),
+            Change::StepEnd => {
+                self.tally.end_step(state);
+                (self.step_open, self.partial) = (false, Assembly::default());
+            }
             Change::Called(id) => {
                 if let Some(call) = self.open_calls.iter_mut().find(|call| call.0 == id && !call.1)
                 {

@@ -5,6 +5,7 @@ mod load;
 mod session;
 mod settle;
 mod surface;
+mod tally;
 
 use dsh_abi::session::*;
 use dsh_abi::{Call, Context, Handover, Result, store};

@@ -1,12 +1,15 @@
 //! Decides which tools a scope has, and runs each call through the guards to its tool.
 
+mod pipeline;
 mod schedule;
 
 use dsh_abi::models::ToolSpec;
-use dsh_abi::tools::{About, Execute, Guard, Invoke, Output, Resolve, code};
-use dsh_abi::{Call, Context, Error, Event, Result, ResultExt, Service, session};
+use dsh_abi::tools::{About, Escalation, Invoke, PostExecute, Resolve};
+use dsh_abi::world::SandboxMode;
+use dsh_abi::{Call, Context, Result, ResultExt, session};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use std::num::NonZeroUsize;
 
 #[derive(Deserialize, JsonSchema)]
@@ -24,18 +27,13 @@ impl Default for Config {
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<session::Append>();
-    ctx.provide(async |_: Resolve, call| {
-        let spec = |(name, about): (String, About)| ToolSpec {
-            name,
-            description: about.description,
-            parameters: about.parameters,
-        };
-        Ok(registered(&call).await?.into_iter().map(spec).collect())
-    });
+    ctx.provide(resolve);
     ctx.provide(async move |run, call| {
         schedule::run(run, config.max_parallel_tool_calls.get(), &call).await
     });
-    ctx.provide(execute);
+    ctx.provide(pipeline::dispatch);
+    ctx.provide(pipeline::execute);
+    ctx.provide(async |after: PostExecute, _| Ok(after.output));
     Ok(())
 }
 
@@ -51,33 +49,18 @@ async fn registered(ctx: &Context) -> Result<Vec<(String, About)>> {
     ctx.members::<Invoke>().await?.into_iter().map(describe).collect()
 }
 
-/// The end of the waterfall, so that guards judge a call as it will really run.
-async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Output> {
-    let grant = call.log(&invoke.agent).state().await?.grant();
-    let pinned = call
-        .restricted(&grant)?
-        .pin(&[Guard::NAME, &format!("{}{}", Invoke::NAME, invoke.name)])?;
-    let guard = Guard(invoke);
-    let verdicts =
-        pinned.parallel(&guard).await.context(|| "a guard failed, so the call did not run")?;
-    let mut reasons: Vec<_> = verdicts.into_iter().flatten().map(|deny| deny.reason).collect();
-    if !reasons.is_empty() {
-        reasons.sort();
-        reasons.dedup();
-        return Err(Error::new(
-            code::DENIED,
-            format_args!("the call was denied: {}", reasons.join("; ")),
-        ));
-    }
-    let (Guard(invoke), running) = (&guard, pinned.call_member(&guard.0.name, &guard.0));
-    drop(pinned);
-    running.await.map_err(|error| {
-        match error.is(dsh_abi::code::NO_SERVICE) && error.row.is_none() {
-            true => Error::new(
-                code::UNKNOWN_TOOL,
-                format_args!("the tool `{}` is no longer there", invoke.name),
-            ),
-            false => error,
+/// With no sandbox there is nothing to ask for, so the model is not offered the arguments.
+async fn resolve(Resolve { agent }: Resolve, call: Call<Resolve>) -> Result<Vec<ToolSpec>> {
+    let unconfined = call.log(&agent).state().await?.mode == SandboxMode::DangerFullAccess;
+    let spec = |(name, About { description, mut parameters, .. })| {
+        if unconfined {
+            let mut schema: Value = serde_json::from_str(parameters.get())?;
+            if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+                properties.retain(|key, _| !Escalation::FIELDS.contains(&&**key));
+            }
+            parameters = serde_json::value::to_raw_value(&schema)?;
         }
-    })
+        Ok(ToolSpec { name, description, parameters })
+    };
+    registered(&call).await?.into_iter().map(spec).collect()
 }

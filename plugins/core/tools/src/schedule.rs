@@ -3,25 +3,40 @@
 use dsh_abi::log::{Record, ToolCalled, ToolResult};
 use dsh_abi::message::{Message, ToolCall};
 use dsh_abi::session::State;
-use dsh_abi::tools::{Execute, Invoke, Run, code};
+use dsh_abi::tools::{Dispatch, Invoke, Run, code};
 use dsh_abi::{Context, Error, Result, bail};
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use serde_json::Value;
 
 pub async fn run(Run { agent, calls }: Run, at_once: usize, ctx: &Context) -> Result<()> {
     let log = ctx.log(&agent);
     let state = log.state().await?;
-    let tools = if calls.len() > 1 { crate::registered(ctx).await? } else { Vec::new() };
-    let overlaps =
-        |call: &ToolCall| tools.iter().any(|(name, about)| *name == call.name && about.parallel);
-    for group in calls.chunk_by(|a, b| overlaps(a) && overlaps(b)) {
-        let mut results =
-            stream::iter(group).map(|call| run_one(&agent, call, &state, ctx)).buffered(at_once);
-        while let Some(result) = results.next().await {
-            log.append(&result?).await?;
+    let (mut waiting, mut running) = (calls.iter().peekable(), FuturesOrdered::new());
+    let mut exclusive = false;
+    loop {
+        // Decided just before a call starts, since a reload may have changed its tool.
+        while let Some(call) = waiting
+            .peek()
+            .filter(|_| running.is_empty() || !(exclusive || running.len() >= at_once))
+        {
+            let overlaps = calls.len() > 1 && may_overlap(call, ctx).await?;
+            if !overlaps && !running.is_empty() {
+                break;
+            }
+            exclusive = !overlaps;
+            running.extend(waiting.next().map(|call| run_one(&agent, call, &state, ctx)));
         }
+        let Some(result) = running.next().await else { return Ok(()) };
+        log.append(&result?).await?;
     }
-    Ok(())
+}
+
+async fn may_overlap(call: &ToolCall, ctx: &Context) -> Result<bool> {
+    Ok(crate::registered(ctx)
+        .await?
+        .iter()
+        .any(|(name, about)| *name == call.name && about.parallel))
 }
 
 /// Fails only if the call could not be logged, and then it has not run.
@@ -31,7 +46,7 @@ async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> 
     ctx.log(agent).write(vec![Record::new(&called)?], true).await?;
     let output = async {
         let arguments = check(call, &state.tools)?;
-        ctx.call(&Execute(Invoke {
+        ctx.call(&Dispatch(Invoke {
             agent: agent.into(),
             call_id: called.call_id,
             name: called.name,

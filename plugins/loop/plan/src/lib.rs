@@ -4,7 +4,7 @@
 use dsh_abi::agents::{Outcome, Step};
 use dsh_abi::log::{EndReason, LogEvent, Notice, Record, UserMessage};
 use dsh_abi::message::{Message, new_id, text_of};
-use dsh_abi::tools::{Execute, Invoke};
+use dsh_abi::tools::{Dispatch, Invoke};
 use dsh_abi::{Context, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -150,7 +150,7 @@ async fn failure(step: &Step, verdict: &str, config: &Config) -> Result<Option<S
     let arguments = serde_json::json!({ "command": command, "description": "Verify the work" });
     let check =
         Invoke { agent: step.agent.clone(), call_id: new_id(), name: "bash".into(), arguments };
-    let output = step.call(&Execute(check)).await?;
+    let output = step.call(&Dispatch(check)).await?;
     let passed = output.meta["exitCode"] == 0 && output.meta["timedOut"] != true;
     Ok((!passed).then(|| format!("\n\nThe check `{command}` gave:\n{}", text_of(&output.content))))
 }

@@ -11,7 +11,7 @@ use decode::Decoder;
 use dsh_abi::http::{self, Fetch, Response};
 use dsh_abi::log::Notice;
 use dsh_abi::message::{Chunk, Usage};
-use dsh_abi::models::{Generate, Generated, code};
+use dsh_abi::models::{AboutProvider, Generate, Generated, code};
 use dsh_abi::{Call, Context, Error, Result, secrets, session};
 use encode::Histories;
 use std::time::Duration;
@@ -35,13 +35,16 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         ctx.declare_secret(name)?;
     }
     let provider = config.provider.clone().unwrap_or_else(|| ctx.row().into());
+    let about = AboutProvider {
+        required_key: config.api_key_env.clone().filter(|_| !config.api_key_optional),
+    };
     let adapter = Adapter {
         provider: provider.clone(),
         url: config.url(),
         config,
         histories: Histories::default(),
     };
-    ctx.provide_member(&provider, &(), async move |request, call| {
+    ctx.provide_member(&provider, &about, async move |request, call| {
         adapter.generate(&request, &call).await.map_err(|error| adapter.explain(error, call.row()))
     })?;
     Ok(())

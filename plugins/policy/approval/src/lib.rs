@@ -1,6 +1,6 @@
 //! Puts questions to the person, logs them with their answers, and remembers what was granted.
 
-use dsh_abi::approval::{Answer, Asked, Decided, Granted, Outcome, Question, REFUSED};
+use dsh_abi::approval::{Answer, Asked, Decided, Granted, Outcome, Question, REFUSED, parts};
 use dsh_abi::log::Record;
 use dsh_abi::message::new_id;
 use dsh_abi::{Context, Result, ResultExt, bail, session};
@@ -32,26 +32,27 @@ dsh_abi::plugin!(apply);
 
 async fn require(question: Question, config: &Config, ctx: &Context) -> Result<()> {
     let (log, permission) = (ctx.log(&question.agent), question.permission.clone());
-    let (workspace, asked) = (log.state().await?.cwd, Asked { id: new_id(), question });
+    let (state, asked) = (log.state().await?, Asked { id: new_id(), question });
     log.write(vec![Record::new(&asked)?], true).await?;
 
-    let answer = |outcome| Answer { outcome, reason: None };
-    let Answer { outcome, reason } =
-        if log.latest::<Granted>().await?.is_some_and(|it| it.permissions.contains(&permission)) {
-            answer(Outcome::AllowedForSession)
-        } else if config.allow.contains(&permission)
-            || saved(ctx.home())?.get(&workspace).is_some_and(|it| it.contains(&permission))
-        {
-            answer(Outcome::AllowedForWorkspace)
-        } else {
-            let given = ctx.serial(&asked).await?.unwrap_or(answer(Outcome::Unavailable));
-            match given.outcome {
-                Outcome::AllowedForSession => Granted::extend(&log, [permission.clone()]).await?,
-                Outcome::AllowedForWorkspace => save(ctx.home(), workspace, permission.clone())?,
-                _ => {}
-            }
-            given
-        };
+    let (answer, workspace) = (|outcome| Answer { outcome, reason: None }, state.cwd);
+    let standing = &saved(ctx.home())?.remove(&workspace).unwrap_or_default() | &config.allow;
+    let covered = |by: &BTreeSet<String>| {
+        parts(&permission).next().is_some() && parts(&permission).all(|part| by.contains(part))
+    };
+    let Answer { outcome, reason } = if covered(&state.granted) {
+        answer(Outcome::AllowedForSession)
+    } else if covered(&(&standing | &state.granted)) {
+        answer(Outcome::AllowedForWorkspace)
+    } else {
+        let given = ctx.serial(&asked).await?.unwrap_or(answer(Outcome::Unavailable));
+        match given.outcome {
+            Outcome::AllowedForSession => Granted::extend(&log, [permission.clone()]).await?,
+            Outcome::AllowedForWorkspace => save(ctx.home(), workspace, &permission)?,
+            _ => {}
+        }
+        given
+    };
     let decided = Decided { id: asked.id, permission, outcome, reason };
     log.write(vec![Record::new(&decided)?], true).await?;
     match (outcome, decided.reason) {
@@ -75,9 +76,9 @@ fn saved(home: &Path) -> Result<Saved> {
     }
 }
 
-fn save(home: &Path, workspace: PathBuf, permission: String) -> Result<()> {
+fn save(home: &Path, workspace: PathBuf, permission: &str) -> Result<()> {
     let (mut saved, fresh) = (saved(home)?, tempfile::NamedTempFile::new_in(home)?);
-    saved.entry(workspace).or_default().insert(permission);
+    saved.entry(workspace).or_default().extend(parts(permission).map(String::from));
     serde_json::to_writer_pretty(&fresh, &saved)?;
     Ok(fresh.persist(home.join(SAVED)).map(drop)?)
 }

@@ -6,24 +6,11 @@
 #[cfg(target_os = "linux")]
 mod linux;
 
-use dsh_abi::host::Prelude;
-use dsh_abi::sandbox::{Confine, Confined, Policy};
+use dsh_abi::host::{Launch, Prelude};
+use dsh_abi::sandbox::{Confine, Confined, FilterSockets, Policy, USUAL_DENIALS};
 use dsh_abi::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// How the C library and common programs word what this sandbox refuses.
-const DENIALS: [&str; 9] = [
-    "Read-only file system",
-    "read-only file system",
-    "Permission denied",
-    "permission denied",
-    "Operation not permitted",
-    "Network is unreachable",
-    "Could not resolve",
-    "failure in name resolution",
-    "EAI_AGAIN",
-];
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,18 +27,39 @@ impl Default for Config {
     }
 }
 
+/// What the prelude is to do.
+#[derive(Serialize, Deserialize)]
+enum Task {
+    Confine(Policy, Config),
+    /// Another sandbox has done the rest.
+    FilterSockets(Policy, Config),
+}
+
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     #[cfg(target_os = "linux")]
-    ctx.prelude(|(policy, config): (Policy, Config)| linux::enter(&policy, config))?;
-    ctx.provide(async move |Confine { policy, mut launch }, call| {
-        if !cfg!(target_os = "linux") {
-            dsh_abi::bail!("Landlock exists only on Linux");
-        }
-        let input = serde_json::to_value::<(Policy, Config)>((policy, config))?;
-        launch.preludes.push(Prelude { library: call.library().into(), input });
-        Ok(Confined { launch, denials: DENIALS.map(Into::into).into() })
+    ctx.prelude(|task| match task {
+        Task::Confine(policy, config) => linux::enter(&policy, config),
+        Task::FilterSockets(policy, config) => linux::filter_sockets(&policy, config),
+    })?;
+    ctx.provide_member("landlock", &10, async move |Confine { policy, launch }, call| {
+        let launch = with_prelude(launch, &Task::Confine(policy, config), &call)?;
+        Ok(Confined { launch, gaps: Vec::new(), denials: USUAL_DENIALS.map(Into::into).into() })
+    })?;
+    ctx.provide(async move |FilterSockets(confine), call| {
+        with_prelude(confine.launch, &Task::FilterSockets(confine.policy, config), &call)
     });
     Ok(())
 }
 
 dsh_abi::plugin!(apply);
+
+fn with_prelude(mut launch: Launch, task: &Task, ctx: &Context) -> Result<Launch> {
+    if !cfg!(target_os = "linux") {
+        dsh_abi::bail!("it exists only on Linux");
+    }
+    launch.preludes.push(Prelude {
+        library: ctx.library().canonicalize()?,
+        input: serde_json::to_value(task)?,
+    });
+    Ok(launch)
+}

@@ -3,8 +3,8 @@
 mod capture;
 
 use capture::Capture;
-use dsh_abi::tools::{Output, ToolContext};
-use dsh_abi::world::{Exec, Exit, Printed};
+use dsh_abi::tools::{Escalation, Output, ToolContext};
+use dsh_abi::world::{Exec, Exit, Printed, Publish};
 use dsh_abi::{Context, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,6 +39,13 @@ struct Arguments {
     timeout_ms: Option<f64>,
     /// Folder to run in. The default is the workspace.
     workdir: Option<PathBuf>,
+    #[serde(flatten)]
+    _escalation: Escalation,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Port {
+    port: u16,
 }
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
@@ -50,6 +57,14 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         config.timeout_ms / 1000,
         config.max_timeout_ms / 1000
     );
+    let publishing = "Let the user open a server that a background command runs in the sandbox. They are asked first.";
+    ctx.tool("publish_port", publishing, async |Port { port }, call| {
+        call.approve(format!(
+            "make port {port} of the sandbox reachable on this machine's loopback"
+        ))
+        .await?;
+        Ok(format!("The user can open http://127.0.0.1:{}", call.call(&Publish { port }).await?))
+    })?;
     ctx.tool("bash", &description, async move |arguments, call| run(arguments, &config, call).await)
 }
 

@@ -2,14 +2,15 @@
 //!
 //! The model sees lines without their endings, so matching treats CRLF as LF.
 
+use crate::observed;
 use bstr::ByteSlice;
-use dsh_abi::tools::ToolContext;
-use dsh_abi::{Error, Result, bail, world};
+use dsh_abi::tools::{Escalation, ToolContext};
+use dsh_abi::{Error, Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::path::PathBuf;
 
-pub const DESCRIPTION: &str = "Replace exact text in a file. `old_string` must occur once, unless `replace_all` is true. Leave out the line numbers that `read` adds.";
+pub const DESCRIPTION: &str = "Replace exact text in a file that you have read. `old_string` must occur once, unless `replace_all` is true. Leave out the line numbers that `read` adds.";
 const MAX_FILE_BYTES: usize = 64 << 20;
 const NOT_FOUND: &str = "FS_EDIT_NOT_FOUND";
 const AMBIGUOUS: &str = "FS_AMBIGUOUS_EDIT";
@@ -20,6 +21,8 @@ pub struct Edit {
     old_string: String,
     new_string: String,
     replace_all: Option<bool>,
+    #[serde(flatten)]
+    _escalation: Escalation,
 }
 
 pub async fn edit(edit: Edit, call: ToolContext) -> Result<String> {
@@ -29,8 +32,8 @@ pub async fn edit(edit: Edit, call: ToolContext) -> Result<String> {
             "`old_string` must not be empty or equal to `new_string`; to make a file, use `write`"
         );
     }
-    let (path, (original, version)) =
-        (edit.file_path.display(), call.read_file(&edit.file_path, MAX_FILE_BYTES).await?);
+    let (path, file) = (edit.file_path.display(), observed::check(&edit.file_path, &call).await?);
+    let (original, _) = call.read_file(&edit.file_path, MAX_FILE_BYTES).await?;
     let view = View::of(&original);
     let starts: Vec<_> = view.text.find_iter(&old).collect();
     let Some(&first) = starts.first() else {
@@ -48,8 +51,7 @@ pub async fn edit(edit: Edit, call: ToolContext) -> Result<String> {
         bail!(AMBIGUOUS => "`old_string` occurs {count} times in {path}; add the lines around it, or set `replace_all`");
     }
     let content = view.replace(&starts, old.as_bytes(), new.as_bytes())?.into();
-    call.call(&world::Write { path: edit.file_path.clone(), content, expect: Some(version) })
-        .await?;
+    observed::replace(&edit.file_path, file, content, &call).await?;
     Ok(match starts.len() {
         1 => format!("Edited {path} at line {}.", view.text[..first].find_iter("\n").count() + 1),
         count => format!("Edited {path} in {count} places."),

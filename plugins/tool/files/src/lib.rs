@@ -1,10 +1,11 @@
 //! The file tools. They only shape requests and results: the world touches the files.
 
 mod edit;
+mod observed;
 mod read;
 mod search;
 
-use dsh_abi::tools::ToolContext;
+use dsh_abi::tools::{Escalation, ToolContext};
 use dsh_abi::{Context, Result, world};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,12 +15,19 @@ use std::path::PathBuf;
 struct Write {
     file_path: PathBuf,
     content: String,
+    #[serde(flatten)]
+    _escalation: Escalation,
 }
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.needs::<world::Read>();
+    observed::keep(&ctx);
     ctx.parallel_tool("read", read::DESCRIPTION, read::read)?;
-    ctx.tool("write", "Create a file and its folders, or replace all of a file's content.", write)?;
+    ctx.tool(
+        "write",
+        "Create a file and its folders, or replace all of a file that you have read.",
+        write,
+    )?;
     ctx.tool("edit", edit::DESCRIPTION, edit::edit)?;
     ctx.parallel_tool("glob", search::GLOB_DESCRIPTION, search::glob)?;
     ctx.parallel_tool("grep", search::GREP_DESCRIPTION, search::grep)
@@ -27,9 +35,9 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
-async fn write(Write { file_path, content }: Write, call: ToolContext) -> Result<String> {
-    let (size, request) =
-        (content.len(), world::Write { path: file_path, content: content.into(), expect: None });
-    let verb = if call.call(&request).await? { "Replaced" } else { "Created" };
-    Ok(format!("{verb} {} ({size} bytes).", request.path.display()))
+async fn write(Write { file_path, content, .. }: Write, call: ToolContext) -> Result<String> {
+    let (size, file) = (content.len(), observed::check(&file_path, &call).await?);
+    let verb = if file.version.is_some() { "Replaced" } else { "Created" };
+    observed::replace(&file_path, file, content.into(), &call).await?;
+    Ok(format!("{verb} {} ({size} bytes).", file_path.display()))
 }

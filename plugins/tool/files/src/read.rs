@@ -31,6 +31,8 @@ pub async fn read(Read { file_path, offset, limit }: Read, call: ToolContext) ->
         .filter(|limit| *limit > 0)
         .map_or(MAX_LINES, |limit| limit.min(MAX_LINES));
     let mut page = Page { first, end: first.saturating_add(count), number: 1, ..Page::default() };
+    // Taken first, so that a change during the read counts as a later one.
+    let file = call.call(&world::Stat { path: file_path.clone() }).await?;
     let (mut pieces, mut opening) = (call.call(&world::Read { path: file_path.clone() }), true);
     while !page.more
         && let Some(piece) = pieces.item().await?
@@ -54,6 +56,7 @@ pub async fn read(Read { file_path, offset, limit }: Read, call: ToolContext) ->
         false if last < first => bail!("{path} has only {last} lines"),
         false => format!("Lines {first}-{last}, to the end of the file."),
     };
+    crate::observed::record(file, &call).await?;
     let text = format!(
         "<path>{path}</path>\n<type>file</type>\n<content>\n{}\n({footer})\n</content>",
         page.text

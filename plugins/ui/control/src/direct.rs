@@ -3,7 +3,7 @@
 use dsh_abi::agents::Agent;
 use dsh_abi::host::Control;
 use dsh_abi::message::{new_id, text_of};
-use dsh_abi::tools::{Execute, Invoke, Resolve};
+use dsh_abi::tools::{Dispatch, Invoke, Resolve};
 use dsh_abi::{Call, Error, Result, bail, code, transcript};
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ pub async fn call_tool(
     };
     let arguments = arguments(&args[1..], &serde_json::from_str(tool.parameters.get())?)?;
     let output = ctx
-        .call(&Execute(Invoke {
+        .call(&Dispatch(Invoke {
             agent: agent.id,
             call_id: new_id(),
             name: tool.name.clone(),

@@ -1,5 +1,6 @@
 //! `dsh-host ctl send`, `tail` and `call`: give work to a running host, and follow it.
 
+mod approvals;
 mod direct;
 
 use dsh_abi::agents::{Agent, List, Open, Send};
@@ -47,7 +48,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let this = Rc::clone(&remote);
     ctx.reattaching()
         .provide_member("tail", &(), async move |request, call| this.tail(request, call).await)?;
-    Ok(())
+    approvals::register(&ctx)
 }
 
 dsh_abi::plugin!(apply);

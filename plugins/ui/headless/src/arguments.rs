@@ -1,5 +1,6 @@
 //! The command line.
 
+use dsh_abi::budget::Limits;
 use dsh_abi::models::CallConfig;
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{Error, Result, code};
@@ -18,7 +19,11 @@ Options:
       --resume ID             Go on with that session
   -m, --model PROVIDER/MODEL  Use this model; DSH_MODEL sets the default
       --sandbox MODE          read-only, workspace-write (the default) or danger-full-access
-      --allow PERMISSION      Approve this for the session; a refusal names the one it needs
+      --allow PERMISSION      Approve this for the session: network, path:PATH, tool:NAME, ...
+      --max-steps N           End a turn after this many steps; the default is 2000
+      --max-tokens N          ... or this many tokens
+      --max-cost DOLLARS      ... or this cost
+      --timeout TIME          ... or this time, such as 90s or 10m
       --preset FILE           Give the agent the rows of this layer
   -h, --help                  Print this
 
@@ -36,6 +41,7 @@ pub struct Arguments {
     pub sandbox: Option<SandboxMode>,
     pub allow: Vec<String>,
     pub preset: Option<std::path::PathBuf>,
+    pub limits: Limits,
     pub task: Option<String>,
 }
 
@@ -66,6 +72,16 @@ impl Arguments {
                 Long("continue") | Short('c') => arguments.session = Session::Latest,
                 Long("resume") => arguments.session = Session::Named(parser.value()?.string()?),
                 Long("json") => arguments.json = true,
+                Long("max-steps") => arguments.limits.max_steps = Some(parser.value()?.parse()?),
+                Long("max-tokens") => arguments.limits.max_tokens = Some(parser.value()?.parse()?),
+                Long("max-cost") => {
+                    arguments.limits.max_cost = Some(
+                        parser.value()?.parse_with(|text| amount(text.trim_start_matches('$')))?,
+                    )
+                }
+                Long("timeout") => {
+                    arguments.limits.timeout_ms = Some(parser.value()?.parse_with(milliseconds)?)
+                }
                 Long("preset") => arguments.preset = Some(parser.value()?.into()),
                 Long("allow") => arguments.allow.push(parser.value()?.string()?),
                 Long("model") | Short('m') => {
@@ -88,4 +104,21 @@ impl Arguments {
         arguments.task = (!task.is_empty() && task != ["-"]).then(|| task.join(" "));
         Ok(Some(arguments))
     }
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0)
+        .ok_or("write a number, such as 1.5")
+}
+
+fn milliseconds(text: &str) -> Result<u64, &'static str> {
+    let units = [("ms", 1.0), ("s", 1e3), ("m", 6e4), ("h", 3.6e6), ("", 1e3)];
+    let scaled = units
+        .iter()
+        .find_map(|(unit, factor)| Some(amount(text.strip_suffix(unit)?).ok()? * factor));
+    scaled
+        .map(|milliseconds| milliseconds as u64)
+        .ok_or("write seconds, or a time such as 90s, 10m or 2h")
 }

@@ -7,6 +7,7 @@ mod report;
 use arguments::{Arguments, Session};
 use dsh_abi::agents::{Advance, Cancel, List, Open, Send, Status};
 use dsh_abi::approval::Granted;
+use dsh_abi::budget::Limits;
 use dsh_abi::host::{Main, Reloaded};
 use dsh_abi::log::{Canceller, Notice, Queue};
 use dsh_abi::message::Message;
@@ -101,7 +102,7 @@ impl Headless {
         main: Main,
         ctx: &Context,
     ) -> Result<()> {
-        let Arguments { json, session, model, sandbox, allow, preset, .. } = arguments;
+        let Arguments { json, session, model, sandbox, allow, preset, limits, .. } = arguments;
         let task = match (task.trim().is_empty(), &session) {
             (true, Session::New) => {
                 bail!(code::USAGE => "there is no task; give it as an argument, or on standard input")
@@ -145,6 +146,9 @@ impl Headless {
         let (log, ctx) = (ctx.log(&agent.id), ctx.in_scope(agent.scope));
         if !allow.is_empty() {
             Granted::extend(&log, allow).await?;
+        }
+        if limits != Limits::default() {
+            log.append(&limits.or(log.latest().await?.unwrap_or_default())).await?;
         }
         let workspace = log.state().await?.cwd;
         if workspace != main.cwd {

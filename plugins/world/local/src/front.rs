@@ -1,18 +1,22 @@
 //! The world's services, each of which borrows the worker for its call's grant.
 
 use crate::pool::{Borrow, GiveBack, Loan, Pool, Return};
-use crate::{Config, policy, protocol};
+use crate::{Config, git, policy, protocol};
 use dsh_abi::message::new_id;
 use dsh_abi::prompt::{Placement, Section};
-use dsh_abi::world::{self, DENIED, Grant};
-use dsh_abi::{Call, Context, Error, Result, Service, code, sandbox};
+use dsh_abi::world::{self, DENIED, Grant, SandboxMode};
+use dsh_abi::{Call, Context, Error, Result, Service, code};
 use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
 pub fn start(ctx: &Context, config: Config) -> Result<()> {
-    ctx.holds::<sandbox::Confine>();
     Pool::start(ctx, config)?;
     ctx.provide(exec);
+    ctx.provide(publish);
+    ctx.provide(async |request: world::Stat, call| {
+        touch(&call, &request.path.clone(), false, protocol::Stat(request)).await
+    });
     ctx.provide(async |request: world::Read, call| {
         // Asking for a file that is not there should not cost the start of a worker.
         let path = Grant::of(&call)?.workspace.join(&request.path);
@@ -31,7 +35,7 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
         touch(&call, &request.path.clone(), false, protocol::Grep(request)).await
     });
     ctx.provide_member("world", &Placement { order: 50 }, async |Section(about), _| {
-        let grant = Grant { mode: about.mode, workspace: about.cwd };
+        let grant = Grant { mode: about.mode, workspace: about.cwd, ..Grant::default() };
         let (workspace, system) = (grant.workspace.display(), std::env::consts::OS);
         Ok(format!("The workspace is {workspace}, on {system}. {}", policy::describe(&grant))
             .trim_end()
@@ -44,9 +48,31 @@ async fn exec(request: world::Exec, call: Call<world::Exec>) -> Result<world::Ex
     let (ticket, loan, ended) = ask(&call, true, &protocol::Exec(request)).await?;
     let protocol::Ended { mut exit, busy, last_words } = ended?;
     ticket.give_back(if busy { Return::MayBeBusy } else { Return::Quiet }).await?;
-    let refused = loan.denials.iter().any(|phrase| last_words.contains(phrase));
+    // With a loopback of its own, the sandbox also looks like a machine whose servers are down.
+    let unanswered =
+        ["ECONNREFUSED", "Connection refused", "Couldn't connect", "Could not connect"];
+    let offline = !loan.denials.is_empty()
+        && !Grant::of(&call)?.network
+        && unanswered.iter().any(|it| last_words.contains(it));
+    let refused = offline || loan.denials.iter().any(|phrase| last_words.contains(phrase));
     exit.denial = refused.then_some(loan.limits);
     Ok(exit)
+}
+
+async fn publish(
+    world::Publish { port }: world::Publish,
+    call: Call<world::Publish>,
+) -> Result<u16> {
+    let grant = Grant::of(&call)?;
+    if grant.network || grant.mode == SandboxMode::DangerFullAccess {
+        return Ok(port);
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
+    let outside = listener.local_addr()?.port();
+    let (ticket, _, bridged) =
+        ask(&call, false, &protocol::Bridge { listener: listener.into(), port }).await?;
+    bridged.and(ticket.give_back(Return::StartedNothing).await).map(|()| outside)
 }
 
 async fn touch<S, W>(call: &Call<S>, path: &Path, writes: bool, request: W) -> Result<S::Reply>
@@ -60,8 +86,7 @@ where
     }
     result.map_err(|error| {
         // A hidden folder may look empty from inside, and the model should not take that for fact.
-        let path = loan.workspace.join(path);
-        let path = path.canonicalize().unwrap_or(path);
+        let path = crate::paths::real(&loan.workspace.join(path));
         let hidden =
             error.is(world::NOT_FOUND) && loan.hidden.iter().any(|hidden| path.starts_with(hidden));
         match () {
@@ -86,7 +111,9 @@ async fn ask<S: Service, W: Service<Item = S::Item>>(
         let mut ticket = Ticket { ctx: call.root(), id: new_id(), state: Return::MayBeBusy };
         let loan =
             call.call(&Borrow { ticket: ticket.id.clone(), grant: grant.clone(), writes }).await?;
+        let audit = git::Audit::begin(&grant, &loan.protected, writes);
         let result = call.in_scope(loan.scope).call(request).forward(call).await;
+        drop(audit);
         if let Some(error) = result.as_ref().err().filter(|error| error.is(code::CRASHED)) {
             ticket.state = Return::Crashed;
             if error.facts.contains_key("delivered") && std::mem::take(&mut may_repeat) {

@@ -5,6 +5,9 @@
 //! tools are held by the same kernel rules as the shell.
 
 mod front;
+mod git;
+mod launch;
+mod paths;
 mod policy;
 mod pool;
 mod protocol;
@@ -22,6 +25,8 @@ struct Config {
     writable: Vec<PathBuf>,
     /// Further files and folders that the agent cannot read.
     hidden: Vec<PathBuf>,
+    /// Files and folders that it can read although they are hidden, or lie in a hidden folder.
+    readable: Vec<PathBuf>,
     /// Variables that commands get although their names look secret.
     pass_env: Vec<String>,
     /// Makes this instance the worker for that workspace.

@@ -1,6 +1,7 @@
 //! What a grant means on this machine.
 
-use crate::Config;
+use crate::paths::real;
+use crate::{Config, git};
 use dsh_abi::sandbox::Policy;
 use dsh_abi::secrets::{has_password, looks_secret};
 use dsh_abi::world::{Grant, SandboxMode};
@@ -35,8 +36,22 @@ const QUIET: [(&str, &str); 9] = [
     ("DSH_SHELL", "1"),
 ];
 
+/// Package tools fail if they cannot write their caches, so they get private ones.
+const CACHES: [&str; 8] = [
+    "npm_config_cache",
+    "YARN_CACHE_FOLDER",
+    "PIP_CACHE_DIR",
+    "UV_CACHE_DIR",
+    "POETRY_CACHE_DIR",
+    "GOCACHE",
+    "CCACHE_DIR",
+    "DENO_DIR",
+];
+
 pub fn check(config: &Config) -> Result<()> {
-    for (key, paths) in [("writable", &config.writable), ("hidden", &config.hidden)] {
+    for (key, paths) in
+        [("writable", &config.writable), ("hidden", &config.hidden), ("readable", &config.readable)]
+    {
         if let Some(at) =
             paths.iter().position(|path| !path.is_absolute() && !path.starts_with("~"))
         {
@@ -55,10 +70,6 @@ fn user_homes() -> Vec<PathBuf> {
         std::env::home_dir().into_iter().chain(listed).map(|home| real(&home)).collect();
     homes.dedup();
     homes
-}
-
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
 fn expand(path: &Path, homes: &[PathBuf]) -> Vec<PathBuf> {
@@ -99,21 +110,52 @@ pub fn resolve(grant: &Grant, temporary: &Path, config: &Config, ctx: &Context) 
             outer.display()
         );
     }
-    let git = workspace.join(".git");
-    let protected = match git.is_dir() {
-        true if writable.contains(&workspace) => {
-            // Only what exists can be protected.
-            let _ = std::fs::create_dir(git.join("hooks"));
-            vec![git.join("hooks"), git.join("config")]
+    let mut protected = Vec::new();
+    if writable.contains(&workspace) {
+        let repository = git::Repository::of(&workspace);
+        writable.extend(repository.writable);
+        protected = repository.protected;
+    }
+    for asked in &grant.writable {
+        let asked = asked
+            .strip_prefix(&grant.workspace)
+            .ok()
+            .filter(|it| it.starts_with("~"))
+            .unwrap_or(asked);
+        for path in expand(asked, &homes[..homes.len().min(1)]) {
+            if let Some(outer) = hidden.iter().find(|hidden| path.starts_with(hidden)) {
+                dsh_abi::bail!(
+                    "{} is hidden, and only danger-full-access opens it",
+                    outer.display()
+                );
+            }
+            protected.retain(|guarded| !guarded.starts_with(&path) || path == workspace);
+            if !writable.iter().any(|folder| path.starts_with(folder)) {
+                writable.push(ensure(path)?);
+            }
         }
-        _ if git.is_file() && writable.contains(&workspace) => vec![git],
-        _ => Vec::new(),
+    }
+    let mut readable: Vec<_> =
+        config.readable.iter().flat_map(|path| expand(path, &homes)).collect();
+    hidden.retain(|path| !readable.contains(path));
+    readable.retain(|path| hidden.iter().any(|outer| path.starts_with(outer)));
+    readable.push(real(ctx.library()));
+    Ok(Policy { writable, protected, hidden, readable, network: grant.network })
+}
+
+/// Only what exists can be opened. A new path is a file if it has an ending, and else a folder.
+fn ensure(path: PathBuf) -> Result<PathBuf> {
+    let made = match path.extension().and(path.parent()) {
+        _ if path.exists() => Ok(()),
+        Some(folder) => std::fs::create_dir_all(folder)
+            .and_then(|()| std::fs::File::create_new(&path).map(drop)),
+        None => std::fs::create_dir_all(&path),
     };
-    Ok(Policy { writable, protected, hidden, libraries: vec![ctx.library().into()] })
+    made.context(|| format!("cannot create {}", path.display())).map(|()| path)
 }
 
 pub fn same_limits(a: &Policy, b: &Policy) -> bool {
-    a.writable == b.writable && a.hidden == b.hidden
+    a.writable == b.writable && a.hidden == b.hidden && a.protected == b.protected
 }
 
 /// For the model, in the prompt and after a refusal.
@@ -129,7 +171,10 @@ pub fn describe(grant: &Grant) -> String {
             "writing only in the workspace and $TMPDIR, and not to git's hooks or config"
         }
     };
-    format!("The sandbox allows {writing}. It hides credentials and has no network.")
+    let further: String =
+        grant.writable.iter().map(|path| format!(", and also in {}", path.display())).collect();
+    let network = if grant.network { "" } else { " and has no network" };
+    format!("The sandbox allows {writing}{further}. It hides credentials{network}.")
 }
 
 pub fn new_temporary_folder() -> Result<PathBuf> {
@@ -140,6 +185,7 @@ pub fn new_temporary_folder() -> Result<PathBuf> {
 
 pub async fn environment(
     policy: &Policy,
+    confined: bool,
     config: &Config,
     ctx: &Context,
 ) -> Result<BTreeMap<String, String>> {
@@ -156,5 +202,17 @@ pub async fn environment(
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let quiet = QUIET.map(|(name, value)| (name.into(), value.into()));
     let temporary = ("TMPDIR".into(), policy.writable[0].display().to_string());
-    Ok(ours.filter(passes).chain(quiet).chain([temporary]).collect())
+    let caches = CACHES.map(|name| {
+        (name.into(), policy.writable[0].join("cache").join(name).display().to_string())
+    });
+    // Bash looks the user up in every command if it is not told this.
+    let shell = ("SHELL".into(), "/bin/bash".into());
+    let caches = caches.into_iter().filter(|_| confined);
+    Ok([shell]
+        .into_iter()
+        .chain(ours.filter(passes))
+        .chain(quiet)
+        .chain(caches)
+        .chain([temporary])
+        .collect())
 }

@@ -1,11 +1,12 @@
 //! One worker for each grant, started on demand and ended when idle. The workers, their temporary
 //! folders and the processes in them outlive a reload of this row.
 
+use crate::launch::{self, Started};
 use crate::{Config, policy, protocol};
-use dsh_abi::host::{EffectId, Launch, Mount, OpenFolder, OpenScope, Release};
-use dsh_abi::sandbox::{Confine, Confined, Enforcement, Policy};
-use dsh_abi::world::{Grant, SandboxMode, UNAVAILABLE};
-use dsh_abi::{Call, Context, Error, Handover, Result, ResultExt, Scope, event, service};
+use dsh_abi::host::{EffectId, OpenFolder, Outcome, Release, Reloaded};
+use dsh_abi::sandbox::Policy;
+use dsh_abi::world::{Diagnose, Grant, SandboxMode};
+use dsh_abi::{Call, Context, Handover, Result, ResultExt, Scope, event, service};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
@@ -33,6 +34,7 @@ pub struct Loan {
     pub limits: String,
     pub denials: Vec<String>,
     pub hidden: Vec<PathBuf>,
+    pub protected: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,8 +60,9 @@ struct Worker {
     loan: Loan,
     /// The folders that the host knows to be open to it.
     open: Vec<EffectId>,
+    in_repository: bool,
     may_be_busy: bool,
-    /// It runs the library of an earlier instance.
+    /// It was started before a reload.
     stale: bool,
     crashed: bool,
     idle_rounds: u32,
@@ -90,6 +93,8 @@ pub struct Pool {
     /// Held while workers or their folders are being opened or closed.
     changing: Mutex<()>,
     tended: Cell<bool>,
+    /// The gaps that the person was last told of.
+    warned: RefCell<String>,
 }
 
 impl Pool {
@@ -100,6 +105,7 @@ impl Pool {
             state: RefCell::default(),
             changing: Mutex::new(()),
             tended: false.into(),
+            warned: RefCell::default(),
         });
         let (this, root) = (Rc::clone(&pool), ctx.clone());
         // Workers that were kept from a predecessor are older than this undo, and must go first.
@@ -115,6 +121,19 @@ impl Pool {
         });
         pool.provide(Self::borrow);
         pool.listen(Self::give_back);
+        // The sandboxes and the declared secrets may be others now.
+        pool.listen(async |pool, reload: Reloaded, _| {
+            pool.state
+                .borrow_mut()
+                .workers
+                .iter_mut()
+                .for_each(|worker| worker.stale |= reload.outcome == Outcome::Applied);
+            Ok(())
+        });
+        pool.provide(async |pool, Diagnose {}, call| {
+            let grant = Grant::of(&call)?;
+            launch::try_all(&grant, &pool.policy(&grant, &call)?, &call.root()).await
+        });
         Rc::clone(&pool).tend(ctx);
         Ok(())
     }
@@ -166,6 +185,13 @@ impl Pool {
             {
                 None
             }
+            // A repository has come into being, whose hooks a new worker can protect.
+            Some(old)
+                if !old.may_be_busy
+                    && old.in_repository != crate::git::exists(&grant.workspace) =>
+            {
+                None
+            }
             worker => worker,
         })
     }
@@ -180,53 +206,27 @@ impl Pool {
 
     async fn launch(&self, grant: Grant, ctx: &Context) -> Result<Worker> {
         let policy = self.policy(&grant, ctx)?;
-        let launch = Launch {
-            env: Some(policy::environment(&policy, &self.config, ctx).await?),
-            ..Launch::default()
-        };
-        let unavailable = |error| {
-            let way_out = "To work without one, use --sandbox danger-full-access";
-            Error::new(
-                UNAVAILABLE,
-                format_args!("the sandbox could not start, so nothing ran: {error}. {way_out}"),
-            )
-        };
-        let (Confined { launch, denials }, hidden) = match grant.mode {
-            SandboxMode::DangerFullAccess => (Confined { launch, denials: Vec::new() }, Vec::new()),
-            _ => (
-                ctx.call(&Confine { policy: policy.clone(), launch }).await.map_err(unavailable)?,
-                policy.hidden.clone(),
-            ),
-        };
-        let scope = ctx
-            .call(&OpenScope { label: format!("of the {} worker", grant.mode), kept: true })
-            .await?;
-        let mount = Mount {
-            id: "worker".into(),
-            config: serde_json::json!({ "workerFor": grant.workspace }),
-            launch: Some(launch),
-            confine: Some(vec![protocol::NAMES.into()]),
-            kept: true,
-            ..Mount::default()
-        };
-        let mounted = ctx.in_scope(scope).call(&mount).await;
-        if mounted.is_err() {
-            ctx.call(&Release { effect: scope.into() }).await?;
+        let confined = grant.mode != SandboxMode::DangerFullAccess;
+        let env = policy::environment(&policy, confined, &self.config, ctx).await?;
+        let Started { scope, denials, gaps, .. } = launch::best(&grant, &policy, env, ctx).await?;
+        let gaps = gaps.iter().map(|gap| &*gap.what).collect::<Vec<_>>().join("; ");
+        if !gaps.is_empty() && self.warned.replace(gaps.clone()) != gaps {
+            tracing::warn!(
+                "the sandbox is only partial on this machine: {gaps}. See `dsh-host doctor`"
+            );
         }
-        for report in mounted.map_err(unavailable)?.reports {
-            let Enforcement { gaps } = serde_json::from_value(report).unwrap_or_default();
-            if !gaps.is_empty() {
-                tracing::warn!("the sandbox is only partial on this machine: {}", gaps.join("; "));
-            }
-        }
+        let protected = if gaps.is_empty() { policy.protected.clone() } else { Vec::new() };
+        let hidden = if confined { policy.hidden.clone() } else { Vec::new() };
         let loan = Loan {
             scope,
             workspace: grant.workspace.clone(),
             limits: policy::describe(&grant),
             denials,
             hidden,
+            protected,
         };
         let worker = Worker {
+            in_repository: crate::git::exists(&grant.workspace),
             grant,
             policy,
             loan,

@@ -26,7 +26,19 @@ service!(Read = "worker/read" -> String, yields Bytes);
 
 #[derive(Serialize, Deserialize)]
 pub struct Write(pub world::Write);
-service!(Write = "worker/write" -> bool);
+service!(Write = "worker/write" -> String);
+
+#[derive(Serialize, Deserialize)]
+pub struct Stat(pub world::Stat);
+service!(Stat = "worker/stat" -> world::Located);
+
+/// Passes each connection to a listener outside on to a port inside.
+#[derive(Serialize, Deserialize)]
+pub struct Bridge {
+    pub listener: dsh_abi::Descriptor,
+    pub port: u16,
+}
+service!(Bridge = "worker/bridge" -> ());
 
 #[derive(Serialize, Deserialize)]
 pub struct Glob(pub world::Glob);

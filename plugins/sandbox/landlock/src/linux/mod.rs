@@ -7,7 +7,7 @@ mod syscalls;
 mod system;
 
 use crate::Config;
-use dsh_abi::sandbox::{Enforcement, Policy};
+use dsh_abi::sandbox::{Gap, Policy};
 use dsh_abi::{Result, ResultExt, bail};
 
 /// The Landlock versions that brought each of these.
@@ -16,42 +16,70 @@ const TRUNCATE: i32 = 3;
 const SCOPES: i32 = 6;
 const UNIX_SOCKETS: i32 = 9;
 
-pub fn enter(policy: &Policy, config: Config) -> Result<Enforcement> {
-    let abi = system::landlock_abi().min(config.max_abi.unwrap_or(i32::MAX));
+const NEWER_KERNEL: &str = "use Linux 6.12 or later";
+const NAMESPACES: &str = "allow user namespaces (in a container, run it with the right to create them), or install bubblewrap";
+
+fn abi(config: Config) -> i32 {
+    system::landlock_abi().min(config.max_abi.unwrap_or(i32::MAX))
+}
+
+pub fn enter(policy: &Policy, config: Config) -> Result<Vec<Gap>> {
+    let abi = abi(config);
     if abi < 1 {
         bail!(
             "this kernel has no Landlock; it needs Linux 5.13 or later, with `landlock` in its `lsm=` list"
         );
     }
-    system::close_descriptors_on_exec();
     // Opened now, since their paths are about to be hidden.
-    let libraries = rules::open_all(&policy.libraries);
+    let readable = rules::open_all(&policy.readable);
     let isolated = config.namespaces && namespaces::enter(policy)?;
-    nix::sys::prctl::set_dumpable(false)?;
-    system::drop_capabilities().context(|| "cannot drop capabilities")?;
-    rules::restrict(policy, libraries, abi, isolated).context(|| "Landlock")?;
-    syscalls::restrict(isolated, abi >= UNIX_SOCKETS).context(|| "seccomp")?;
-    Ok(Enforcement { gaps: gaps(policy, abi, isolated) })
+    harden()?;
+    rules::restrict(policy, readable, abi, isolated).context(|| "Landlock")?;
+    syscalls::restrict(isolated || policy.network, abi >= UNIX_SOCKETS).context(|| "seccomp")?;
+    Ok(gaps(policy, abi, isolated))
 }
 
-fn gaps(policy: &Policy, abi: i32, isolated: bool) -> Vec<String> {
+/// Inside bubblewrap, whose read-only mounts do not stop a connection.
+pub fn filter_sockets(policy: &Policy, config: Config) -> Result<Vec<Gap>> {
+    harden()?;
+    let by_path = abi(config) >= UNIX_SOCKETS && rules::restrict_sockets(policy).is_ok();
+    syscalls::restrict(true, by_path).context(|| "seccomp").map(|()| Vec::new())
+}
+
+fn harden() -> Result<()> {
+    system::close_descriptors_on_exec();
+    nix::sys::prctl::set_dumpable(false)?;
+    system::drop_capabilities().context(|| "cannot drop capabilities")
+}
+
+fn gaps(policy: &Policy, abi: i32, isolated: bool) -> Vec<Gap> {
     let mut gaps = Vec::new();
-    if abi < REFER {
-        gaps.push("this Landlock refuses to move a file to another folder".into());
-    }
+    gaps.extend(
+        (abi < REFER).then(|| Gap::new("files cannot be moved to another folder", NEWER_KERNEL)),
+    );
     if isolated {
         return gaps;
     }
     let in_writable =
         |path: &&std::path::PathBuf| policy.writable.iter().any(|folder| path.starts_with(folder));
-    let exposed = policy.hidden.iter().filter(in_writable).chain(&policy.protected);
-    gaps.extend(exposed.map(|path| format!("{} is not protected", path.display())));
-    gaps.push(
-        "without namespaces, commands can list hidden folders, change the mode and times of your files \
-         and open your other terminals, and cannot use even the loopback network"
-            .into(),
+    let exposed = policy
+        .hidden
+        .iter()
+        .filter(in_writable)
+        .chain(&policy.protected)
+        .filter(|path| path.exists());
+    gaps.extend(
+        exposed.map(|path| Gap::new(format!("{} is not protected", path.display()), NAMESPACES)),
     );
-    gaps.extend((abi < TRUNCATE).then(|| "commands can empty your files".into()));
-    gaps.extend((abi < SCOPES).then(|| "commands can signal your other processes".into()));
+    let open = "commands can list hidden folders, change the mode and times of your files, and open your other terminals";
+    gaps.push(Gap::new(open, NAMESPACES));
+    gaps.extend(
+        (!policy.network)
+            .then(|| Gap::new("commands cannot use even their own loopback ports", NAMESPACES)),
+    );
+    gaps.extend((abi < TRUNCATE).then(|| Gap::new("commands can empty your files", NEWER_KERNEL)));
+    gaps.extend(
+        (abi < SCOPES).then(|| Gap::new("commands can signal your other processes", NEWER_KERNEL)),
+    );
     gaps
 }

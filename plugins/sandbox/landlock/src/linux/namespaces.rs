@@ -15,10 +15,8 @@ use std::io::{Read, Write};
 /// and then refuse its use, which only a child can find out without being stuck in it.
 pub fn enter(policy: &Policy) -> Result<bool> {
     let (user, group) = (Uid::effective(), Gid::effective());
-    let mut flags = CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWPID
-        | CloneFlags::CLONE_NEWNET
-        | CloneFlags::CLONE_NEWIPC;
+    let mut flags = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC;
+    flags.set(CloneFlags::CLONE_NEWNET, !policy.network);
     // In a user namespace, root could not write in a workspace that belongs to somebody else.
     flags.set(CloneFlags::CLONE_NEWUSER, !user.is_root());
     let (mut verdict, mut report) = std::io::pipe()?;
@@ -52,6 +50,8 @@ fn furnish(policy: &Policy, user: Uid, group: Gid) -> Result<()> {
         fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
     }
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-    system::raise_loopback()?;
+    if !policy.network {
+        system::raise_loopback()?;
+    }
     mounts::arrange(policy)
 }

@@ -3,8 +3,8 @@
 use dsh_abi::sandbox::Policy;
 use dsh_abi::{Result, bail};
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    RulesetStatus, Scope,
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
+    RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use std::path::{Path, PathBuf};
 
@@ -25,7 +25,7 @@ pub fn open_all(paths: &[impl AsRef<Path>]) -> Vec<PathFd> {
     paths.iter().filter_map(|path| PathFd::new(path).ok()).collect()
 }
 
-pub fn restrict(policy: &Policy, libraries: Vec<PathFd>, abi: i32, isolated: bool) -> Result<()> {
+pub fn restrict(policy: &Policy, exceptions: Vec<PathFd>, abi: i32, isolated: bool) -> Result<()> {
     let scoped = abi >= super::SCOPES;
     let abi = ABI::from(abi);
     let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
@@ -46,7 +46,7 @@ pub fn restrict(policy: &Policy, libraries: Vec<PathFd>, abi: i32, isolated: boo
     let grants = [
         (open_all(&["/"]), AccessFs::ReadDir.into()),
         (open_all(&readable), read),
-        (libraries, read),
+        (exceptions, read),
         (open_all(&DEVICES), devices),
         (open_all(&policy.writable), write),
     ];
@@ -60,6 +60,19 @@ pub fn restrict(policy: &Policy, libraries: Vec<PathFd>, abi: i32, isolated: boo
         bail!("the kernel enforces none of the rules");
     }
     Ok(())
+}
+
+/// Leaves only the named sockets in writable folders. Moving files must be allowed by name, since
+/// any ruleset forbids it.
+pub fn restrict_sockets(policy: &Policy) -> Result<()> {
+    let access = AccessFs::ResolveUnix | AccessFs::Refer;
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let mut ruleset = ruleset.handle_access(access)?.scope(Scope::AbstractUnixSocket)?.create()?;
+    for folder in open_all(&policy.writable.iter().filter(|path| path.is_dir()).collect::<Vec<_>>())
+    {
+        ruleset = ruleset.add_rule(PathBeneath::new(folder, access))?;
+    }
+    Ok(ruleset.restrict_self().map(drop)?)
 }
 
 /// Landlock can only allow, so a path is closed by allowing each of its neighbours. Links are left

@@ -11,18 +11,15 @@ use std::collections::BTreeMap;
 /// On x86-64 each call also has a number with this bit set.
 const X32: i64 = 0x4000_0000;
 
-/// `own_network`: IP sockets reach nothing but this sandbox. `unix_paths`: Landlock decides which
+/// `ip`: IP sockets are allowed, or reach nothing but this sandbox. `unix_paths`: Landlock decides which
 /// named sockets can be reached.
-pub fn restrict(own_network: bool, unix_paths: bool) -> Result<()> {
+pub fn restrict(ip: bool, unix_paths: bool) -> Result<()> {
     let argument = |index, test, value: i32| {
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value as u64)
     };
     let mut families = Vec::new();
     families.extend(
-        own_network
-            .then_some([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK])
-            .into_iter()
-            .flatten(),
+        ip.then_some([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]).into_iter().flatten(),
     );
     families.extend(unix_paths.then_some(libc::AF_UNIX));
     let others = families

@@ -6,10 +6,9 @@ use dsh_abi::{Call, Error, Result, bail};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const PIECE_BYTES: u64 = 64 << 10;
-const MAX_LINKS: usize = 40;
 
 pub fn not_found(path: &Path) -> Error {
     Error::new(NOT_FOUND, format_args!("{} does not exist", path.display()))
@@ -51,45 +50,43 @@ pub async fn read(path: &Path, call: &Call<protocol::Read>) -> Result<String> {
     }
 }
 
-pub fn write(world::Write { path, content, expect }: &world::Write) -> Result<bool> {
+pub fn locate(path: &Path) -> Result<world::Located> {
+    let version = path.metadata().ok().filter(Metadata::is_file).map(|about| version(&about));
+    Ok(world::Located { path: crate::paths::real(&std::path::absolute(path)?), version })
+}
+
+pub fn write(world::Write { path, content, expect }: &world::Write) -> Result<String> {
     let failed = |error| failure("write", path, error);
     let existing = match open(path, true) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         opened => Some(opened.map_err(failed)?),
     };
-    if expect.is_some() && *expect != existing.as_ref().map(|(_, about)| version(about)) {
+    let now = existing.as_ref().map(|(_, about)| version(about)).unwrap_or_default();
+    if expect.as_ref().is_some_and(|expected| *expected != now) {
         bail!(STALE => "{} has changed since it was read; read it again", path.display());
     }
-    let target = follow_links(path);
-    match existing {
-        None => replace(&target, content, None).map(|()| false),
+    // A link stays a link, even a dangling one. Where it leads is for the sandbox to judge.
+    let target = locate(path)?.path;
+    let written = match existing {
+        None => replace(&target, content, None),
         // A new file would part from its other names, and may not be possible where writing is.
-        Some((file, about)) if about.nlink() > 1 => overwrite(file, content).map(|()| true),
-        Some((file, about)) => match replace(&target, content, Some(&about)) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::PermissionDenied | ErrorKind::ResourceBusy
-                ) =>
-            {
-                overwrite(file, content).map(|()| true)
-            }
-            replaced => replaced.map(|()| true),
-        },
-    }
-    .map_err(failed)
-}
-
-/// A link stays a link, even a dangling one. Where it leads is for the sandbox to judge.
-fn follow_links(path: &Path) -> PathBuf {
-    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    std::iter::successors(Some(path.to_owned()), follow).take(MAX_LINKS).last().unwrap_or_default()
+        Some((file, about)) if about.nlink() > 1 => overwrite(file, content),
+        Some((file, about)) => {
+            replace(&target, content, Some(&about)).or_else(|error| match error.kind() {
+                ErrorKind::PermissionDenied
+                | ErrorKind::ResourceBusy
+                | ErrorKind::ReadOnlyFilesystem => overwrite(file, content),
+                _ => Err(error),
+            })
+        }
+    };
+    written.and_then(|()| target.metadata()).map(|about| version(&about)).map_err(failed)
 }
 
 /// A full disk or a kill leaves the old content whole.
 fn replace(path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Result<()> {
-    let folder = Path::new(".").join(path.parent().unwrap_or(path));
-    fs::create_dir_all(&folder)?;
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
     let name = folder.join(format!(".dsh-{}", dsh_abi::message::new_id()));
     let mut fresh = File::options()
         .write(true)

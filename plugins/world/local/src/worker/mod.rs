@@ -1,11 +1,12 @@
 //! The side that runs in the confined process, where the kernel decides what is allowed.
 
+mod bridge;
 mod children;
 mod exec;
 pub mod files;
 mod search;
 
-use crate::protocol::{Exec, Glob, Grep, IsBusy, Read, Write};
+use crate::protocol::{Exec, Glob, Grep, IsBusy, Read, Stat, Write};
 use children::Children;
 use dsh_abi::{Context, Result, ResultExt};
 use std::path::Path;
@@ -18,6 +19,8 @@ pub fn start(ctx: &Context, workspace: &Path) -> Result<()> {
     ctx.provide(async move |IsBusy {}, _| Ok(watched.reap()));
     ctx.provide(async move |Exec(request), call| exec::run(request, &children, &call).await);
     ctx.provide(async |Read(request), call| files::read(&request.path, &call).await);
+    ctx.provide(async |request, call| bridge::start(request, call.root()));
+    ctx.provide(async |Stat(request), _| files::locate(&request.path));
     ctx.provide(async |Write(request), _| files::write(&request));
     ctx.provide(async |Glob(request), call| {
         search::run(&call, move |stop| search::glob(&request, stop)).await

@@ -1,0 +1,147 @@
+//! The way of one call: wrappers, approvals, guards, the tool, and what may still change its result.
+
+use dsh_abi::approval::{Question, parts};
+use dsh_abi::message::Block;
+use dsh_abi::tools::*;
+use dsh_abi::world::Restriction;
+use dsh_abi::{Call, Context, Error, Event, Result, ResultExt, Service, bail};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub async fn dispatch(Dispatch(invoke): Dispatch, call: Call<Dispatch>) -> Result<Output> {
+    let execute = Execute(invoke);
+    let mut result = match call.call(&execute).await {
+        Ok(output) => call.call(&PostExecute { call: execute.0, output }).await,
+        failed => failed,
+    };
+    let mut texts = Vec::new();
+    match &mut result {
+        Ok(output) => {
+            texts.extend(output.content.iter_mut().filter_map(|block| match block {
+                Block::Text { text } => Some(text),
+                _ => None,
+            }));
+            strings_in(&mut output.meta, &mut texts);
+        }
+        Err(error) => texts.push(&mut error.message),
+    }
+    let request = Redact { texts: texts.iter().map(|text| text.to_string()).collect() };
+    let mut pieces = call
+        .parallel(&request)
+        .await
+        .context(|| "a redactor failed, so the result is withheld")?
+        .concat();
+    // The longest first, so that no part of one is left by masking another.
+    pieces.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+    for piece in pieces.iter().filter(|piece| !piece.is_empty()) {
+        texts.iter_mut().for_each(|text| **text = text.replace(piece, "***"));
+    }
+    result
+}
+
+fn strings_in<'a>(value: &'a mut Value, found: &mut Vec<&'a mut String>) {
+    match value {
+        Value::String(text) => found.push(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| strings_in(item, found)),
+        Value::Object(fields) => fields.values_mut().for_each(|item| strings_in(item, found)),
+        _ => {}
+    }
+}
+
+/// The end of the waterfall, so that policies and people judge a call as it will really run.
+pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Output> {
+    let base = call.log(&invoke.agent).state().await?.grant();
+    let (checking, before) = (call.restricted(&base)?, PreExecute(invoke));
+    let mut asks: Vec<_> = checking
+        .parallel(&before)
+        .await
+        .context(|| "a policy failed, so the call did not run")?
+        .into_iter()
+        .flatten()
+        .collect();
+    let (guard, mut grant) = (Guard(before.0), base.clone());
+    asks.extend(escalation(&guard.0, &mut grant, &call).await?);
+    if !asks.is_empty() {
+        // Nobody should be asked about a call that is denied anyway.
+        check_guards(&guard, &checking).await?;
+        call.require(question(&guard.0, asks)).await?;
+    }
+    let Guard(invoke) = &guard;
+    let pinned = call
+        .restricted(&grant)?
+        .pin(&[Guard::NAME, &format!("{}{}", Invoke::NAME, invoke.name)])?;
+    check_guards(&guard, &pinned).await?;
+    let running = pinned.call_member(&invoke.name, invoke);
+    drop(pinned);
+    running.await.map_err(|error| {
+        match error.is(dsh_abi::code::NO_SERVICE) && error.row.is_none() {
+            true => Error::new(
+                code::UNKNOWN_TOOL,
+                format_args!("the tool `{}` is no longer there", invoke.name),
+            ),
+            false => error,
+        }
+    })
+}
+
+async fn check_guards(guard: &Guard, ctx: &Context) -> Result<()> {
+    let verdicts =
+        ctx.parallel(guard).await.context(|| "a guard failed, so the call did not run")?;
+    let mut reasons: Vec<_> = verdicts.into_iter().flatten().map(|deny| deny.reason).collect();
+    reasons.sort();
+    reasons.dedup();
+    if !reasons.is_empty() {
+        bail!(code::DENIED => "the call was denied: {}", reasons.join("; "));
+    }
+    Ok(())
+}
+
+/// Widens `grant` by what the model asks for, and gives what the person must agree to for that.
+async fn escalation(
+    invoke: &Invoke,
+    grant: &mut Restriction,
+    ctx: &Context,
+) -> Result<Option<Ask>> {
+    let [permissions, _] = Escalation::FIELDS;
+    if invoke.arguments[permissions].is_null() {
+        return Ok(None);
+    }
+    let tools = crate::registered(ctx).await?;
+    if !tools
+        .iter()
+        .any(|(name, about)| *name == invoke.name && about.parameters.get().contains(permissions))
+    {
+        bail!(code::INVALID_ARGS => "the tool `{}` does not take `{permissions}`", invoke.name);
+    }
+    let asked = Escalation::deserialize(&invoke.arguments)
+        .map_err(|error| Error::new(code::INVALID_ARGS, error))?;
+    let (list, mut wider) = (asked.sandbox_permissions.unwrap_or_default(), Vec::new());
+    for permission in parts(&list) {
+        match grant.widen(permission) {
+            Some(changed) => wider.extend(changed.then_some(permission)),
+            None => bail!(code::INVALID_ARGS =>
+                "`{permission}` is no permission; there are network, path:PATH, workspace-write and danger-full-access"
+            ),
+        }
+    }
+    let reason = asked.justification.filter(|reason| !reason.trim().is_empty());
+    if reason.is_none() && !wider.is_empty() {
+        bail!(code::INVALID_ARGS => "`{permissions}` needs a `justification`");
+    }
+    Ok((!wider.is_empty()).then(|| Ask { permission: wider.join(","), reason }))
+}
+
+/// However many want an approval, the person is asked once.
+fn question(invoke: &Invoke, mut asks: Vec<Ask>) -> Question {
+    asks.sort_by(|a, b| a.permission.cmp(&b.permission));
+    asks.dedup_by(|a, b| a.permission == b.permission);
+    let reasons: Vec<_> = asks.iter().filter_map(|ask| ask.reason.as_deref()).collect();
+    Question {
+        agent: invoke.agent.clone(),
+        call_id: invoke.call_id.clone(),
+        tool_name: invoke.name.clone(),
+        permission: asks.iter().map(|ask| &*ask.permission).collect::<Vec<_>>().join(","),
+        action: invoke.describe(),
+        reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
+    }
+}

@@ -1,0 +1,133 @@
+//! Ends a turn at a limit. It wraps the loop, so queued input stays queued, and the session can go on.
+
+use dsh_abi::agents::{Advance, Outcome};
+use dsh_abi::budget::Limits;
+use dsh_abi::log::{EndReason, Notice};
+use dsh_abi::message::Usage;
+use dsh_abi::session::{Append, State};
+use dsh_abi::{Context, Next, Received, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+const DEFAULT_STEPS: u32 = 2000;
+/// DeepSeek's list prices of July 2026, in dollars.
+const PRICES: [(&str, Price); 2] = [
+    ("deepseek/deepseek-v4-flash", Price { input: 0.14, cached_input: Some(0.0028), output: 0.28 }),
+    (
+        "deepseek/deepseek-v4-pro",
+        Price { input: 0.435, cached_input: Some(0.003625), output: 0.87 },
+    ),
+];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    /// What one turn may use, unless its session says otherwise.
+    limits: Limits,
+    /// A turn ends after this many steps in a row with the same calls and the same results.
+    max_repeats: u32,
+    /// By `PROVIDER/MODEL`, for a million tokens. DeepSeek's V4 models are known.
+    prices: BTreeMap<String, Price>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { limits: Limits::default(), max_repeats: 50, prices: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Price {
+    /// For input.
+    input: f64,
+    /// For input from the cache. The default is the same.
+    cached_input: Option<f64>,
+    /// For output.
+    output: f64,
+}
+
+async fn apply(ctx: Context, mut config: Config) -> Result<()> {
+    ctx.needs::<Append>();
+    PRICES
+        .into_iter()
+        .for_each(|(model, price)| _ = config.prices.entry(model.into()).or_insert(price));
+    ctx.intercept(async move |advance, next| limit(&config, advance, next).await);
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+async fn limit(
+    config: &Config,
+    advance: Received<Advance>,
+    next: Next<Advance>,
+) -> Result<Received<Outcome>> {
+    let log = next.log(&advance.agent);
+    let (state, limits) =
+        (log.state().await?, log.latest::<Limits>().await?.unwrap_or_default().or(config.limits));
+    let text =
+        match (config.exhausted(&state, limits), limits.timeout_ms.map(Duration::from_millis)) {
+            (Some(text), _) => text,
+            (None, None) => return next.run(&advance).await,
+            (None, Some(timeout)) => {
+                let elapsed = (UNIX_EPOCH + Duration::from_millis(state.turn_started))
+                    .elapsed()
+                    .unwrap_or_default();
+                if let Some(left) = timeout.checked_sub(elapsed)
+                    && let Some(outcome) = next.timeout(left, next.run(&advance)).await
+                {
+                    return outcome;
+                }
+                format!("the turn has used its {timeout:?}; raise that with --timeout")
+            }
+        };
+    log.append(&Notice { text }).await?;
+    Ok(Outcome::Stop(EndReason::Blocked).into())
+}
+
+impl Config {
+    fn exhausted(&self, state: &State, limits: Limits) -> Option<String> {
+        let steps = limits.max_steps.unwrap_or(DEFAULT_STEPS);
+        if state.at.step >= steps {
+            return Some(format!(
+                "the turn has used its {steps} steps; raise that with --max-steps"
+            ));
+        }
+        if state.repeats >= self.max_repeats.max(2) {
+            return Some(format!(
+                "the model has made the same call {} times, with the same result",
+                state.repeats
+            ));
+        }
+        let count = |it: &Usage| {
+            [it.input_tokens, it.output_tokens, it.cache_read_tokens, it.cache_write_tokens]
+        };
+        let tokens = state.turn_usage.values().flat_map(count).fold(0, u64::saturating_add);
+        if let Some(limit) = limits.max_tokens.filter(|limit| tokens >= *limit) {
+            return Some(format!(
+                "the turn has used {tokens} tokens of its {limit}; raise that with --max-tokens"
+            ));
+        }
+        let (limit, mut cost) = (limits.max_cost?, 0.0);
+        for (model, usage) in &state.turn_usage {
+            let Some(price) = self.prices.get(model) else {
+                return Some(format!(
+                    "a limit on cost needs the price of {model}; add it to `prices` of row `budget`"
+                ));
+            };
+            let rates =
+                [price.input, price.output, price.cached_input.unwrap_or(price.input), price.input];
+            cost += count(usage)
+                .iter()
+                .zip(rates)
+                .map(|(tokens, rate)| *tokens as f64 * rate / 1e6)
+                .sum::<f64>();
+        }
+        (cost >= limit).then(|| {
+            format!("the turn has cost {cost:.4} of its {limit}; raise that with --max-cost")
+        })
+    }
+}

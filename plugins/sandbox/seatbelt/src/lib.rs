@@ -1,0 +1,63 @@
+//! Confines a process on macOS, with `sandbox-exec`. Untested.
+
+use dsh_abi::sandbox::{Confine, Confined, Gap, Policy, USUAL_DENIALS};
+use dsh_abi::{Context, Result, bail};
+use std::path::Path;
+
+/// A later rule overrides an earlier one.
+const BASE: &str = r#"(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm file-read*)
+(allow signal process-info* (target same-sandbox))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo") (global-name "com.apple.bsd.dirhelper"))
+(allow file-write* file-ioctl (literal "/dev/null") (literal "/dev/ptmx") (literal "/dev/tty") (subpath "/dev/fd") (regex #"^/dev/ttys[0-9]+$"))
+"#;
+const NETWORK: &str = r#"(allow system-socket)
+(allow network* (local ip) (remote ip))
+(allow network-outbound (literal "/private/var/run/mDNSResponder"))
+(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.DNSConfiguration"))
+"#;
+
+async fn apply(ctx: Context, _config: ()) -> Result<()> {
+    ctx.provide_member("seatbelt", &30, async |Confine { policy, mut launch }, _| {
+        if !cfg!(target_os = "macos") {
+            bail!("it exists only on macOS");
+        }
+        launch.wrapper.extend(command(&policy));
+        let mut gaps = vec![Gap::new(
+            "commands can open your other terminals",
+            "close those that hold anything private",
+        )];
+        let no_loopback = || {
+            Gap::new(
+                "commands cannot use even their own loopback ports",
+                "approve `network` where they need to",
+            )
+        };
+        gaps.extend((!policy.network).then(no_loopback));
+        Ok(Confined { launch, gaps, denials: USUAL_DENIALS.map(Into::into).into() })
+    })?;
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+/// Paths go in as parameters, so that no name can be read as a rule.
+fn command(policy: &Policy) -> Vec<String> {
+    let (mut profile, mut parameters) =
+        (format!("{BASE}{}", if policy.network { NETWORK } else { "" }), Vec::new());
+    let mut rule = |action: &str, filter: &str, path: &Path| {
+        profile += &format!("({action} ({filter} (param \"P{}\")))\n", parameters.len());
+        parameters.push(format!("-DP{}={}", parameters.len(), path.display()));
+    };
+    policy.writable.iter().for_each(|path| rule("allow file-write* network*", "subpath", path));
+    policy.pinned().iter().for_each(|path| rule("deny file-write-unlink", "literal", path));
+    policy.protected.iter().for_each(|path| rule("deny file-write*", "subpath", path));
+    policy.hidden.iter().for_each(|path| rule("deny file-read-data file-write*", "subpath", path));
+    policy.readable.iter().for_each(|path| rule("allow file-read*", "subpath", path));
+    ["/usr/bin/sandbox-exec".into(), "-p".into(), profile]
+        .into_iter()
+        .chain(parameters)
+        .chain(["--".into()])
+        .collect()
+}

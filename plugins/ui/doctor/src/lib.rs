@@ -1,0 +1,72 @@
+//! `dsh-host doctor`: what this machine enforces, which providers have keys, and what to do.
+
+use dsh_abi::host::Main;
+use dsh_abi::models::{AboutProvider, Generate};
+use dsh_abi::world::{Diagnose, Restriction, Trial};
+use dsh_abi::{Call, Context, Result, bail, code, secrets, transcript};
+use std::fmt::Write as _;
+use std::io::Write;
+
+const HELP: &str = "Try each sandbox in the current folder, and look for each provider's key. Nothing is sent anywhere.\n\
+                    Exits with 1 if no sandbox works.\n\nUsage: dsh-host doctor\n";
+const FULL: &str =
+    "writes, hidden files, git hooks, the network, sockets and signals are all confined";
+
+async fn apply(ctx: Context, _config: ()) -> Result<()> {
+    ctx.needs::<Diagnose>();
+    ctx.provide(main);
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+async fn main(main: Main, call: Call<Main>) -> Result<u8> {
+    match &*main.args.join(" ") {
+        "" => {}
+        "-h" | "--help" => return Ok((&*main.stdout).write_all(HELP.as_bytes()).map(|()| 0)?),
+        _ => bail!(code::USAGE => "`doctor` takes no arguments"),
+    }
+    let grant = Restriction { workspace: Some(main.cwd.clone()), ..Restriction::default() };
+    let trials = call.restricted(&grant)?.call(&Diagnose {}).await?;
+    let mut report = format!(
+        "Home       {}\nWorkspace  {}\n\nSandboxes\n",
+        call.home().display(),
+        main.cwd.display()
+    );
+    trials.iter().try_for_each(|trial| describe(trial, &mut report))?;
+    let works = trials.iter().any(|trial| trial.chosen);
+    if !works {
+        report += "  None works, so no command will run. Mend one of the causes above, or use --sandbox danger-full-access.\n";
+    }
+    report += "\nBundled providers\n";
+    for provider in call.members::<Generate>().await? {
+        let about: Option<AboutProvider> = serde_json::from_str(provider.about.get())?;
+        let state = match about.and_then(|about| about.required_key) {
+            None => "needs no key".into(),
+            Some(name) if call.call(&secrets::Get { name: name.clone() }).await?.is_some() => {
+                format!("has its key, {name}")
+            }
+            Some(name) => format!("has no key: export {name}, or run `dsh-host secret set {name}`"),
+        };
+        writeln!(report, "  {:10} {state}", provider.name)?;
+    }
+    (&*main.stdout).write_all(transcript::plain(&report).as_bytes())?;
+    Ok(u8::from(!works))
+}
+
+fn describe(
+    Trial { sandbox, failure, gaps, chosen }: &Trial,
+    report: &mut String,
+) -> std::fmt::Result {
+    let used = if *chosen { " (in use)" } else { "" };
+    match failure {
+        Some(cause) => writeln!(report, "  {sandbox:10} unavailable: {cause}"),
+        None if gaps.is_empty() => writeln!(report, "  {sandbox:10} full{used}: {FULL}"),
+        None => {
+            writeln!(report, "  {sandbox:10} partial{used}")?;
+            gaps.iter().try_for_each(|gap| {
+                writeln!(report, "{:13}gap: {}\n{:13}fix: {}", "", gap.what, "", gap.remedy)
+            })
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Asking for more than the sandbox allows.
+
+use crate::support::*;
+use nix::sys::signal::Signal;
+
+#[test]
+fn a_headless_run_refuses_exits_with_3_and_names_the_flag() {
+    let rig = Rig::new();
+    let (wanted, other) = (rig.write("wanted/old", ""), rig.write("other/old", ""));
+    let permission = format!("path:{}", rig.root.join("wanted").display());
+    let script = rig.script(&[escalated(bash("rm ../wanted/old ../other/old"), &permission)]);
+    let refused = rig
+        .run(&["headless", "--patch", &script, "--json", "go"])
+        .exits(3, &[&format!("--allow '{permission}'")]);
+    assert_has(&refused.tool_results()[0], &["nobody is there"]);
+    let events = refused.events();
+    assert_eq!(
+        each(&of_type(&events, "approval/asked"), "/action"),
+        json!(["$ rm ../wanted/old ../other/old"])
+    );
+    assert_eq!(each(&of_type(&events, "approval/decided"), "/outcome"), json!(["unavailable"]));
+    assert!(std::fs::exists(&wanted).unwrap());
+
+    rig.run(&["headless", "--patch", &script, "--allow", &permission, "go"]).success();
+    assert_eq!([wanted, other].map(|path| std::fs::exists(path).unwrap()), [false, true]);
+}
+
+#[test]
+fn a_malformed_request_asks_nobody_and_no_sandbox_means_no_such_parameters() {
+    let rig = Rig::new();
+    let unjustified = ("bash", with(bash("true").1, "sandbox_permissions", "network"));
+    let results = rig.tools(&[
+        unjustified,
+        escalated(bash("true"), "everything"),
+        escalated(read("x"), "network"),
+        escalated(bash("echo fine"), "workspace-write"),
+    ]);
+    for (result, text) in
+        results.iter().zip(["needs a `justification`", "is no permission", "does not take", "fine"])
+    {
+        assert_has(result, &[text]);
+    }
+    for (mode, offered) in [("workspace-write", true), ("danger-full-access", false)] {
+        let host = rig.start(&["headless", "--sandbox", mode, "go"]);
+        assert_eq!(
+            rig.model.next().answer("Done.").body.to_string().contains("sandbox_permissions"),
+            offered
+        );
+        host.wait().success();
+    }
+}
+
+#[test]
+fn no_approval_lets_a_plan_write() {
+    let rig = Rig::new();
+    let patch = rig.layer("plan.yml", json!([{"id": "loop", "name": "loop-plan"}]));
+    let host =
+        rig.start(&["headless", "--patch", &patch, "--allow", "danger-full-access,path:.", "go"]);
+    rig.model.next().bash("touch made");
+    assert_has(rig.model.next().last_text(), &["read-only"]);
+    host.stop(Signal::SIGINT);
+    assert!(!rig.workspace.join("made").exists());
+}
+
+#[test]
+fn the_person_sees_the_diff_and_answers_once_for_the_session_or_for_the_workspace() {
+    let rig = Rig::new();
+    rig.write("outside/f", "old\n");
+    let permission = format!("path:{}", rig.root.join("outside").display());
+    let begin = || {
+        let host = rig.serve("base");
+        rig.ctl(&["send", "go"]).success();
+        rig.model.next().call("read", json!({"file_path": "../outside/f"}));
+        (host, rig.start(&["ctl", "tail"]), rig.model.next())
+    };
+    let edit = |request: Request, old: &str, new: &str| {
+        request.call(
+            "edit",
+            escalated(
+                ("", json!({"file_path": "../outside/f", "old_string": old, "new_string": new})),
+                &permission,
+            )
+            .1,
+        );
+    };
+    let answer = |args: &[&str], expected: &str| {
+        wait_until("the question waits", || args.is_empty() || rig.ctl(args).code == 0);
+        let request = rig.model.next();
+        assert_has(request.last_text(), &[expected]);
+        request
+    };
+    let (host, tail, request) = begin();
+    edit(request, "old", "one");
+    tail.wait_for("It needs that.\n    edit ../outside/f\n    -old\n    +one");
+    for (id, plugin) in [
+        ("control", "ui-control"),
+        ("approval", "policy-approval"),
+        ("tools", "core-tools"),
+        ("agents", "core-agents"),
+    ] {
+        rig.ctl(&["set", id, &rig.write(&format!("{id}.so"), [built(plugin), vec![0]].concat())])
+            .success();
+    }
+    edit(answer(&["refuse", "not", "yet"], "the person refused: not yet"), "old", "one");
+    edit(answer(&["approve"], "Edited"), "one", "two");
+    edit(answer(&["approve", "--session"], "Edited"), "two", "three");
+    answer(&[], "Edited");
+    host.stop(Signal::SIGTERM).success();
+    assert_eq!(
+        each(&of_type(&rig.log(), "approval/decided"), "/outcome"),
+        json!(["rejected", "allowed-once", "allowed-for-session"])
+    );
+
+    for (args, old, new) in
+        [(&["approve", "--workspace"][..], "three", "four"), (&[], "four", "five")]
+    {
+        let (host, _tail, request) = begin();
+        edit(request, old, new);
+        answer(args, "Edited");
+        host.stop(Signal::SIGTERM).success();
+    }
+    assert_eq!(rig.read("outside/f"), b"five\n");
+}

@@ -12,6 +12,8 @@
         default: ${DSH_MODEL:-deepseek/deepseek-v4-flash}
     - {id: agents, name: core-agents}
     - {id: loop, name: loop-react}
+    - {id: compaction, name: policy-compaction}
+    - {id: invariants, name: observe-invariants, disabled: '${DSH_SKIP_INVARIANTS:-true}'}
     - {id: retry, name: policy-retry}
     - {id: approval, name: policy-approval}
     - {id: budget, name: policy-budget}
@@ -22,6 +24,7 @@
       config:
         baseUrl: ${DEEPSEEK_BASE_URL:-https://api.deepseek.com}
         apiKeyEnv: DEEPSEEK_API_KEY
+        contextWindow: 1000000
         maxTokens: 256000
         thinkingSwitch: true
     - id: openai

@@ -1,7 +1,7 @@
 # A run that needs no key and no network. Only the model is scripted: the tools, the sandbox and
 # the reloads are real.
 - extends: headless
-- standalone: true
+- standalone: []
 - insert:
     - id: demo
       name: ui-demo

@@ -1,5 +1,5 @@
 # Reports what this machine enforces, and which providers have keys.
 - extends: base
-- standalone: true
+- standalone: [sandbox, bwrap, seatbelt, world]
 - insert:
     - {id: ui, name: ui-doctor}

@@ -1,5 +1,5 @@
 # Stores keys in the home.
-- standalone: true
+- standalone: []
 - insert:
     - {id: secrets, name: core-secrets}
     - {id: ui, name: ui-secret}

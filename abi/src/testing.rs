@@ -54,6 +54,7 @@ impl Kit {
         command
             .current_dir(root.join("workspace"))
             .env("DSH_HOME", root.join("home"))
+            .env("DSH_SKIP_INVARIANTS", "false")
             .stdin(Stdio::null());
         let (row, arguments) =
             (json!({"id": "plugin", "name": own_library()}), vec!["--model=scripted/any".into()]);
@@ -142,7 +143,11 @@ impl Drop for Kit {
 impl Run {
     /// The logged events of one type.
     pub fn all<E: LogEvent>(&self) -> Vec<E> {
-        self.events.iter().filter_map(|event| event.read().expect("the event is valid")).collect()
+        self.events
+            .iter()
+            .filter(|event| event.mask().is_none())
+            .filter_map(|event| event.read().expect("the event is valid"))
+            .collect()
     }
 
     /// What the model read as the result of each tool call.

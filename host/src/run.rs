@@ -52,6 +52,11 @@ async fn live(host: &Rc<Host>, main: Main, signals: &mut Signals) -> anyhow::Res
     }
     tokio::task::spawn_local(control::serve(host.clone())?);
     tokio::task::spawn_local(supervisor::watch(host.clone()));
+    if !host.has_main() && std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        cli::complain(
+            &"running; give it work with `dsh-host ctl send TASK`, and follow it with `ctl tail`",
+        );
+    }
     // The call is not dropped on a signal, so that the interface can report how the work ended.
     let mut finished = tokio::task::spawn_local(run_main(host.clone(), main));
     tokio::select! {

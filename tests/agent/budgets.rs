@@ -16,6 +16,7 @@ fn a_limit_ends_the_turn_and_a_higher_one_lets_it_go_on() {
         ("--max-cost", "0.5", "5"),
     ] {
         let rig = Rig::new();
+        rig.write("user/state/patch.yml", "- {id: compaction, disabled: true}");
         let host = rig.start(&["headless", flag, low, "go"]);
         (0..2).for_each(|_| costly_call(&rig));
         host.wait().exits(3, &[&format!("raise that with {flag}")]);

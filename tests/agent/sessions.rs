@@ -3,24 +3,17 @@
 use crate::support::*;
 use nix::sys::signal::Signal;
 
-fn turn(rig: &Rig, args: &[&str], answer: &str) -> Value {
-    let host = rig.start(&[&["headless"], args].concat());
-    let request = rig.model.next().answer(answer);
-    host.wait().success();
-    each(&request.messages()[1..], "/content")
-}
-
 #[test]
 fn continue_takes_the_workspaces_latest_session_and_resume_takes_any() {
     let mut rig = Rig::new();
-    turn(&rig, &["a"], "A");
+    rig.turn(&["a"], "A");
     let id = rig.log_path().parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned();
-    turn(&rig, &["b"], "B");
+    rig.turn(&["b"], "B");
     let first = std::mem::replace(&mut rig.workspace, rig.root.join("tmp"));
-    turn(&rig, &["elsewhere"], "E");
+    rig.turn(&["elsewhere"], "E");
     rig.workspace = first;
-    assert_eq!(turn(&rig, &["--continue", "c"], "C"), json!(["b", "B", "c"]));
-    assert_eq!(turn(&rig, &["--resume", &id, "d"], "D"), json!(["a", "A", "d"]));
+    assert_eq!(rig.turn(&["--continue", "c"], "C"), json!(["b", "B", "c"]));
+    assert_eq!(rig.turn(&["--resume", &id, "d"], "D"), json!(["a", "A", "d"]));
 }
 
 #[test]
@@ -46,7 +39,7 @@ fn after_a_kill_no_call_runs_again_and_each_has_a_result() {
         .exits(1, &[&format!("in use by process {}", host.pid())]);
     host.stop(Signal::SIGKILL);
 
-    turn(&rig, &["--continue", "again"], "Done.");
+    rig.turn(&["--continue", "again"], "Done.");
     let log = rig.log();
     assert_eq!(
         each(&of_type(&log, "tool/result"), "/error/code"),
@@ -62,9 +55,9 @@ fn after_a_kill_no_call_runs_again_and_each_has_a_result() {
 #[test]
 fn a_torn_end_is_mended_and_damage_elsewhere_is_refused() {
     let rig = Rig::new();
-    turn(&rig, &["a"], "A");
+    rig.turn(&["a"], "A");
     let first = std::fs::read(rig.log_path()).unwrap().len();
-    turn(&rig, &["--continue", "b"], "B");
+    rig.turn(&["--continue", "b"], "B");
     let (whole, mut random) = (std::fs::read(rig.log_path()).unwrap(), fastrand::Rng::with_seed(1));
     let cuts = [first + 2, whole.len() - 1, whole.len()]
         .into_iter()
@@ -106,7 +99,7 @@ fn a_plugins_own_event_locks_a_session_only_if_it_says_so() {
         request.answer("A");
         host.wait().success();
         if opens {
-            assert_eq!(turn(&rig, &["--continue", "b"], "B"), json!(["a", "A", "b"]));
+            assert_eq!(rig.turn(&["--continue", "b"], "B"), json!(["a", "A", "b"]));
         } else {
             rig.run(&["headless", "--continue", "b"])
                 .exits(1, &["`probe/own`", "enable the plugin"]);

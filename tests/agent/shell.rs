@@ -62,8 +62,8 @@ fn endless_output_keeps_its_head_and_tail_in_bounded_memory() {
     request.bash("echo first; yes | head -c 200000000; echo last");
     let request = rig.model.next().call("bash", json!({"command": "yes", "timeoutMs": 1000}));
     let text = request.last_text();
-    assert!(text.starts_with("first\ny\n") && text.ends_with("y\nlast\n") && text.len() < 64_100);
-    assert_has(text, &["[… 199936011 bytes cut …]"]);
+    assert!(text.starts_with("first\ny\n") && text.ends_with("y\nlast\n") && text.len() < 50_000);
+    assert_has(text, &["[… 199952011 bytes cut; the output, up to 64 MiB, is in /"]);
     let request = rig.model.next();
     assert_has(request.last_text(), &["bytes cut", "[timed out after 1000ms]"]);
     assert!(peak_kib() - before < 20_000);

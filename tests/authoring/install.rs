@@ -167,3 +167,27 @@ fn a_bundle_and_a_git_repository_install() {
         rig.run(&["plugin", "add", "../edited.tar.gz"]).exits(1, &[complaint]);
     }
 }
+
+#[test]
+fn no_change_to_the_installed_plugins_keeps_the_agent_from_starting() {
+    if !installed(&["make"]) {
+        return;
+    }
+    let rig = Rig::new();
+    for name in ["one", "two"] {
+        rig.run(&["plugin", "add", &c_plugin(&rig, name)]).success();
+    }
+    assert_has(&rig.run(&["plugin", "list"]).stdout, &["replaced by two"]);
+    rig.run(&["plugin", "add", "../two", "--profile", "headles"]).exits(1, &["mean `headless`"]);
+    rig.run(&["plugin", "remove", "one"]).success();
+    rig.write("user/state/patch.yml", "- {id: one, isolate: process}");
+    rig.run(&["plugin", "remove", "two"]).exits(1, &["nothing was changed", "patch.yml:1"]);
+    assert_eq!(rig.tool("greet", json!({"name": "Ada"})), "Hello, Ada!");
+}
+
+#[test]
+fn a_library_that_is_no_loop_is_refused_as_the_loop() {
+    let rig = Rig::new();
+    let _host = rig.serve("base");
+    rig.ctl(&["set", "loop", &rig.write("a.so", probe(0))]).exits(1, &["agent/loop"]);
+}

@@ -104,7 +104,7 @@ fn references_of_plugins_and_tools_and_the_schema_of_layers() {
         "type": "array",
         "items": {"anyOf": [
             entry(json!({ "extends": text }), &["extends"]),
-            entry(json!({ "standalone": flag }), &["standalone"]),
+            entry(json!({"standalone": {"type": "array", "items": text}}), &["standalone"]),
             entry(json!({"insert": inserted, "before": text, "after": text}), &["insert"]),
             {"$ref": "#/$defs/row"},
         ]},

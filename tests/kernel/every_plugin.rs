@@ -2,6 +2,15 @@
 
 use crate::support::*;
 
+static COLLECTOR: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+    let collector = Model::start();
+    let url = collector.url.clone();
+    std::thread::spawn(move || {
+        collector.all().for_each(|mut request| request.refuse(200, "", "{}"))
+    });
+    url
+});
+
 /// What a plugin that `headless` lacks adds to it.
 fn entries_for(plugin: &str) -> Value {
     match plugin {
@@ -13,6 +22,11 @@ fn entries_for(plugin: &str) -> Value {
         "ui-demo" => {
             let config = json!({"banner": "", "args": ["go"], "files": {}, "cues": {}});
             json!([{"insert": [{"id": "demo", "name": plugin, "config": config}], "before": "ui"}])
+        }
+        "store-sqlite" => json!([{"id": "store", "name": plugin}]),
+        "observe-telemetry" => {
+            let config = json!({"endpoint": COLLECTOR.as_str()});
+            json!([{"insert": [{"id": "traces", "name": plugin, "config": config}]}])
         }
         "policy-rules" => {
             json!([{"insert": [{"id": "rules", "name": plugin, "config": {"deny": [{"command": "rm"}]}}]}])
@@ -98,7 +112,10 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
         assert_has(&host.wait().success().stdout, &["Done."]);
     }
 
-    let log = rig.log();
+    if plugin == "store-sqlite" {
+        rig.use_sqlite();
+    }
+    let log = rig.exported(&rig.session_id());
     assert_eq!(of_type(&log, "host/reloaded").len(), if reloaded.is_empty() { 0 } else { 2 });
     let steps: Vec<_> = log
         .iter()
@@ -122,7 +139,7 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
 fn each_bundled_plugin_is_reloaded_without_a_trace() {
     let mut undisturbed = std::collections::HashMap::new();
     // These serve no turn, and have tests of their own.
-    let apart = ["ui-secret", "ui-doctor"];
+    let apart = ["ui-secret", "ui-doctor", "ui-session", "ui-replay"];
     for plugin in bundled_plugins().into_iter().filter(|plugin| !apart.contains(&&**plugin)) {
         let expected = undisturbed
             .entry(entries_for(&plugin).to_string())

@@ -4,6 +4,7 @@ mod libraries;
 mod model;
 mod process;
 mod rig;
+mod sessions;
 
 pub use libraries::*;
 pub use model::*;
@@ -16,6 +17,11 @@ use std::time::{Duration, Instant};
 
 /// Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Whether sampled tests try every case, which takes minutes.
+pub fn thorough() -> bool {
+    std::env::var_os("DSH_THOROUGH").is_some()
+}
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

@@ -39,6 +39,10 @@ impl Model {
         self.requests.recv_timeout(PATIENCE).expect("the model was not asked")
     }
 
+    pub fn all(self) -> impl Iterator<Item = Request> {
+        self.requests.into_iter()
+    }
+
     pub fn waiting(&self) -> Option<Request> {
         self.requests.try_recv().ok()
     }
@@ -81,6 +85,17 @@ impl Request {
 
     pub fn last_text(&self) -> &str {
         self.messages().last().unwrap()["content"].as_str().unwrap()
+    }
+
+    /// As providers demand: each call is followed by its result, and no result stands alone.
+    #[track_caller]
+    pub fn assert_paired(&self) {
+        let mut open = std::collections::VecDeque::new();
+        for message in self.messages() {
+            assert_eq!(message.get("tool_call_id"), open.pop_front(), "{}", self.body);
+            open.extend(message["tool_calls"].as_array().into_iter().flatten().map(|it| &it["id"]));
+        }
+        assert!(open.is_empty(), "{}", self.body);
     }
 
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {

@@ -40,6 +40,7 @@ impl Rig {
             ("TMPDIR", path(&root.join("tmp"))),
             ("DEEPSEEK_BASE_URL", model.url.clone()),
             ("DEEPSEEK_API_KEY", KEY.into()),
+            ("DSH_SKIP_INVARIANTS", "false".into()),
         ];
         Self { root, home, workspace, model, env, user: None, _folder: folder }
     }
@@ -194,18 +195,6 @@ impl Rig {
     #[track_caller]
     pub fn bash(&self, command: &str) -> String {
         self.tool("bash", json!({ "command": command }))
-    }
-
-    /// The one stored log.
-    pub fn log_path(&self) -> PathBuf {
-        let only = |folder: PathBuf| fs::read_dir(folder).unwrap().next().unwrap().unwrap().path();
-        only(only(self.home.join("sessions"))).join("session.jsonl.zst")
-    }
-
-    /// Its events, read as any zstd program would.
-    pub fn log(&self) -> Vec<Value> {
-        let text = zstd::decode_all(fs::File::open(self.log_path()).unwrap()).unwrap();
-        json_lines(str::from_utf8(&text).unwrap()).split_off(1)
     }
 
     /// A named pipe. A command that reads it runs until the test lets it go.

@@ -1,8 +1,10 @@
-//! Limits on a turn.
+//! Limits on a turn and on its context.
 
 use crate::log::LogEvent;
+use crate::message::Usage;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// What one turn may use. Once logged, those that are given replace the configured ones.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,4 +34,42 @@ impl Limits {
 
 impl LogEvent for Limits {
     const TYPE: &'static str = "budget/limits";
+}
+
+/// Gives the known prices, by `PROVIDER/MODEL`.
+#[derive(Serialize, Deserialize)]
+pub struct Prices {}
+crate::service!(Prices = "budget/prices" -> BTreeMap<String, Price>);
+
+/// What a million tokens cost.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Price {
+    /// For input.
+    pub input: f64,
+    /// For input from the cache. The default is the same.
+    pub cached_input: Option<f64>,
+    /// For output.
+    pub output: f64,
+}
+
+/// The cost of what each model has used, or else a model that has no price.
+pub fn cost<'a>(
+    usage: &'a BTreeMap<String, Usage>,
+    prices: &BTreeMap<String, Price>,
+) -> Result<f64, &'a str> {
+    usage.iter().try_fold(0.0, |sum, (model, used)| {
+        let Price { input, cached_input, output } = prices.get(model).ok_or(&**model)?;
+        let read = (used.input_tokens as f64 + used.cache_write_tokens as f64) * input;
+        let cached = used.cache_read_tokens as f64 * cached_input.unwrap_or(*input);
+        Ok(sum + (read + cached + used.output_tokens as f64 * output) / 1e6)
+    })
+}
+
+/// Asks for the history to be compacted before the next request.
+#[derive(Serialize, Deserialize)]
+pub struct CompactionRequested {}
+
+impl LogEvent for CompactionRequested {
+    const TYPE: &'static str = "compaction/requested";
 }

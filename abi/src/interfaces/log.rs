@@ -69,6 +69,47 @@ impl Record {
         })
     }
 
+    /// Reads the line of a stored log at which event `seq` should stand.
+    pub fn parse(line: &str, seq: u64) -> Result<Self> {
+        match serde_json::from_str::<Self>(line) {
+            Ok(event) if event.seq == seq => Ok(event),
+            Ok(event) => Err(crate::store::damaged(format_args!(
+                "event {} stands where event {seq} should",
+                event.seq
+            ))),
+            Err(error) => Err(crate::store::damaged(format_args!("event {seq}: {error}"))),
+        }
+    }
+
+    /// The event as one line of a log, without the line break.
+    pub fn to_line(&self) -> Result<String> {
+        let line = serde_json::to_string(self)?;
+        // A payload may be pretty-printed. In JSON a raw line break is only ever white space.
+        Ok(if line.contains('\n') || line.contains('\r') {
+            line.replace(['\n', '\r'], " ")
+        } else {
+            line
+        })
+    }
+
+    /// The run of messages that the event hides, if it is a mask. People are not shown masks.
+    pub fn mask(&self) -> Option<Mask> {
+        match self.surface_op? {
+            SurfaceOp::Mask(mask) => Some(mask),
+            SurfaceOp::Append(_) => None,
+        }
+    }
+
+    /// The message, if the event is one.
+    pub fn message(&self) -> Result<Option<Message>> {
+        Ok(match self.kind.as_str() {
+            UserMessage::TYPE => Some(self.payload()?),
+            AssistantMessage::TYPE => Some(self.payload::<AssistantMessage>()?.message),
+            ToolResult::TYPE => Some(self.payload::<ToolResult>()?.message),
+            _ => None,
+        })
+    }
+
     /// The payload, if the event is an `E`.
     pub fn read<E: LogEvent>(&self) -> Result<Option<E>> {
         (self.kind == E::TYPE).then(|| self.payload()).transpose()
@@ -107,6 +148,20 @@ pub struct Mask {
     pub start: u64,
     /// The `seq` of the last.
     pub end: u64,
+}
+
+/// What the model sees of these messages, each given with its `seq` and its mask. This is the plain
+/// definition, which `core-session` must agree with however it gets there.
+pub fn visible<T>(messages: impl IntoIterator<Item = (u64, Option<Mask>, T)>) -> Vec<(u64, T)> {
+    let mut seen = Vec::new();
+    for (seq, mask, message) in messages {
+        let place = |wanted| seen.iter().position(|(seq, _)| *seq == wanted);
+        let hidden = mask
+            .and_then(|mask| Some(place(mask.start)?..place(mask.end)? + 1))
+            .filter(|run| !run.is_empty());
+        seen.splice(hidden.unwrap_or(seen.len()..seen.len()), [(seq, message)]);
+    }
+    seen
 }
 
 macro_rules! known_events {

@@ -55,6 +55,19 @@ impl Message {
         text_of(&self.content)
     }
 
+    /// For a tool result: the call that it answers, and its content.
+    pub fn answer(&self) -> Option<(&str, &[Block])> {
+        match self.content.first()? {
+            Block::ToolResult { tool_call_id, content, .. } => Some((tool_call_id, content)),
+            _ => None,
+        }
+    }
+
+    /// For a reply: its `PROVIDER/MODEL`.
+    pub fn model(&self) -> Option<String> {
+        Some(format!("{}/{}", self.source.provider.as_ref()?, self.source.model.as_ref()?))
+    }
+
     /// The tool calls, in the model's order.
     pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.content.iter().filter_map(|block| match block {
@@ -239,6 +252,25 @@ pub struct Usage {
     /// The provider gave no counts, so these come from the length of the text.
     #[serde(skip_serializing_if = "is_default")]
     pub estimated: bool,
+}
+
+impl Usage {
+    /// All tokens, read and written.
+    pub fn total(&self) -> u64 {
+        [self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
+
+    /// Adds another request's counts.
+    pub fn add(&mut self, other: &Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+        self.estimated |= other.estimated;
+    }
 }
 
 /// Builds a reply's blocks from its chunks.

@@ -193,6 +193,8 @@ service!(Generate = "model/" -> Generated, yields Chunk);
 pub struct AboutProvider {
     /// The secret without which it cannot be used.
     pub required_key: Option<String>,
+    /// How many tokens its models take, if that is known.
+    pub context_window: Option<u64>,
 }
 
 /// How an attempt ended.

@@ -26,7 +26,63 @@ pub struct SessionHeader {
     pub created_at: u64,
     /// The workspace.
     pub cwd: PathBuf,
+    /// The commit that the workspace was at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git_commit: Option<String>,
+    /// For a fork: the session that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_session: Option<String>,
+    /// For a fork: how many events it inherited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed_length: Option<u64>,
 }
+
+impl SessionHeader {
+    /// That of a session that begins now.
+    pub fn new(cwd: PathBuf) -> Self {
+        let (id, created_at) = (crate::message::new_id(), now());
+        Self {
+            version: FORMAT_VERSION,
+            id,
+            created_at,
+            cwd,
+            git_commit: None,
+            parent_session: None,
+            seed_length: None,
+        }
+    }
+
+    /// Reads a log's first line, and refuses another format.
+    pub fn parse(line: &str) -> Result<Self> {
+        let header: Self = serde_json::from_str(line)
+            .map_err(|error| crate::store::damaged(format_args!("its header: {error}")))?;
+        if header.version != FORMAT_VERSION {
+            crate::bail!(
+                "it has format {}, and this host reads format {FORMAT_VERSION}; upgrade the host",
+                header.version
+            );
+        }
+        Ok(header)
+    }
+}
+
+/// Milliseconds since the epoch.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
+/// Stores a whole log that was made elsewhere, once it is known to fold.
+#[derive(Serialize, Deserialize)]
+pub struct Restore {
+    /// Its first line.
+    pub header: SessionHeader,
+    /// Its events, numbered from 0.
+    pub events: Vec<Record>,
+    /// It takes the place of a damaged log with this id, and the result says where that is kept.
+    #[serde(default)]
+    pub replace: bool,
+}
+service!(Restore = "session/restore" -> Option<String>);
 
 /// Makes a session, and gives its id.
 #[derive(Serialize, Deserialize)]
@@ -93,6 +149,8 @@ pub struct State {
     pub turn_usage: BTreeMap<String, Usage>,
     /// How many of its steps in a row have made the same calls, with the same results.
     pub repeats: u32,
+    /// About how many tokens the next request will have: the last count, and an estimate of the rest.
+    pub context_tokens: u64,
     /// The number of events.
     pub length: u64,
     /// The latest step, with `step` 0 before a turn's first.
@@ -159,7 +217,7 @@ service!(Latest = "session/latest" -> Option<Record>);
 pub struct ReadHistory {
     /// The session.
     pub session: String,
-    /// Only events before this `seq` count.
+    /// Only events before this `seq` count. It must lie in the current step, or after every mask.
     pub before: u64,
     /// What the caller already has.
     pub known: History,
@@ -173,6 +231,9 @@ pub struct HistoryPage {
     pub reset: bool,
     /// The next messages.
     pub messages: Vec<RawJson>,
+    /// The `seq` of each.
+    #[serde(default)]
+    pub seqs: Vec<u64>,
     /// Whether there are more.
     pub more: bool,
     /// What the caller has now.
@@ -198,6 +259,26 @@ impl History {
         view: &mut V,
         mut add: impl FnMut(&mut V, Message) -> Result<()>,
     ) -> Result<()> {
+        self.walk(log, before, view, |view, _, message| add(view, message)).await
+    }
+
+    /// The whole history before a position, with the `seq` of each message.
+    pub async fn whole(log: &Log, before: u64) -> Result<Vec<(u64, Message)>> {
+        let mut all = Vec::new();
+        let add = |all: &mut Vec<_>, seq, message| {
+            all.push((seq, message));
+            Ok(())
+        };
+        Self::default().walk(log, before, &mut all, add).await.map(|()| all)
+    }
+
+    async fn walk<V: Default>(
+        &mut self,
+        log: &Log,
+        before: u64,
+        view: &mut V,
+        mut add: impl FnMut(&mut V, u64, Message) -> Result<()>,
+    ) -> Result<()> {
         loop {
             let request = ReadHistory { session: log.session.clone(), before, known: *self };
             let page = log.ctx.call(&request).await?;
@@ -206,8 +287,8 @@ impl History {
             }
             // If `add` fails half-way, the next page must void what it left.
             self.masks = usize::MAX;
-            for message in &page.messages {
-                add(view, serde_json::from_str(message.get())?)?;
+            for (message, seq) in page.messages.iter().zip(page.seqs) {
+                add(view, seq, serde_json::from_str(message.get())?)?;
             }
             *self = page.known;
             if !page.more {

@@ -1,9 +1,14 @@
 //! Where logs are kept. A store sees a log as lines of JSON, the first of which is its header.
 
+use crate::log::Record;
+use crate::message::Usage;
 use crate::session::SessionHeader;
-use crate::{Bytes, service};
+use crate::{Bytes, Context, Descriptor, Error, Result, ResultExt, code, service};
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 /// Another process is writing to the session.
 pub const LOCKED: &str = "SESSION_LOCKED";
@@ -36,6 +41,9 @@ pub struct Write {
     /// No more are expected for a while, so the store should seal, sync and free what it can.
     #[serde(default)]
     pub rest: bool,
+    /// What [`List`] is to say of the session from now on.
+    #[serde(default)]
+    pub summary: Option<Summary>,
 }
 service!(Write = "store/write" -> ());
 
@@ -44,13 +52,147 @@ service!(Write = "store/write" -> ());
 pub struct Read {
     /// The session.
     pub session: String,
+    /// Leave out what is damaged, in place of failing.
+    #[serde(default)]
+    pub salvage: bool,
 }
 service!(Read = "store/read" -> (), yields Bytes);
 
-/// Gives the ids of stored sessions, the most recently written first.
+/// Replaces a damaged log, keeps the original, and says where.
 #[derive(Serialize, Deserialize)]
+pub struct Replace {
+    /// The session.
+    pub session: String,
+    /// The whole new log.
+    pub lines: Bytes,
+}
+service!(Replace = "store/replace" -> String);
+
+/// Deletes a session, unless another process is writing to it.
+#[derive(Serialize, Deserialize)]
+pub struct Delete {
+    /// The session.
+    pub session: String,
+}
+service!(Delete = "store/delete" -> ());
+
+/// Describes the stored sessions, the most recently written first, without reading their logs.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct List {
     /// Only those of this workspace.
     pub cwd: Option<PathBuf>,
+    /// Only those whose id starts with this.
+    pub prefix: String,
 }
-service!(List = "store/list" -> Vec<String>);
+service!(List = "store/list" -> Vec<Summary>);
+
+/// A session at a glance, as of its last turn's start or end.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Summary {
+    /// Its id.
+    pub id: String,
+    /// The start of its first task.
+    pub title: String,
+    /// Its workspace.
+    pub cwd: PathBuf,
+    /// When it was last written, in milliseconds since the epoch.
+    pub updated_at: u64,
+    /// How many turns it has.
+    pub turns: u32,
+    /// What it has used, by `PROVIDER/MODEL`.
+    pub usage: BTreeMap<String, Usage>,
+}
+
+impl Summary {
+    /// That of a log with no events.
+    pub fn of(header: &SessionHeader) -> Self {
+        Self {
+            id: header.id.clone(),
+            cwd: header.cwd.clone(),
+            updated_at: header.created_at,
+            ..Self::default()
+        }
+    }
+}
+
+/// Whether this can be a session's id, which is also a file's name.
+pub fn is_id(id: &str) -> bool {
+    (1..=128).contains(&id.len())
+        && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+}
+
+/// For a store: locks `path` for as long as the descriptor lives, or says who holds the session.
+pub fn lock(path: &Path, session: &str) -> Result<Descriptor> {
+    let file = File::options().create(true).truncate(false).write(true).mode(0o600).open(path)?;
+    match file.try_lock() {
+        Ok(()) => file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0)?,
+        Err(TryLockError::Error(error)) => {
+            return Err(error).context(|| format!("cannot lock {}", path.display()));
+        }
+        Err(TryLockError::WouldBlock) => crate::bail!(LOCKED =>
+            "session {session} is in use by process {}; let it finish, or go on in a copy: dsh-host session fork {session}",
+            std::fs::read_to_string(path).unwrap_or_default().trim()
+        ),
+    }
+    Ok(file.into())
+}
+
+impl Context {
+    /// The id of the one session that starts with `prefix`.
+    pub async fn find_session(&self, prefix: &str) -> Result<String> {
+        let found = self.call(&List { cwd: None, prefix: prefix.into() }).await?;
+        let ids: Vec<_> =
+            found.iter().map(|summary| &*summary.id).filter(|_| !prefix.is_empty()).collect();
+        match ids[..] {
+            _ if ids.contains(&prefix) => Ok(prefix.into()),
+            [only] => Ok(only.into()),
+            [] => {
+                crate::bail!(code::USAGE => "there is no session `{prefix}`; see `dsh-host session list`")
+            }
+            _ => {
+                crate::bail!(code::USAGE => "several sessions start with `{prefix}`: {}", ids[..ids.len().min(8)].join(", "))
+            }
+        }
+    }
+
+    /// Passes each line of a stored log to `take`: the header, and then the events.
+    pub async fn read_lines(
+        &self,
+        read: &Read,
+        mut take: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        let mut pieces = self.call(read);
+        while let Some(piece) = pieces.item().await? {
+            piece.text().lines().try_for_each(&mut take)?;
+        }
+        Ok(())
+    }
+
+    /// A whole stored log.
+    pub async fn read_log(&self, session: &str) -> Result<(SessionHeader, Vec<Record>)> {
+        let (mut header, mut events) = (None, Vec::new());
+        let take = |line: &str| {
+            match header {
+                None => header = Some(SessionHeader::parse(line)?),
+                Some(_) => events.push(Record::parse(line, events.len() as u64)?),
+            }
+            Ok(())
+        };
+        self.read_lines(&Read { session: session.into(), salvage: false }, take)
+            .await
+            .context(|| format!("session {session}"))?;
+        Ok((header.ok_or_else(|| damaged("it is empty"))?, events))
+    }
+}
+
+/// The error for a log that cannot be read to its end.
+pub fn damaged(how: impl std::fmt::Display) -> Error {
+    Error::new(
+        DAMAGED,
+        format_args!(
+            "the log is damaged ({how}); `dsh-host session repair` saves the rest, and keeps the original"
+        ),
+    )
+}

@@ -12,6 +12,7 @@ const EXCERPT_CHARS: usize = 160;
 /// A line of progress for an event, if it deserves one. It is safe to print on a terminal.
 pub fn progress(event: &Record) -> Result<Option<String>> {
     let line = match event.kind.as_str() {
+        _ if event.mask().is_some() => None,
         AssistantMessage::TYPE => {
             let message = event.payload::<AssistantMessage>()?.message;
             let working = message.tool_calls().next().is_some();

@@ -146,6 +146,8 @@ pub struct Exec {
     pub cwd: Option<PathBuf>,
     /// After this long its process group is told to stop, and soon after killed.
     pub timeout_ms: Option<u64>,
+    /// A stream that has more bytes than this is also saved to a file, up to 64 MiB.
+    pub spill_over: Option<usize>,
 }
 service!(Exec = "world/exec" -> Exit, yields Printed);
 
@@ -171,6 +173,8 @@ pub struct Exit {
     pub timed_out: bool,
     /// What the sandbox allows, if the output looks as if it refused something.
     pub denial: Option<String>,
+    /// The files that standard output and error were saved to.
+    pub spills: [Option<PathBuf>; 2],
 }
 
 /// Makes a port of the sandbox reachable on this machine's loopback, for as long as its server
@@ -181,6 +185,14 @@ pub struct Publish {
     pub port: u16,
 }
 service!(Publish = "world/publish" -> u16);
+
+/// Saves bytes in the private temporary folder, and gives the file.
+#[derive(Serialize, Deserialize)]
+pub struct Spill {
+    /// The bytes.
+    pub content: Bytes,
+}
+service!(Spill = "world/spill" -> PathBuf);
 
 /// Tries each sandbox under the call's grant.
 #[derive(Serialize, Deserialize)]

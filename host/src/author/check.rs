@@ -55,6 +55,9 @@ pub async fn run(file: &str, set: &[String], as_json: bool, bundle: &'static Bun
     let home = tempfile::tempdir()?;
     let library = match bundle.plugin(file) {
         Some(plugin) => copy(&plugin.unpack(home.path())?, home.path())?,
+        None if Path::new(file).is_dir() => {
+            copy(&super::build::build(Path::new(file), false, false)?, home.path())?
+        }
         None => copy(Path::new(file), home.path())?,
     };
     let Examined { library, manifest: Manifest { name, version }, schema } =

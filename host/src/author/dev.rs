@@ -117,7 +117,9 @@ impl Dev<'_> {
         let library = build::build(&copy, false, true)?;
         self.publish(&library, &self.source.join(library.strip_prefix(copy.canonicalize()?)?))?;
         cli::complain(&format_args!("built in {:.1} s", started.elapsed().as_secs_f64()));
-        if control::swap_everywhere(self.home, &library) == 0 && self.host.is_none() {
+        if control::swap_everywhere(self.home, &library, self.host.as_ref().map(Child::id)) == 0
+            && self.host.is_none()
+        {
             let (program, profile) = (std::env::current_exe()?, self.source.join("profile.yml"));
             self.host = Some(Command::new(program).arg("run").arg(&profile).spawn()?);
             cli::complain(&format_args!(

@@ -45,9 +45,33 @@ impl Index {
         self.path.parent().unwrap_or(&self.path)
     }
 
+    /// Refuses a change that leaves a layer naming a row that is no longer there.
+    fn check(&self, index: &[u8], bundle: &Bundle) -> Result<()> {
+        let home = self.folder().parent().unwrap_or(self.folder());
+        for profile in bundle.profiles {
+            let sources = Sources { profile: profile.name.into(), ..Sources::default() };
+            let mut changed = |path: &Path| match path == self.path {
+                true => Ok(Some(index.to_vec())),
+                false => layers::read_file(path),
+            };
+            if let Err(error) = layers::compose(&sources, bundle, home, &mut changed)
+                && layers::compose(&sources, bundle, home, &mut layers::read_file).is_ok()
+            {
+                let place = error.message.split("; ").next().unwrap_or_default();
+                bail!(
+                    "nothing was changed, since `{}` would no longer start: {place}. Remove that entry first",
+                    profile.name
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Also deletes the libraries that it no longer names.
-    fn save(&self) -> Result<()> {
-        write_durably(&self.path, &serde_json::to_vec_pretty(&self.plugins)?)?;
+    fn save(&self, bundle: &Bundle) -> Result<()> {
+        let index = serde_json::to_vec_pretty(&self.plugins)?;
+        self.check(&index, bundle)?;
+        write_durably(&self.path, &index)?;
         let named = |file: &Path| {
             let mut versions = self
                 .plugins
@@ -93,6 +117,14 @@ pub async fn add(
     bundle: &'static Bundle,
     home: &Path,
 ) -> Result<()> {
+    if let Some(profile) =
+        profiles.iter().find(|it| bundle.profile(it).is_none() && !layers::is_layer_path(it))
+    {
+        let hint = suggest::instead_of(profile, bundle.profiles.iter().map(|it| it.name));
+        bail!(
+            "no profile `{profile}` is bundled ({hint}); name one of your own by its file, as `{profile}.yml`"
+        );
+    }
     let scratch = tempfile::tempdir()?;
     let (library, layer) = obtain(source, scratch.path())?;
     let Examined { library, manifest, schema } =
@@ -137,7 +169,7 @@ pub async fn add(
     let place = replaced.map(|row| format!(", in the place of row `{row}`")).unwrap_or_default();
     let added = format!("Added {}{place}. Running hosts pick it up.", describe(&plugin));
     index.plugins.insert(at, plugin);
-    index.save().and_then(|()| print(added))
+    index.save(bundle).and_then(|()| print(added))
 }
 
 /// The entries of a layer that set up a row: each inserted row, and each replacement.
@@ -249,20 +281,20 @@ async fn rehearse(
     rehearsed.map(|()| replaced)
 }
 
-pub fn roll_back(name: &str, home: &Path) -> Result<()> {
+pub fn roll_back(name: &str, bundle: &Bundle, home: &Path) -> Result<()> {
     let mut index = Index::open(home)?;
     let at = index.position(name)?;
     let plugin = &mut index.plugins[at];
     let Some(previous) = &mut plugin.previous else { bail!("`{name}` has no earlier version") };
     std::mem::swap(previous, &mut plugin.current);
     let message = format!("Back to {}.", describe(plugin));
-    index.save().and_then(|()| print(message))
+    index.save(bundle).and_then(|()| print(message))
 }
 
-pub fn remove(name: &str, home: &Path) -> Result<()> {
+pub fn remove(name: &str, bundle: &Bundle, home: &Path) -> Result<()> {
     let mut index = Index::open(home)?;
     index.plugins.remove(index.position(name)?);
-    index.save().and_then(|()| print(format!("Removed {name}.")))
+    index.save(bundle).and_then(|()| print(format!("Removed {name}.")))
 }
 
 pub fn list(as_json: bool, home: &Path) -> Result<()> {
@@ -270,11 +302,14 @@ pub fn list(as_json: bool, home: &Path) -> Result<()> {
     if index.plugins.is_empty() && !as_json {
         return print("No plugins are installed. Add one with `dsh-host plugin add`.");
     }
-    index.plugins.iter().try_for_each(|plugin| {
+    index.plugins.iter().enumerate().try_for_each(|(at, plugin)| {
+        let replaces = |later: &&Installed| later.current.layer[0]["id"] == *plugin.name;
+        let rival = index.plugins[at + 1..].iter().find(replaces);
+        let replaced = rival.map(|it| format!(", replaced by {}", it.name)).unwrap_or_default();
         let (name, version, file) = (&plugin.name, &plugin.current.version, index.folder().join(&plugin.current.file));
         let previous = plugin.previous.as_ref().map(|old| &old.version);
         let json = json!({"name": name, "version": version, "library": file, "profiles": plugin.profiles, "previous": previous});
-        print(if as_json { json.to_string() } else { describe(plugin) })
+        print(if as_json { json.to_string() } else { describe(plugin) + &replaced })
     })
 }
 

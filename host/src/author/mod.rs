@@ -32,7 +32,7 @@ pub enum Command {
     },
     /// Describe a library, and try starting, reloading and stopping it
     Check {
-        /// A library, or the name of a bundled plugin
+        /// A library, a source folder, or the name of a bundled plugin
         file: String,
         /// A value of its config; may be repeated
         #[arg(long, value_name = "KEY=VALUE")]
@@ -93,8 +93,8 @@ pub fn run(command: Command, bundle: &'static Bundle) -> anyhow::Result<Result<u
         Command::Add { source, profile, set } => {
             done(runtime.block_on(install::add(&source, &profile, &set, bundle, &home)))
         }
-        Command::Rollback { name } => done(install::roll_back(&name, &home)),
-        Command::Remove { name } => done(install::remove(&name, &home)),
+        Command::Rollback { name } => done(install::roll_back(&name, bundle, &home)),
+        Command::Remove { name } => done(install::remove(&name, bundle, &home)),
         Command::List { json } => done(install::list(json, &home)),
     })
 }

@@ -1,6 +1,6 @@
 //! Copies a template, with the SDK beside it, since the SDK is in no registry.
 
-use crate::Bundle;
+use crate::{Bundle, layers};
 use dsh_abi::{Result, ResultExt, bail};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -111,7 +111,12 @@ fn plugin_name(dir: &Path, bundle: &Bundle) -> Result<String> {
         .map_or(&[][..], |file| file.bytes);
     let taken = String::from_utf8_lossy(lock).contains(&format!("name = \"{name}\"\n"))
         && !name.starts_with(PLACEHOLDER);
-    let reserved = taken || ["std", "core", "alloc", "test", "deps", "build"].contains(&&*name);
+    // The name is also the id of its row.
+    let sources = layers::Sources { profile: "headless".into(), ..Default::default() };
+    let rows = layers::compose(&sources, bundle, dir, &mut |_| Ok(None))?;
+    let reserved = taken
+        || rows.iter().any(|row| row.id.value == name)
+        || ["std", "core", "alloc", "test", "deps", "build"].contains(&&*name);
     Ok(match name.starts_with(|c: char| c.is_ascii_alphabetic()) && !reserved {
         true => name,
         false => format!("my-{name}").trim_end_matches('-').into(),

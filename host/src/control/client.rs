@@ -18,14 +18,24 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
         words.drain(at..words.len().min(at + 2));
     }
     let home = home::locate()?;
+    if let Err(error) = home.read_dir()
+        && error.kind() == ErrorKind::PermissionDenied
+    {
+        bail!("cannot look for hosts in {}: {error}", home.display());
+    }
     let mut hosts = running(&home);
+    let pids =
+        hosts.iter().map(|(_, folder)| folder.pid().to_string()).collect::<Vec<_>>().join(", ");
     hosts.retain(|(_, folder)| pid.is_none_or(|pid| folder.pid() == pid.to_string()));
     if hosts.len() > 1 {
-        let pids: Vec<_> = hosts.iter().map(|(_, folder)| folder.pid()).collect();
-        bail!("several hosts are running; pick one with --pid: {}", pids.join(", "));
+        bail!("several hosts are running; pick one with --pid: {pids}");
     }
     if let Some((socket, _)) = hosts.pop() {
-        return converse(socket, &Request { command, cwd: std::env::current_dir()? });
+        return converse(
+            socket,
+            &Request { command, cwd: std::env::current_dir()? },
+            &mut std::io::stdout(),
+        );
     }
     if matches!(command, Command::Reload) && pid.is_none() {
         let accepted = Markers::new(&home, "").accept_reported();
@@ -38,9 +48,11 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
     }
     let which = pid.map(|pid| format!(" with the process id {pid}")).unwrap_or_default();
     let home = home.display();
-    cli::complain(&format_args!(
-        "no host{which} is running in {home}; start one with `dsh-host run PROFILE`"
-    ));
+    let way_out = match pids.is_empty() {
+        true => "start one with `dsh-host run PROFILE`".into(),
+        false => format!("those that are have {pids}"),
+    };
+    cli::complain(&format_args!("no host{which} is running in {home}; {way_out}"));
     Ok(1)
 }
 
@@ -50,21 +62,24 @@ fn running(home: &Path) -> Vec<(UnixStream, RunFolder)> {
         .collect()
 }
 
-/// Offers a new build to every running host, and counts them.
-pub fn swap_everywhere(home: &Path, library: &Path) -> usize {
+/// Offers a new build to every running host, and counts them. Our `own` reports by itself.
+pub fn swap_everywhere(home: &Path, library: &Path, own: Option<u32>) -> usize {
     let request = Request { command: Command::Swap { library: library.into() }, cwd: home.into() };
     running(home)
         .into_iter()
-        .map(|(socket, _)| converse(socket, &request))
+        .map(|(socket, folder)| match folder.pid().parse().ok() == own {
+            true => converse(socket, &request, &mut std::io::sink()),
+            false => converse(socket, &request, &mut std::io::stdout()),
+        })
         .filter(Result::is_ok)
         .count()
 }
 
-fn converse(mut socket: UnixStream, request: &Request) -> anyhow::Result<u8> {
+fn converse(mut socket: UnixStream, request: &Request, out: &mut impl Write) -> anyhow::Result<u8> {
     socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
     for line in BufReader::new(socket).lines().map_while(Result::ok) {
         match serde_json::from_str(&line)? {
-            Response::Line(text) => match writeln!(std::io::stdout(), "{text}") {
+            Response::Line(text) => match writeln!(out, "{text}") {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(0),
                 printed => printed?,
             },

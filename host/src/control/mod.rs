@@ -15,6 +15,7 @@ use std::path::PathBuf;
 Plugins add commands. The bundled profiles have:
   send TASK                   Queue a task for the host's agent
   tail [--json]               Follow what its agents do
+  compact                     Summarise the history before the next request
   call TOOL [KEY=VALUE|JSON]  Call a tool, with no model
   approve [--session|--workspace], refuse [REASON]
                               Answer the oldest approval that waits")]

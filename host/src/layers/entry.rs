@@ -58,7 +58,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
+    fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
         let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
         let text =
             value.as_str().map(expand_text).transpose().map_err(|error| origin.error(error))?;
@@ -70,12 +70,12 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn profiles(&self) -> Result<Option<Vec<String>>> {
-        let Some(Sourced { value, origin }) = self.get("profiles") else { return Ok(None) };
+    pub fn names(&self, key: &str) -> Result<Option<Vec<String>>> {
+        let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
         let names = serde_json::from_value(value.clone());
         names
             .map(Some)
-            .map_err(|_| origin.error("`profiles` must be a list of names, such as [headless]"))
+            .map_err(|_| origin.error(format_args!("`{key}` must be a list of names, in brackets")))
     }
 
     pub fn id(&mut self) -> Result<Sourced<String>> {
@@ -92,17 +92,18 @@ impl<'a> Fields<'a> {
         let Some(Value::Array(rows)) = self.fields.get("insert") else {
             return Err(origin.error("`insert` must be a list of rows, each starting with `- id:`"));
         };
-        let row = |(at, value): (usize, &Value)| {
-            let mut fields = Fields::of(value, origin.child(at), false)?;
-            let id = fields.id()?;
-            let unnamed =
-                || id.origin.error(format_args!("row `{}` needs a `name`: its plugin", id.value));
-            let name = fields.text("name")?.ok_or_else(unnamed)?;
-            let mut row =
-                Row { id, name, config: None, disabled: None, optional: false, isolate: false };
-            fields.update(&mut row).map(|()| row)
-        };
+        let row = |(at, value)| Fields::of(value, origin.child(at), false)?.row();
         rows.iter().enumerate().map(row).collect()
+    }
+
+    pub fn row(&mut self) -> Result<Row> {
+        let id = self.id()?;
+        let unnamed =
+            || id.origin.error(format_args!("row `{}` needs a `name`: its plugin", id.value));
+        let name = self.text("name")?.ok_or_else(unnamed)?;
+        let mut row =
+            Row { id, name, config: None, disabled: None, optional: false, isolate: false };
+        self.update(&mut row).map(|()| row)
     }
 
     /// Replaces, whole, each setting of `row` that is given here.

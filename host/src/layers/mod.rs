@@ -107,14 +107,10 @@ pub fn compose_alone(path: &Path, bundle: &Bundle, read: Read) -> Result<Vec<Row
 
 pub fn compose(sources: &Sources, bundle: &Bundle, home: &Path, read: Read) -> Result<Vec<Row>> {
     let mut fold = Fold::of_profile(sources, bundle, read)?;
-    if !fold.standalone && !fold.safe {
+    if fold.standalone.is_none() && !fold.safe {
         fold.apply_installed(&sources.index_path(home))?;
     }
-    if !fold.standalone
-        && let Some(layer) = fold.file(&home.join("patch.yml"))?
-    {
-        fold.apply(&layer, Kind::Home)?;
-    }
+    fold.apply_home(&home.join("patch.yml"))?;
     for path in &sources.patches {
         let layer = fold.file(path)?;
         let missing = || Error::msg(format_args!("the patch {} does not exist", path.display()));
@@ -128,6 +124,7 @@ pub fn compose(sources: &Sources, bundle: &Bundle, home: &Path, read: Read) -> R
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Profile,
+    Installed,
     Home,
     Patch,
 }
@@ -136,8 +133,8 @@ struct Fold<'a> {
     bundle: &'a Bundle,
     read: Read<'a>,
     safe: bool,
-    /// The profile takes neither installed plugins nor the home's layer.
-    standalone: bool,
+    /// The profile takes no installed plugin, and from the home's layer only changes to these rows.
+    standalone: Option<Vec<String>>,
     profile: String,
     rows: Vec<Row>,
     /// Each profile so far, and whether it has been applied to its end.
@@ -151,7 +148,7 @@ impl<'a> Fold<'a> {
             bundle,
             read,
             safe,
-            standalone: false,
+            standalone: None,
             profile,
             rows: Vec::new(),
             extended: Vec::new(),
@@ -195,6 +192,28 @@ impl<'a> Fold<'a> {
         Ok(())
     }
 
+    fn apply_home(&mut self, path: &Path) -> Result<()> {
+        let Some(ids) = self.standalone.clone() else {
+            return self.file(path)?.map_or(Ok(()), |layer| self.apply(&layer, Kind::Home));
+        };
+        let (before, safe) = (self.rows.clone(), std::mem::replace(&mut self.safe, true));
+        let mut apply = || {
+            let Some(layer) = (!ids.is_empty()).then(|| self.file(path)).transpose()?.flatten()
+            else {
+                return Ok(());
+            };
+            let wanted =
+                layer.entries()?.filter(|(entry, _)| ids.iter().any(|id| entry["id"] == **id));
+            self.apply_entries(wanted, Kind::Home)
+        };
+        if let Err(error) = apply() {
+            tracing::warn!("{error}; going on without that file");
+            self.rows = before;
+        }
+        self.safe = safe;
+        Ok(())
+    }
+
     fn apply_installed(&mut self, index: &Path) -> Result<()> {
         let Some(bytes) = (self.read)(index)? else { return Ok(()) };
         let (plugins, layer) = (
@@ -211,7 +230,7 @@ impl<'a> Fold<'a> {
                 let origin = origin.child("current").child("layer");
                 self.apply_entries(
                     entries.iter().enumerate().map(|(at, entry)| (entry, origin.child(at))),
-                    Kind::Patch,
+                    Kind::Installed,
                 )?;
             }
         }
@@ -235,7 +254,7 @@ impl<'a> Fold<'a> {
         let mut past_extends = false;
         for (value, origin) in entries {
             let mut entry = Fields::of(value, origin, kind == Kind::Home)?;
-            if entry.profiles()?.is_some_and(|names| !names.contains(&self.profile)) {
+            if entry.names("profiles")?.is_some_and(|names| !names.contains(&self.profile)) {
                 continue;
             }
             if let Some(name) = entry.text("extends")? {
@@ -248,9 +267,9 @@ impl<'a> Fold<'a> {
             }
             past_extends = true;
             if kind == Kind::Profile
-                && let Some(standalone) = entry.flag("standalone")?
+                && let Some(ids) = entry.names("standalone")?
             {
-                self.standalone = standalone.value;
+                self.standalone = Some(ids);
                 entry.allow_only(&["standalone"])?;
                 continue;
             }
@@ -308,6 +327,11 @@ impl<'a> Fold<'a> {
             _ => "",
         };
         let at = match self.position(&id, way_out) {
+            // The plugin whose place it took has gone.
+            Err(_) if kind == Kind::Installed && entry.has("name") => {
+                self.rows.push(entry.row()?);
+                return Ok(());
+            }
             // The entry may be for an installed plugin.
             Err(_) if self.safe && kind == Kind::Home => return Ok(()),
             at => at?,

@@ -73,7 +73,7 @@ impl Host {
                 host.report(Outcome::Held, detail, started).await;
             }
             match result.map(|summary| [summary.changes, summary.troubles].concat().join("; ")) {
-                Ok(detail) if detail.is_empty() => Ok("nothing has changed".into()),
+                Ok(detail) if detail.is_empty() => Ok("no row has changed".into()),
                 Ok(detail) => Ok(host.report(Outcome::Applied, detail, started).await),
                 Err(error) => {
                     Err(Error::msg(host.report(Outcome::RolledBack, error.message, started).await))

@@ -115,8 +115,21 @@ impl Pool {
             return Connection::over(socket).await;
         }
         let name = ServerName::try_from(origin.bare_host())?;
-        Connection::over(self.tls.get_or_init(connector).connect(name, socket).await?).await
+        let secured = self.tls.get_or_init(connector).connect(name, socket).await;
+        Connection::over(secured.map_err(explain_handshake)?).await
     }
+}
+
+fn explain_handshake(error: std::io::Error) -> Error {
+    use futures_rustls::rustls::{CertificateError, Error as Tls};
+    let hint = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Tls::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            "; to trust a private authority, set SSL_CERT_FILE to a PEM file that exists and has it"
+        }
+        Some(Tls::InvalidMessage(_)) => "; if the server has no TLS, write http://",
+        _ => "",
+    };
+    Error::msg(format_args!("{error}{hint}"))
 }
 
 async fn resolve(origin: &Origin, ctx: &Context) -> Result<Vec<SocketAddr>> {

@@ -1,16 +1,20 @@
 //! The state of a session, which each event changes a little.
 
 use crate::surface::Surface;
-use crate::tally::Tally;
+use crate::tally::{Tally, count};
 use dsh_abi::approval::Granted;
 use dsh_abi::log::*;
-use dsh_abi::message::{Assembly, Block, Chunk, Message, Usage};
+use dsh_abi::message::{Assembly, Chunk, Message, Usage};
 use dsh_abi::models::{CallConfig, Reply, SideExchange};
 use dsh_abi::session::{Inbox, SessionHeader, State};
+use dsh_abi::store::Summary;
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{RawJson, Result, bail};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
+
+const BYTES_PER_TOKEN: u64 = 4;
+const TITLE_CHARS: usize = 80;
 
 #[derive(Default)]
 pub struct Fold {
@@ -23,6 +27,10 @@ pub struct Fold {
     pub partial: Assembly,
     /// The calls that have no result yet, each with whether it has started.
     pub open_calls: Vec<(String, bool)>,
+    pub summary: Summary,
+    /// The provider's last count of the context, and how many bytes it had then.
+    counted: Option<(u64, usize)>,
+    header_bytes: usize,
     tally: Tally,
     next_turn: Vec<Message>,
     next_step: Vec<Message>,
@@ -82,7 +90,11 @@ impl Change {
 
 impl Fold {
     pub fn new(header: &SessionHeader) -> Self {
-        Self { state: State { cwd: header.cwd.clone(), ..State::default() }, ..Self::default() }
+        Self {
+            state: State { cwd: header.cwd.clone(), ..State::default() },
+            summary: Summary::of(header),
+            ..Self::default()
+        }
     }
 
     pub fn length(&self) -> u64 {
@@ -90,7 +102,10 @@ impl Fold {
     }
 
     pub fn state(&self) -> State {
+        let (tokens, counted_bytes) = self.counted.unwrap_or_default();
+        let since = (self.header_bytes + self.surface.bytes).saturating_sub(counted_bytes);
         State {
+            context_tokens: tokens.saturating_add(since as u64 / BYTES_PER_TOKEN),
             queued_turns: self.next_turn.len(),
             queued_steps: self.next_step.len(),
             ..self.state.clone()
@@ -121,17 +136,23 @@ impl Fold {
 
     fn apply(&mut self, event: &Record, change: Change) {
         let state = &mut self.state;
-        state.length += 1;
+        (state.length, self.summary.updated_at) = (state.length + 1, event.time);
         match change {
             Change::Chunk(chunk) => return self.partial.add(chunk),
             Change::Message(message, raw, usage) => {
-                self.tally.add(&message, usage, state);
-                return self.add_message(event, &message, raw);
+                count(&message, usage, [&mut state.turn_usage, &mut self.summary.usage]);
+                self.add_message(event, &message, raw);
+                if let Some(usage) = usage {
+                    self.counted = Some((usage.total(), self.header_bytes + self.surface.bytes));
+                }
+                return;
             }
-            Change::Side(reply) => crate::tally::count(&reply.message, reply.usage, state),
+            Change::Side(reply) => {
+                count(&reply.message, reply.usage, [&mut state.turn_usage, &mut self.summary.usage])
+            }
             Change::Granted(granted) => state.granted = granted.permissions,
             Change::TurnStart(turn) => {
-                self.tally = Tally::begin_turn(event.time, state);
+                (self.tally, self.summary.turns) = (Tally::begin_turn(event.time, state), turn);
                 (state.at, state.turn_open, state.silent_steps) =
                     (Position { turn, step: 0 }, true, 0);
             }
@@ -140,6 +161,7 @@ impl Fold {
                 state.loop_instructed &= state.last_loop == loop_name;
                 (state.at, state.last_loop, self.step_open) = (at, loop_name, true);
                 state.silent_steps += 1;
+                self.surface.settle();
             }
             Change::StepEnd => {
                 self.tally.end_step(state);
@@ -151,7 +173,10 @@ impl Fold {
                     call.1 = true;
                 }
             }
-            Change::Header(model, tools) => (self.model, state.tools) = (model, tools),
+            Change::Header(model, tools) => {
+                (self.model, state.tools, self.header_bytes) =
+                    (model, tools, event.data.get().len())
+            }
             Change::Splice(InboxSpliced { target, start, removed_count, inserted, .. }) => {
                 let queue = if target == Queue::NextTurn {
                     &mut self.next_turn
@@ -168,8 +193,20 @@ impl Fold {
     }
 
     fn add_message(&mut self, event: &Record, message: &Message, raw: RawJson) {
-        if let Some(SurfaceOp::Mask(mask)) = event.surface_op {
+        if let Some(mask) = event.mask() {
+            self.counted = None;
             return self.surface.mask(event.seq, mask, raw);
+        }
+        self.tally.add(message);
+        if self.summary.title.is_empty() && message.source.kind == "user" {
+            let text = message.text();
+            self.summary.title = text
+                .split_whitespace()
+                .flat_map(|word| [" ", word])
+                .flat_map(str::chars)
+                .skip(1)
+                .take(TITLE_CHARS)
+                .collect();
         }
         if event.kind == AssistantMessage::TYPE {
             (self.partial, self.state.silent_steps) = (Assembly::default(), 0);
@@ -188,10 +225,7 @@ impl Fold {
 }
 
 fn answered_by(message: &Message) -> Option<&str> {
-    match message.content.first()? {
-        Block::ToolResult { tool_call_id, .. } => Some(tool_call_id),
-        _ => None,
-    }
+    message.answer().map(|(id, _)| id)
 }
 
 /// Providers refuse a history in which a call is not followed by its result, and since the log

@@ -1,5 +1,6 @@
 //! Keeps each session's append-only log, and the state that is folded from it.
 
+mod commit;
 mod fold;
 mod load;
 mod session;
@@ -21,6 +22,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let (root, all) = (ctx.clone(), Rc::clone(&sessions));
     ctx.on_undo("flush logs", async move { all.flush(&root).await });
 
+    ctx.provide(load::restore);
     sessions.provide(Sessions::create);
     sessions.provide(async |this, Append { session, events, flush }, call| {
         load::check_declared(&events, &call).await?;
@@ -41,7 +43,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         Ok(this.get(&session, &call).await?.fold.borrow().latest.get(&kind).cloned())
     });
     sessions.provide(async |this, ReadHistory { session, before, known }, call| {
-        Ok(this.get(&session, &call).await?.fold.borrow().surface.page(before, known))
+        this.get(&session, &call).await?.fold.borrow().surface.page(before, known)
     });
     Ok(())
 }
@@ -60,13 +62,8 @@ struct Sessions {
 
 impl Sessions {
     async fn create(self: Rc<Self>, Create { cwd }: Create, call: Call<Create>) -> Result<String> {
-        let id = dsh_abi::message::new_id();
-        let header = SessionHeader {
-            version: FORMAT_VERSION,
-            id: id.clone(),
-            created_at: session::now(),
-            cwd,
-        };
+        let header = SessionHeader { git_commit: commit::of(&cwd), ..SessionHeader::new(cwd) };
+        let id = header.id.clone();
         let session = Session::new(&id, fold::Fold::new(&header));
         call.call(&store::Create { header }).await?;
         self.open.borrow_mut().insert(id.clone(), session);

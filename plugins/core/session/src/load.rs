@@ -2,8 +2,8 @@
 
 use crate::fold::Fold;
 use dsh_abi::log::{KNOWN_TYPES, Record};
-use dsh_abi::session::{EventType, FORMAT_VERSION, SessionHeader};
-use dsh_abi::{Context, Error, Result, ResultExt, bail, store};
+use dsh_abi::session::{EventType, Restore, SessionHeader, now};
+use dsh_abi::{Call, Context, Result, ResultExt, bail, store};
 
 fn needs_a_row(event: &Record) -> bool {
     !event.ignorable && !KNOWN_TYPES.contains(&&*event.kind)
@@ -26,56 +26,64 @@ pub async fn check_declared(events: &[Record], ctx: &Context) -> Result<()> {
 /// How many events the store has.
 pub async fn stored_length(id: &str, ctx: &Context) -> Result<u64> {
     ctx.call(&store::Claim { session: id.into() }).await?;
-    let (mut read, mut lines) = (ctx.call(&store::Read { session: id.into() }), 0);
-    while let Some(more) = read.item().await? {
-        lines += memchr::memchr_iter(b'\n', &more).count() as u64;
-    }
+    let mut lines = 0u64;
+    let count = |_: &str| {
+        lines += 1;
+        Ok(())
+    };
+    ctx.read_lines(&store::Read { session: id.into(), salvage: false }, count).await?;
     Ok(lines.saturating_sub(1))
 }
 
 pub async fn fold(id: &str, mut declared: Vec<String>, ctx: &Context) -> Result<Fold> {
     declared.extend(declared_types(ctx).await?);
-    let (mut read, mut fold) = (ctx.call(&store::Read { session: id.into() }), None);
-    while let Some(lines) = read.item().await? {
-        add_lines(&mut fold, &lines, &declared).context(|| format!("cannot open session {id}"))?;
-    }
-    fold.ok_or_else(|| Error::new(store::DAMAGED, format_args!("the log of session {id} is empty")))
-}
-
-fn add_lines(fold: &mut Option<Fold>, lines: &[u8], declared: &[String]) -> Result<()> {
-    for line in str::from_utf8(lines)?.lines() {
-        match fold {
-            Some(fold) => add_event(fold, line, declared)?,
-            None => *fold = Some(begin(line)?),
+    let mut fold = None::<Fold>;
+    let add = |line: &str| {
+        let Some(fold) = &mut fold else {
+            return SessionHeader::parse(line).map(|header| fold = Some(Fold::new(&header)));
+        };
+        let event = Record::parse(line, fold.length())?;
+        if needs_a_row(&event) && !declared.contains(&event.kind) {
+            bail!(
+                "event {} has the type `{}`, which no row knows; enable the plugin that wrote it",
+                event.seq,
+                event.kind
+            );
         }
-    }
-    Ok(())
+        fold.append(&[event])
+    };
+    let read = store::Read { session: id.into(), salvage: false };
+    ctx.read_lines(&read, add).await.context(|| format!("cannot open session {id}"))?;
+    fold.ok_or_else(|| store::damaged(format_args!("session {id} is empty")))
 }
 
-fn begin(line: &str) -> Result<Fold> {
-    let header: SessionHeader =
-        serde_json::from_str(line).context(|| "its header is unreadable")?;
-    if header.version != FORMAT_VERSION {
-        bail!(
-            "it has format {}, and this host reads format {FORMAT_VERSION}; upgrade the host",
-            header.version
+pub async fn restore(
+    Restore { header, events, replace }: Restore,
+    call: Call<Restore>,
+) -> Result<Option<String>> {
+    let (session, mut fold, mut lines) = (header.id.clone(), Fold::new(&header), String::new());
+    if !store::is_id(&session) {
+        bail!("`{session}` cannot be a session's id");
+    }
+    for event in events {
+        let seq = fold.length();
+        lines += &(event.to_line()? + "\n");
+        if event.seq != seq {
+            bail!("event {} stands where event {seq} should", event.seq);
+        }
+        fold.append(&[event]).context(|| format!("event {seq}"))?;
+    }
+    let mut original = None;
+    if replace {
+        let whole = format!("{}\n{}", serde_json::to_string(&header)?, std::mem::take(&mut lines));
+        original = Some(
+            call.call(&store::Replace { session: session.clone(), lines: whole.into() }).await?,
         );
+    } else {
+        call.call(&store::Create { header }).await?;
     }
-    Ok(Fold::new(&header))
-}
-
-fn add_event(fold: &mut Fold, line: &str, declared: &[String]) -> Result<()> {
-    let seq = fold.length();
-    let event: Record =
-        serde_json::from_str(line).context(|| format!("event {seq} is unreadable"))?;
-    if event.seq != seq {
-        bail!(store::DAMAGED => "event {} stands where event {seq} should", event.seq);
-    }
-    if needs_a_row(&event) && !declared.contains(&event.kind) {
-        bail!(
-            "event {seq} has the type `{}`, which no row knows; enable the plugin that wrote it",
-            event.kind
-        );
-    }
-    fold.append(&[event])
+    let summary = Some(store::Summary { updated_at: now(), ..fold.summary });
+    call.call(&store::Write { session, lines: lines.into(), rest: true, summary })
+        .await
+        .map(|()| original)
 }

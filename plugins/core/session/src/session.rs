@@ -2,12 +2,12 @@
 
 use crate::fold::Fold;
 use dsh_abi::log::{LogEvent, Record, TurnEnd};
-use dsh_abi::session::Appended;
+use dsh_abi::session::{Appended, now};
 use dsh_abi::{Bytes, Context, Result, ResultExt, store};
 use futures_util::lock::Mutex;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 const WRITE_WITHIN: Duration = Duration::from_millis(150);
 
@@ -16,18 +16,23 @@ pub struct Session {
     pub fold: RefCell<Fold>,
     unwritten: RefCell<Vec<u8>>,
     write_due: Cell<bool>,
+    /// The turn of which the store last got a summary.
+    summarised: Cell<u32>,
     /// Whether a write ended with the store's process, so that it may or may not have happened.
     writing: Mutex<bool>,
 }
 
-pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
-
 impl Session {
     pub fn new(id: &str, fold: Fold) -> Rc<Self> {
-        let (unwritten, write_due, writing) = Default::default();
-        Rc::new(Self { id: id.into(), fold: fold.into(), unwritten, write_due, writing })
+        let (unwritten, write_due, summarised, writing) = Default::default();
+        Rc::new(Self {
+            id: id.into(),
+            fold: fold.into(),
+            unwritten,
+            write_due,
+            summarised,
+            writing,
+        })
     }
 
     pub async fn append(
@@ -63,12 +68,7 @@ impl Session {
         fold.append(events)?;
         let mut lines = self.unwritten.borrow_mut();
         for event in &*events {
-            let start = lines.len();
-            serde_json::to_writer(&mut *lines, event)?;
-            // A payload may be pretty-printed. In JSON a raw line break is only ever white space.
-            while let Some(at) = memchr::memchr2(b'\n', b'\r', &lines[start..]) {
-                lines[start + at] = b' ';
-            }
+            lines.extend_from_slice(event.to_line()?.as_bytes());
             lines.push(b'\n');
         }
         Ok(fold.length())
@@ -89,8 +89,14 @@ impl Session {
         if lines.is_empty() && !rest {
             return Ok(());
         }
-        let written =
-            ctx.call(&store::Write { session: self.id.clone(), lines: lines.clone(), rest }).await;
+        let summary = {
+            let summary = &self.fold.borrow().summary;
+            (self.summarised.replace(summary.turns) != summary.turns || rest)
+                .then(|| summary.clone())
+        };
+        let written = ctx
+            .call(&store::Write { session: self.id.clone(), lines: lines.clone(), rest, summary })
+            .await;
         *uncertain = written.as_ref().is_err_and(|error| error.is(dsh_abi::code::CRASHED));
         if written.is_err() {
             self.unwritten.borrow_mut().splice(..0, lines.iter().copied());

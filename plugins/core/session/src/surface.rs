@@ -1,4 +1,4 @@
-//! The messages that the model sees, at the end of the log or at any earlier position.
+//! The messages that the model sees, at the end of the log or earlier in the current step.
 
 use dsh_abi::log::Mask;
 use dsh_abi::session::{History, HistoryPage};
@@ -15,13 +15,22 @@ type Node = (u64, Rc<serde_json::value::RawValue>);
 #[derive(Default)]
 pub struct Surface {
     nodes: Vec<Node>,
-    /// Each mask's `seq`, its place, and what it hid.
+    /// The masks of the current step, each with its `seq`, its place, and what it hid.
     masks: Vec<(u64, usize, Vec<Node>)>,
+    /// How many came before those, and the `seq` of the last.
+    settled: (usize, u64),
+    pub bytes: usize,
 }
 
 impl Surface {
     pub fn push(&mut self, seq: u64, message: RawJson) {
+        self.bytes += message.get().len();
         self.nodes.push((seq, message.into()));
+    }
+
+    /// No request of an earlier step is still under way, so what was hidden can be freed.
+    pub fn settle(&mut self) {
+        self.masks.drain(..).for_each(|(seq, ..)| self.settled = (self.settled.0 + 1, seq));
     }
 
     fn range(&self, mask: Mask) -> Option<Range<usize>> {
@@ -42,17 +51,25 @@ impl Surface {
 
     pub fn mask(&mut self, seq: u64, mask: Mask, message: RawJson) {
         if let Some(range) = self.range(mask) {
-            let at = range.start;
+            let (at, hidden) =
+                (range.start, self.nodes[range.clone()].iter().map(|(_, old)| old.get().len()));
+            self.bytes = self.bytes + message.get().len() - hidden.sum::<usize>();
             self.masks.push((seq, at, self.nodes.splice(range, [(seq, message.into())]).collect()));
         }
     }
 
-    pub fn page(&self, before: u64, known: History) -> HistoryPage {
+    pub fn page(&self, before: u64, known: History) -> Result<HistoryPage> {
+        if self.settled.0 > 0 && before <= self.settled.1 {
+            bail!(
+                "the history before event {before} has been masked since; read the stored log for it"
+            );
+        }
         let masks = self.masks.partition_point(|(seq, ..)| *seq < before);
         let mut nodes = Cow::Borrowed(&self.nodes[..]);
         for (_, at, hidden) in self.masks[masks..].iter().rev() {
             nodes.to_mut().splice(at..=at, hidden.iter().cloned());
         }
+        let masks = masks + self.settled.0;
         let end = nodes.iter().rposition(|(seq, _)| *seq < before).map_or(0, |last| last + 1);
         let reset = known.masks != masks || known.messages > end;
         let (start, mut bytes) = (if reset { 0 } else { known.messages }, 0);
@@ -64,6 +81,7 @@ impl Surface {
         let page = nodes[start..end].iter().take_while(fits);
         let messages: Vec<_> = page.map(|(_, message)| (**message).to_owned()).collect();
         let known = History { masks, messages: start + messages.len() };
-        HistoryPage { reset, messages, more: known.messages < end, known }
+        let seqs = nodes[start..known.messages].iter().map(|(seq, _)| *seq).collect();
+        Ok(HistoryPage { reset, messages, seqs, more: known.messages < end, known })
     }
 }

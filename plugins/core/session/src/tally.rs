@@ -3,6 +3,7 @@
 use dsh_abi::message::{Block, Message, Usage};
 use dsh_abi::session::State;
 use rustc_hash::FxHasher;
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 /// Hashes of the calls and results of the last step and of this one.
@@ -18,8 +19,7 @@ impl Tally {
         Self::default()
     }
 
-    pub fn add(&mut self, message: &Message, usage: Option<Usage>, state: &mut State) {
-        count(message, usage, state);
+    pub fn add(&mut self, message: &Message) {
         for block in &message.content {
             match block {
                 Block::ToolCall(call) => {
@@ -40,15 +40,8 @@ impl Tally {
     }
 }
 
-pub fn count(message: &Message, usage: Option<Usage>, state: &mut State) {
-    let (Some(usage), Some(provider), Some(model)) =
-        (usage, &message.source.provider, &message.source.model)
-    else {
-        return;
-    };
-    let total = state.turn_usage.entry(format!("{provider}/{model}")).or_default();
-    total.input_tokens = total.input_tokens.saturating_add(usage.input_tokens);
-    total.output_tokens = total.output_tokens.saturating_add(usage.output_tokens);
-    total.cache_read_tokens = total.cache_read_tokens.saturating_add(usage.cache_read_tokens);
-    total.cache_write_tokens = total.cache_write_tokens.saturating_add(usage.cache_write_tokens);
+pub fn count(message: &Message, usage: Option<Usage>, totals: [&mut BTreeMap<String, Usage>; 2]) {
+    if let Some((usage, model)) = usage.and_then(|usage| Some((usage, message.model()?))) {
+        totals.into_iter().for_each(|total| total.entry(model.clone()).or_default().add(&usage));
+    }
 }

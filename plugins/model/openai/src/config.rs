@@ -25,6 +25,8 @@ pub struct Config {
     /// Further fields of each request, such as `temperature`.
     #[serde(default)]
     pub body: Map<String, Value>,
+    /// How many tokens its models take. Without it, the first overflow shows that.
+    pub context_window: Option<u64>,
     /// The limit on output, unless the session sets one.
     pub max_tokens: Option<u64>,
     /// The field that carries that limit.

@@ -36,6 +36,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     }
     let provider = config.provider.clone().unwrap_or_else(|| ctx.row().into());
     let about = AboutProvider {
+        context_window: config.context_window,
         required_key: config.api_key_env.clone().filter(|_| !config.api_key_optional),
     };
     let adapter = Adapter {
@@ -151,7 +152,7 @@ impl Adapter {
                 ". Add credit to the account, or pick another model with --model".into()
             }
             (code::CONTEXT_WINDOW_EXCEEDED, _) => {
-                ". Start a new session, or use a model or server setting with a larger context"
+                ". Shorten the task, or use a model or a server setting with a larger context"
                     .into()
             }
             (other, _) if other == code::MALFORMED_RESPONSE || other.starts_with("HTTP_") => {

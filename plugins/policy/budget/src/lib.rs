@@ -1,7 +1,7 @@
 //! Ends a turn at a limit. It wraps the loop, so queued input stays queued, and the session can go on.
 
 use dsh_abi::agents::{Advance, Outcome};
-use dsh_abi::budget::Limits;
+use dsh_abi::budget::{Limits, Price, Prices, cost};
 use dsh_abi::log::{EndReason, Notice};
 use dsh_abi::message::Usage;
 use dsh_abi::session::{Append, State};
@@ -38,22 +38,13 @@ impl Default for Config {
     }
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Price {
-    /// For input.
-    input: f64,
-    /// For input from the cache. The default is the same.
-    cached_input: Option<f64>,
-    /// For output.
-    output: f64,
-}
-
 async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     ctx.needs::<Append>();
     PRICES
         .into_iter()
         .for_each(|(model, price)| _ = config.prices.entry(model.into()).or_insert(price));
+    let prices = config.prices.clone();
+    ctx.provide(async move |Prices {}, _| Ok(prices.clone()));
     ctx.intercept(async move |advance, next| limit(&config, advance, next).await);
     Ok(())
 }
@@ -102,32 +93,20 @@ impl Config {
                 state.repeats
             ));
         }
-        let count = |it: &Usage| {
-            [it.input_tokens, it.output_tokens, it.cache_read_tokens, it.cache_write_tokens]
-        };
-        let tokens = state.turn_usage.values().flat_map(count).fold(0, u64::saturating_add);
+        let tokens = state.turn_usage.values().map(Usage::total).fold(0, u64::saturating_add);
         if let Some(limit) = limits.max_tokens.filter(|limit| tokens >= *limit) {
             return Some(format!(
                 "the turn has used {tokens} tokens of its {limit}; raise that with --max-tokens"
             ));
         }
-        let (limit, mut cost) = (limits.max_cost?, 0.0);
-        for (model, usage) in &state.turn_usage {
-            let Some(price) = self.prices.get(model) else {
-                return Some(format!(
-                    "a limit on cost needs the price of {model}; add it to `prices` of row `budget`"
-                ));
-            };
-            let rates =
-                [price.input, price.output, price.cached_input.unwrap_or(price.input), price.input];
-            cost += count(usage)
-                .iter()
-                .zip(rates)
-                .map(|(tokens, rate)| *tokens as f64 * rate / 1e6)
-                .sum::<f64>();
+        let limit = limits.max_cost?;
+        match cost(&state.turn_usage, &self.prices) {
+            Ok(cost) => (cost >= limit).then(|| {
+                format!("the turn has cost {cost:.4} of its {limit}; raise that with --max-cost")
+            }),
+            Err(model) => Some(format!(
+                "a limit on cost needs the price of {model}; add it to `prices` of row `budget`"
+            )),
         }
-        (cost >= limit).then(|| {
-            format!("the turn has cost {cost:.4} of its {limit}; raise that with --max-cost")
-        })
     }
 }

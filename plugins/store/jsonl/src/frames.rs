@@ -1,6 +1,7 @@
 //! Reads zstd frames, of which the last may be open or torn.
 
-use dsh_abi::{Error, Result, store};
+use dsh_abi::Result;
+use dsh_abi::store::damaged;
 use std::io::{ErrorKind, Read};
 use zstd::stream::read::Decoder;
 use zstd::zstd_safe::find_frame_compressed_size;
@@ -15,13 +16,6 @@ pub struct Split<'a> {
     pub readable: &'a [u8],
     /// How much of that is whole frames.
     pub sealed: usize,
-}
-
-fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::new(
-        store::DAMAGED,
-        format_args!("the log is damaged ({what}); `zstd -dc` shows what comes before the damage"),
-    )
 }
 
 pub fn split(stored: &[u8]) -> Result<Split<'_>> {
@@ -44,6 +38,23 @@ pub fn split(stored: &[u8]) -> Result<Split<'_>> {
     Ok(Split { readable, sealed })
 }
 
+/// The lines of every frame that is sound, and of the last one if it is only torn.
+pub fn salvage(stored: &[u8]) -> Vec<u8> {
+    let (mut lines, mut next) = (Vec::new(), 0);
+    for start in memchr::memmem::find_iter(stored, &MAGIC) {
+        let rest = &stored[start..];
+        let whole = find_frame_compressed_size(rest).ok().map(|size| &rest[..size]);
+        if start >= next
+            && let Some(frame) = whole.or_else(|| Some(split(rest).ok()?.readable))
+            && let Ok(sound) = Lines::of(frame).and_then(Lines::all)
+        {
+            lines.extend(sound);
+            next = start + frame.len();
+        }
+    }
+    lines
+}
+
 pub fn sealed(lines: &[u8]) -> Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(1)?;
     compressor.include_checksum(true)?;
@@ -60,6 +71,14 @@ pub struct Lines<'a> {
 impl<'a> Lines<'a> {
     pub fn of(frames: &'a [u8]) -> Result<Self> {
         Ok(Self { decoder: Decoder::with_buffer(frames)?, unfinished: Vec::new(), ended: false })
+    }
+
+    pub fn all(mut self) -> Result<Vec<u8>> {
+        let mut all = Vec::new();
+        while let Some(more) = self.next_piece()? {
+            all.extend(more);
+        }
+        Ok(all)
     }
 
     pub fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {

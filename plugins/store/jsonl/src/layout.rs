@@ -1,13 +1,18 @@
 //! Where logs lie.
 
 use dsh_abi::session::{NOT_FOUND, SessionHeader};
+use dsh_abi::store::{List, Summary};
 use dsh_abi::{Error, Result};
 use sha2::{Digest, Sha256};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub const LOG: &str = "session.jsonl.zst";
 pub const LOCK: &str = "lock";
+const SUMMARY: &str = "summary.json";
 
 /// The workspace's name for people, and a hash of its path to keep namesakes apart.
 fn workspace_folder(home: &Path, cwd: &Path) -> PathBuf {
@@ -30,7 +35,7 @@ fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 pub fn find(home: &Path, id: &str) -> Result<PathBuf> {
-    let is_id = !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let is_id = dsh_abi::store::is_id(id);
     let mut folders =
         children(&home.join("sessions")).filter(|_| is_id).map(|workspace| workspace.join(id));
     folders.find(|folder| folder.join(LOG).exists()).ok_or_else(|| {
@@ -41,17 +46,41 @@ pub fn find(home: &Path, id: &str) -> Result<PathBuf> {
     })
 }
 
-pub fn list(home: &Path, cwd: Option<&Path>) -> Vec<String> {
+pub fn list(home: &Path, List { cwd, prefix }: &List) -> Vec<Summary> {
     let workspaces = match cwd {
         Some(cwd) => vec![workspace_folder(home, cwd)],
         None => children(&home.join("sessions")).collect(),
     };
-    let dated = |folder: PathBuf| {
+    let describe = |folder: PathBuf| {
+        let id = folder.file_name()?.to_str().filter(|id| id.starts_with(prefix))?;
         let written = folder.join(LOG).metadata().ok()?.modified().ok()?;
-        Some((written, folder.file_name()?.to_str()?.to_owned()))
+        let updated_at =
+            written.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        Some((
+            written,
+            Summary { id: id.into(), updated_at, ..summary(&folder).unwrap_or_default() },
+        ))
     };
     let mut sessions: Vec<_> =
-        workspaces.iter().flat_map(|folder| children(folder)).filter_map(dated).collect();
-    sessions.sort_unstable();
-    sessions.into_iter().rev().map(|(_, id)| id).collect()
+        workspaces.iter().flat_map(|folder| children(folder)).filter_map(describe).collect();
+    sessions.sort_by_key(|(written, _)| std::cmp::Reverse(*written));
+    sessions.into_iter().map(|(_, summary)| summary).collect()
+}
+
+/// The summary is only a cache, so one that is missing or torn leaves what the header says.
+fn summary(folder: &Path) -> Option<Summary> {
+    let cached = std::fs::read(folder.join(SUMMARY))
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    cached.or_else(|| {
+        let log = zstd::Decoder::new(File::open(folder.join(LOG)).ok()?).ok()?.single_frame();
+        Some(Summary::of(&SessionHeader::parse(&BufReader::new(log).lines().next()?.ok()?).ok()?))
+    })
+}
+
+/// In place, since replacing a file makes some file systems write it out at once.
+pub fn write_summary(folder: &Path, summary: &Summary) -> Result<()> {
+    let (json, path) = (serde_json::to_vec(summary)?, folder.join(SUMMARY));
+    let file = File::options().create(true).truncate(false).write(true).mode(0o600).open(path)?;
+    Ok(file.write_all_at(&json, 0).and_then(|()| file.set_len(json.len() as u64))?)
 }

@@ -4,7 +4,7 @@ mod frames;
 mod layout;
 mod writer;
 
-use dsh_abi::store::{Claim, Create, List, Read, Write};
+use dsh_abi::store::{Claim, Create, Delete, List, Read, Replace, Write};
 use dsh_abi::{Call, Context, Descriptor, Error, Handover, Result, ResultExt};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -36,7 +36,23 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     });
     store.provide(Store::write);
     ctx.provide(read);
-    ctx.provide(async |List { cwd }, call| Ok(layout::list(call.home(), cwd.as_deref())));
+    ctx.provide(async |list: List, call| Ok(layout::list(call.home(), &list)));
+    store.provide(async |store, Replace { session, lines }, call| {
+        let (writer, original) =
+            Writer::replace(&layout::find(call.home(), &session)?, &session, &lines)?;
+        store.writers.borrow_mut().insert(session, writer);
+        Ok(original.display().to_string())
+    });
+    store.provide(async |store, Delete { session }, call| {
+        let (folder, own) =
+            (layout::find(call.home(), &session)?, store.writers.borrow_mut().remove(&session));
+        let _lock =
+            own.map_or_else(|| writer::lock(&folder, &session), |writer| Ok(writer.lock))?;
+        std::fs::remove_dir_all(&folder)?;
+        // This fails, as it should, while the workspace has other sessions.
+        let _ = folder.parent().map(std::fs::remove_dir);
+        Ok(())
+    });
     Ok(())
 }
 
@@ -64,12 +80,16 @@ impl Store {
 
     async fn write(
         self: Rc<Self>,
-        Write { session, lines, rest }: Write,
+        Write { session, lines, rest, summary }: Write,
         call: Call<Write>,
     ) -> Result<()> {
-        if let Some(sync) =
-            self.with_writer(&session, &call, |writer| writer.write(&lines, rest))?
-        {
+        let write = |writer: &mut Writer| {
+            let sync = writer.write(&lines, rest)?;
+            // The lines are written, so this must not make the call fail.
+            let _ = summary.map(|summary| layout::write_summary(&writer.folder, &summary));
+            Ok(sync)
+        };
+        if let Some(sync) = self.with_writer(&session, &call, write)? {
             let ctx = call.root();
             call.root().spawn("sync log", async move { ctx.blocking(sync).await });
         }
@@ -77,10 +97,13 @@ impl Store {
     }
 }
 
-async fn read(Read { session }: Read, call: Call<Read>) -> Result<()> {
+async fn read(Read { session, salvage }: Read, call: Call<Read>) -> Result<()> {
     let path = layout::find(call.home(), &session)?.join(layout::LOG);
     let named = |error: Error| Error { message: format!("{}: {error}", path.display()), ..error };
     let stored = std::fs::read(&path).map_err(|error| named(error.into()))?;
+    if salvage {
+        return call.send(&frames::salvage(&stored).into()).await;
+    }
     let mut lines = frames::Lines::of(frames::split(&stored).map_err(named)?.readable)?;
     while let Some(more) = lines.next_piece().map_err(named)? {
         call.send(&more.into()).await?;

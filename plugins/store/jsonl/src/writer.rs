@@ -6,10 +6,10 @@
 
 use crate::frames;
 use crate::layout::{LOCK, LOG};
-use dsh_abi::{Descriptor, Result, ResultExt, bail, store};
-use std::fs::{DirBuilder, File, TryLockError};
+use dsh_abi::{Descriptor, Result, ResultExt, store};
+use std::fs::{DirBuilder, File};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use zstd::stream::raw::CParameter;
 use zstd::stream::write::Encoder;
@@ -34,8 +34,20 @@ impl Writer {
     pub fn create(folder: &Path, header: &[u8]) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let lock = lock(folder, "")?;
+        if folder.join(LOG).exists() {
+            dsh_abi::bail!("a session has that id");
+        }
         replace_log(folder, &[&frames::sealed(header)?], false)?;
         Ok(Self { new_folders: 3, ..Self::open(folder, lock)? })
+    }
+
+    /// Gives the writer of a log with these lines, and the file that the old one now is.
+    pub fn replace(folder: &Path, id: &str, lines: &[u8]) -> Result<(Self, PathBuf)> {
+        let (lock, original) =
+            (lock(folder, id)?, folder.join(format!("damaged-{}.zst", dsh_abi::session::now())));
+        std::fs::hard_link(folder.join(LOG), &original)?;
+        replace_log(folder, &[&frames::sealed(lines)?], true)?;
+        Ok((Self::open(folder, lock)?, original))
     }
 
     pub fn claim(folder: &Path, id: &str) -> Result<Self> {
@@ -122,23 +134,8 @@ fn encoder() -> Result<Encoder<'static, Vec<u8>>> {
     Ok(encoder)
 }
 
-fn lock(folder: &Path, id: &str) -> Result<Descriptor> {
-    let path = folder.join(LOCK);
-    let file = File::options().create(true).truncate(false).write(true).mode(0o600).open(&path)?;
-    match file.try_lock() {
-        Ok(()) => file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0)?,
-        Err(TryLockError::Error(error)) => {
-            return Err(error).context(|| format!("cannot lock {}", path.display()));
-        }
-        Err(TryLockError::WouldBlock) => {
-            let holder = std::fs::read_to_string(&path).unwrap_or_default();
-            bail!(store::LOCKED =>
-                "session {id} is in use by process {}; let it finish, or start a new session",
-                holder.trim()
-            );
-        }
-    }
-    Ok(file.into())
+pub fn lock(folder: &Path, id: &str) -> Result<Descriptor> {
+    store::lock(&folder.join(LOCK), id)
 }
 
 /// Seals the whole lines of a frame that a crash or a failed write left open.
@@ -150,10 +147,7 @@ fn mend(folder: &Path, length: Option<u64>) -> Result<()> {
     if sealed == on_disk {
         return Ok(());
     }
-    let (mut lines, mut salvaged) = (frames::Lines::of(&readable[sealed..])?, Vec::new());
-    while let Some(more) = lines.next_piece()? {
-        salvaged.extend(more);
-    }
+    let salvaged = frames::Lines::of(&readable[sealed..])?.all()?;
     replace_log(folder, &[&stored[..sealed], &frames::sealed(&salvaged)?], true)
 }
 

@@ -29,7 +29,7 @@ impl Capture {
         head
     }
 
-    pub fn into_text(mut self) -> String {
+    pub fn into_text(mut self, saved: Option<std::path::PathBuf>) -> String {
         if self.total <= self.limit as u64 {
             return self.kept.to_str_lossy().into();
         }
@@ -37,6 +37,9 @@ impl Capture {
         let (head, tail) = (self.kept[..at].to_str_lossy(), self.kept[at..].to_str_lossy());
         // The cuts may have gone through a character.
         let (head, tail) = (head.trim_end_matches('\u{fffd}'), tail.trim_start_matches('\u{fffd}'));
-        format!("{head}\n[… {} bytes cut …]\n{tail}", self.total - self.limit as u64)
+        let saved = saved
+            .map(|path| format!("; the output, up to 64 MiB, is in {}", path.display()))
+            .unwrap_or_default();
+        format!("{head}\n[… {} bytes cut{saved} …]\n{tail}", self.total - self.limit as u64)
     }
 }

@@ -24,7 +24,7 @@ struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { timeout_ms: 120_000, max_timeout_ms: 600_000, max_output_bytes: 64_000 }
+        Self { timeout_ms: 120_000, max_timeout_ms: 600_000, max_output_bytes: 48_000 }
     }
 }
 
@@ -75,7 +75,12 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
     let limit = asked.map_or(config.timeout_ms, |limit| limit.min(config.max_timeout_ms));
     let argv = vec!["bash".into(), "-c".into(), arguments.command];
     let cwd = arguments.workdir.filter(|folder| !folder.as_os_str().is_empty());
-    let mut running = call.call(&Exec { argv, cwd, timeout_ms: Some(limit) });
+    let mut running = call.call(&Exec {
+        argv,
+        cwd,
+        timeout_ms: Some(limit),
+        spill_over: Some(config.max_output_bytes),
+    });
     let [mut stdout, mut stderr] = [(); 2].map(|()| Capture::new(config.max_output_bytes));
     while let Some(printed) = running.item().await? {
         match printed {
@@ -83,11 +88,12 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
             Printed::Stderr(bytes) => stderr.add(&bytes),
         }
     }
-    let Exit { code, signal, timed_out, denial } = running.await?;
+    let Exit { code, signal, timed_out, denial, spills: [all_stdout, all_stderr] } =
+        running.await?;
     let meta = json!({ "exitCode": code, "signal": signal, "timedOut": timed_out });
     let sections = [
-        Some(stdout.into_text()),
-        Some(stderr.into_text())
+        Some(stdout.into_text(all_stdout)),
+        Some(stderr.into_text(all_stderr))
             .filter(|text| !text.is_empty())
             .map(|text| format!("[stderr]\n{text}")),
         timed_out.then(|| format!("[timed out after {limit}ms]")),

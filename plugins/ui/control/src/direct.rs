@@ -18,7 +18,9 @@ pub async fn call_tool(
     let tools = ctx.call(&Resolve { agent: agent.id.clone() }).await?;
     let Some(tool) = tools.iter().find(|tool| Some(&tool.name) == args.first()) else {
         let names: Vec<_> = tools.iter().map(|tool| &*tool.name).collect();
-        bail!(code::USAGE => "{USAGE}, with one of these tools: {}", names.join(", "));
+        let unknown =
+            args.first().map(|name| format!("there is no tool `{name}`; ")).unwrap_or_default();
+        bail!(code::USAGE => "{unknown}{USAGE}, with one of these tools: {}", names.join(", "));
     };
     let arguments = arguments(&args[1..], &serde_json::from_str(tool.parameters.get())?)?;
     let output = ctx

@@ -35,6 +35,7 @@ struct Saved {
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.needs::<Send>();
+    ctx.needs::<dsh_abi::agents::Advance>();
     let remote = ctx.stateful(Remote::default());
     remote.listen(async |this, Appended { events, .. }, _| {
         events.into_iter().try_for_each(|event| this.pass_on(event))
@@ -48,6 +49,13 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let this = Rc::clone(&remote);
     ctx.reattaching()
         .provide_member("tail", &(), async move |request, call| this.tail(request, call).await)?;
+    let this = Rc::clone(&remote);
+    ctx.provide_member("compact", &(), async move |_: Control, call| {
+        call.log(&this.agent(&call).await?.id)
+            .append(&dsh_abi::budget::CompactionRequested {})
+            .await?;
+        call.send(&"the history will be compacted before the next request".into()).await.map(|()| 0)
+    })?;
     approvals::register(&ctx)
 }
 
@@ -114,7 +122,8 @@ impl Drop for Following<'_> {
 
 fn show(event: &Record, json: bool, call: &Call<Control>) -> Result<()> {
     let line = match event.kind.as_str() {
-        _ if json => Some(serde_json::to_string(event)?.replace(['\n', '\r'], " ")),
+        _ if json => Some(event.to_line()?),
+        _ if event.mask().is_some() => None,
         UserMessage::TYPE => {
             let UserMessage(message) = event.payload()?;
             (message.source.kind == "user")

@@ -9,14 +9,15 @@ use lexopt::prelude::*;
 pub const HELP: &str = "\
 Do one task in the current folder, and print the answer.
 
-Usage: dsh-host headless [OPTIONS] [TASK]
+Usage: dsh-host headless [OPTIONS] [TASK] [-]
 
-Without TASK, or with `-`, the task is read from standard input.
+Without TASK, the task is read from standard input. A `-` after TASK adds that input to it.
 
 Options:
       --json                  Print each log event as a line of JSON, in place of the answer
   -c, --continue              Go on with this folder's latest session
-      --resume ID             Go on with that session
+      --resume ID             Go on with that session; the start of its id will do
+      --compact               Summarise the history first
   -m, --model PROVIDER/MODEL  Use this model; DSH_MODEL sets the default
       --sandbox MODE          read-only, workspace-write (the default) or danger-full-access
       --allow PERMISSION      Approve this for the session: network, path:PATH, tool:NAME, ...
@@ -30,7 +31,7 @@ Options:
 Examples:
   dsh-host headless 'Make the tests pass'
   dsh-host headless --continue 'Now add a changelog entry'
-  { echo 'Review this:'; git diff; } | dsh-host headless --sandbox read-only
+  git diff | dsh-host headless --sandbox read-only 'Review this' -
 ";
 
 #[derive(Default)]
@@ -42,7 +43,9 @@ pub struct Arguments {
     pub allow: Vec<String>,
     pub preset: Option<std::path::PathBuf>,
     pub limits: Limits,
-    pub task: Option<String>,
+    pub compact: bool,
+    pub task: String,
+    pub reads_input: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -72,6 +75,7 @@ impl Arguments {
                 Long("continue") | Short('c') => arguments.session = Session::Latest,
                 Long("resume") => arguments.session = Session::Named(parser.value()?.string()?),
                 Long("json") => arguments.json = true,
+                Long("compact") => arguments.compact = true,
                 Long("max-steps") => arguments.limits.max_steps = Some(parser.value()?.parse()?),
                 Long("max-tokens") => arguments.limits.max_tokens = Some(parser.value()?.parse()?),
                 Long("max-cost") => {
@@ -97,11 +101,15 @@ impl Arguments {
                     )
                     .into());
                 }
+                Short('v') => {
+                    return Err("-v is the host's, and goes right after the profile".into());
+                }
                 Value(word) => task.push(word.string()?),
                 other => return Err(other.unexpected()),
             }
         }
-        arguments.task = (!task.is_empty() && task != ["-"]).then(|| task.join(" "));
+        arguments.reads_input = task.is_empty() || task.pop_if(|word| word == "-").is_some();
+        arguments.task = task.join(" ");
         Ok(Some(arguments))
     }
 }

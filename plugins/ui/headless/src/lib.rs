@@ -7,13 +7,11 @@ mod report;
 use arguments::{Arguments, Session};
 use dsh_abi::agents::{Advance, Cancel, List, Open, Send, Status};
 use dsh_abi::approval::Granted;
-use dsh_abi::budget::Limits;
+use dsh_abi::budget::{CompactionRequested, Limits};
 use dsh_abi::host::{Main, Reloaded};
 use dsh_abi::log::{Canceller, Notice, Queue};
 use dsh_abi::message::Message;
-use dsh_abi::{
-    Bytes, Call, Context, Descriptor, Error, Handover, Result, bail, code, session, store,
-};
+use dsh_abi::{Bytes, Call, Context, Descriptor, Error, Handover, Result, bail, code, store};
 use futures_util::task::AtomicWaker;
 use output::Output;
 use report::Run;
@@ -54,16 +52,26 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
+fn is_pipe(file: &Descriptor) -> bool {
+    file.metadata().is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_fifo(&it.file_type()))
+}
+
 impl Headless {
     async fn main(&self, main: Main, call: Call<Main>) -> Result<u8> {
         if self.saved.borrow().run.is_none() {
             let Some(mut arguments) = Arguments::parse(&main.args)? else {
                 return Ok((&*main.stdout).write_all(arguments::HELP.as_bytes()).map(|()| 0)?);
             };
-            let task = match arguments.task.take() {
-                Some(task) => task,
-                None => self.read_task(&main.stdin, &call).await?,
-            };
+            let mut task = std::mem::take(&mut arguments.task);
+            if arguments.reads_input {
+                task += if task.is_empty() { "" } else { "\n\n" };
+                task += &self.read_task(&main.stdin, &call).await?;
+            } else if is_pipe(&main.stdin) {
+                // Reading it unasked would hang under a parent that leaves it open.
+                eprintln!(
+                    "dsh-host: standard input is not read; to add it to the task, end with `-`"
+                );
+            }
             let _hold = call.hold_state().await;
             self.begin(task, arguments, main, &call).await?;
         }
@@ -102,7 +110,8 @@ impl Headless {
         main: Main,
         ctx: &Context,
     ) -> Result<()> {
-        let Arguments { json, session, model, sandbox, allow, preset, limits, .. } = arguments;
+        let Arguments { json, session, model, sandbox, allow, preset, limits, compact, .. } =
+            arguments;
         let task = match (task.trim().is_empty(), &session) {
             (true, Session::New) => {
                 bail!(code::USAGE => "there is no task; give it as an argument, or on standard input")
@@ -112,13 +121,10 @@ impl Headless {
         };
         let resume = match session {
             Session::New => None,
-            Session::Named(id) => Some(id),
+            Session::Named(id) => Some(ctx.find_session(&id).await?),
             Session::Latest => {
-                let latest = ctx
-                    .call(&store::List { cwd: Some(main.cwd.clone()) })
-                    .await?
-                    .into_iter()
-                    .next();
+                let here = store::List { cwd: Some(main.cwd.clone()), ..store::List::default() };
+                let latest = ctx.call(&here).await?.into_iter().next().map(|summary| summary.id);
                 let none = format!(
                     "there is no session to continue in {}; leave out --continue",
                     main.cwd.display()
@@ -138,10 +144,7 @@ impl Headless {
                 sandbox,
                 preset: preset.map(|path| main.cwd.join(path)),
             })
-            .await
-            .map_err(|error| {
-                if error.is(session::NOT_FOUND) { Error::new(code::USAGE, error) } else { error }
-            })?;
+            .await?;
         self.update(|run| run.follow(&agent.id))?;
         let (log, ctx) = (ctx.log(&agent.id), ctx.in_scope(agent.scope));
         if !allow.is_empty() {
@@ -149,6 +152,9 @@ impl Headless {
         }
         if limits != Limits::default() {
             log.append(&limits.or(log.latest().await?.unwrap_or_default())).await?;
+        }
+        if compact {
+            log.append(&CompactionRequested {}).await?;
         }
         let workspace = log.state().await?.cwd;
         if workspace != main.cwd {

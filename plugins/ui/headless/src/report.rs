@@ -65,7 +65,7 @@ impl Run {
             }
             self.end = event.read::<TurnEnd>()?.map(|end| end.reason).or(self.end.take());
             if self.json {
-                self.output.print(serde_json::to_string(event)?.replace(['\n', '\r'], " "));
+                self.output.print(event.to_line()?);
             }
         }
         Ok(())

@@ -14,6 +14,9 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
     Pool::start(ctx, config)?;
     ctx.provide(exec);
     ctx.provide(publish);
+    ctx.provide(async |request: world::Spill, call| {
+        touch(&call, Path::new(""), false, protocol::Spill(request)).await
+    });
     ctx.provide(async |request: world::Stat, call| {
         touch(&call, &request.path.clone(), false, protocol::Stat(request)).await
     });

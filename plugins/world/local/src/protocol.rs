@@ -32,6 +32,10 @@ service!(Write = "worker/write" -> String);
 pub struct Stat(pub world::Stat);
 service!(Stat = "worker/stat" -> world::Located);
 
+#[derive(Serialize, Deserialize)]
+pub struct Spill(pub world::Spill);
+service!(Spill = "worker/spill" -> std::path::PathBuf);
+
 /// Passes each connection to a listener outside on to a port inside.
 #[derive(Serialize, Deserialize)]
 pub struct Bridge {

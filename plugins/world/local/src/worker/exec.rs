@@ -1,6 +1,7 @@
 //! Runs one command, until its first process exits.
 
 use super::children::Children;
+use super::spill::Spilling;
 use crate::protocol::{Ended, Exec};
 use dsh_abi::world::{self, Exit, Printed};
 use dsh_abi::{Bytes, Call, Context, Descriptor, Result, ResultExt, bail};
@@ -23,6 +24,7 @@ const LAST_WORDS_BYTES: usize = 2048;
 
 pub async fn run(request: world::Exec, children: &Children, call: &Call<Exec>) -> Result<Ended> {
     let (mut group, mut pipes) = spawn(&request, call)?;
+    pipes.iter_mut().for_each(|pipe| pipe.spill = Spilling::over(request.spill_over));
     let mut exit = children.expect(group.leader);
     let after = |wait: Duration| Instant::now().checked_add(wait);
     let mut deadline = request.timeout_ms.and_then(|limit| after(Duration::from_millis(limit)));
@@ -64,7 +66,11 @@ pub async fn run(request: world::Exec, children: &Children, call: &Call<Exec>) -
     // A program that succeeded may well have printed such words from a file.
     let telling = if exit.code == Some(0) { &pipes[1..] } else { &pipes[..] };
     let last_words = telling.iter().map(|pipe| String::from_utf8_lossy(&pipe.last)).collect();
-    Ok(Ended { exit: Exit { timed_out, ..exit }, busy: children.reap(), last_words })
+    Ok(Ended {
+        exit: Exit { timed_out, spills: pipes.each_ref().map(|pipe| pipe.spill.path()), ..exit },
+        busy: children.reap(),
+        last_words,
+    })
 }
 
 fn spawn(request: &world::Exec, ctx: &Context) -> Result<(Group, [Pipe; 2])> {
@@ -116,6 +122,7 @@ async fn pass_on(pipes: &mut [Pipe], call: &Call<Exec>) -> Result<usize> {
         let bytes = read_some(&mut pipe.source);
         if !bytes.is_empty() {
             count += bytes.len();
+            pipe.spill.add(&bytes);
             pipe.last.extend_from_slice(&bytes[bytes.len().saturating_sub(LAST_WORDS_BYTES)..]);
             pipe.last.drain(..pipe.last.len().saturating_sub(LAST_WORDS_BYTES));
             call.send(&(pipe.printed)(bytes.into())).await?;
@@ -129,6 +136,7 @@ struct Pipe {
     source: Option<Descriptor>,
     printed: fn(Bytes) -> Printed,
     last: Vec<u8>,
+    spill: Spilling,
     ctx: Context,
 }
 
@@ -141,7 +149,7 @@ impl Pipe {
         if let Some(source) = &source {
             fcntl(&**source, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         }
-        Ok(Self { source, printed, last: Vec::new(), ctx: ctx.root() })
+        Ok(Self { source, printed, last: Vec::new(), spill: Spilling::default(), ctx: ctx.root() })
     }
 }
 

@@ -5,8 +5,9 @@ mod children;
 mod exec;
 pub mod files;
 mod search;
+mod spill;
 
-use crate::protocol::{Exec, Glob, Grep, IsBusy, Read, Stat, Write};
+use crate::protocol::{Exec, Glob, Grep, IsBusy, Read, Spill, Stat, Write};
 use children::Children;
 use dsh_abi::{Context, Result, ResultExt};
 use std::path::Path;
@@ -20,6 +21,7 @@ pub fn start(ctx: &Context, workspace: &Path) -> Result<()> {
     ctx.provide(async move |Exec(request), call| exec::run(request, &children, &call).await);
     ctx.provide(async |Read(request), call| files::read(&request.path, &call).await);
     ctx.provide(async |request, call| bridge::start(request, call.root()));
+    ctx.provide(async |Spill(request), _| spill::save(&request.content).map(|(_, path)| path));
     ctx.provide(async |Stat(request), _| files::locate(&request.path));
     ctx.provide(async |Write(request), _| files::write(&request));
     ctx.provide(async |Glob(request), call| {

@@ -1,0 +1,109 @@
+//! Stores every log in `sessions.sqlite` in the home, a line a row.
+
+mod database;
+
+use database::Database;
+use dsh_abi::store::{self, Claim, Create, Delete, List, Read, Replace, Write};
+use dsh_abi::{Context, Descriptor, Handover, Result};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+struct Store {
+    home: PathBuf,
+    /// Opened on first use, and closed before a successor opens it. Each library has its own copy
+    /// of SQLite, and two in one process would drop each other's file locks.
+    database: RefCell<Option<Rc<Database>>>,
+    locks: RefCell<HashMap<String, Descriptor>>,
+}
+
+async fn apply(ctx: Context, _config: ()) -> Result<()> {
+    let store = ctx.stateful(Store {
+        home: ctx.home().into(),
+        database: RefCell::default(),
+        locks: RefCell::default(),
+    });
+    let this = Rc::clone(&store);
+    ctx.on_undo("sync the database", async move {
+        this.database.take().map_or(Ok(()), |database| database.syncing()())
+    });
+    store.provide(async |store, Create { header }, _| {
+        store.lock(&header.id).and_then(|()| store.database()?.create(&header))
+    });
+    store.provide(async |store, Claim { session }, _| store.claimed(&session).map(drop));
+    store.provide(async |store, Write { session, lines, rest, summary }, call| {
+        let database = store.claimed(&session)?;
+        database.append(&session, &lines.text(), summary.as_ref())?;
+        if rest {
+            let (ctx, sync) = (call.root(), database.syncing());
+            call.root().spawn("sync the database", async move { ctx.blocking(sync).await });
+        }
+        Ok(())
+    });
+    store.provide(async |store, Replace { session, lines }, _| {
+        store.claimed(&session)?.replace(&session, &lines.text())
+    });
+    store.provide(async |store, Delete { session }, _| {
+        store.claimed(&session)?.delete(&session)?;
+        std::fs::remove_file(store.home.join("locks").join(&session))?;
+        store.locks.borrow_mut().remove(&session);
+        Ok(())
+    });
+    store.provide(async |store, list: List, _| store.database()?.list(&list));
+    store.provide(async |store, Read { session, .. }, call| {
+        let (database, mut next) = (store.database()?, 0);
+        database.check_exists(&session)?;
+        while let Some(piece) = database.read(&session, &mut next)? {
+            call.send(&piece.into()).await?;
+        }
+        Ok(())
+    });
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+impl Store {
+    fn database(&self) -> Result<Rc<Database>> {
+        let mut slot = self.database.borrow_mut();
+        let database = slot
+            .take()
+            .map_or_else(|| Database::open(&self.home.join("sessions.sqlite")).map(Rc::new), Ok)?;
+        Ok(slot.insert(database).clone())
+    }
+
+    fn lock(&self, session: &str) -> Result<()> {
+        let folder = self.home.join("locks");
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        self.locks
+            .borrow_mut()
+            .insert(session.into(), store::lock(&folder.join(session), session)?);
+        Ok(())
+    }
+
+    fn claimed(&self, session: &str) -> Result<Rc<Database>> {
+        let database = self.database()?;
+        if !self.locks.borrow().contains_key(session) {
+            database.check_exists(session)?;
+            self.lock(session)?;
+        }
+        Ok(database)
+    }
+}
+
+impl Handover for Store {
+    type Saved = HashMap<String, Descriptor>;
+
+    async fn save(&self, _: &Context) -> Result<Self::Saved> {
+        self.database.take();
+        Ok(self.locks.borrow().clone())
+    }
+
+    fn restore(&self, saved: Self::Saved) -> Result<()> {
+        self.locks.replace(saved);
+        Ok(())
+    }
+}

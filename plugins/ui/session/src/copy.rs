@@ -1,0 +1,82 @@
+//! `fork` and `repair`.
+
+use crate::rebuild::Rebuild;
+use dsh_abi::host::Main;
+use dsh_abi::log::{Notice, Record, TurnEnd};
+use dsh_abi::session::{Restore, SessionHeader};
+use dsh_abi::{Context, Result, bail, code, store};
+
+pub async fn fork(
+    (parent, mut events): (SessionHeader, Vec<Record>),
+    turn: Option<u32>,
+    ctx: &Context,
+) -> Result<String> {
+    let ends = |event: &Record| {
+        event
+            .read::<TurnEnd>()
+            .ok()
+            .flatten()
+            .is_some_and(|end| turn.is_none_or(|turn| end.turn == turn))
+    };
+    match (events.iter().rposition(ends), turn) {
+        (Some(last), _) => events.truncate(last + 1),
+        (None, Some(turn)) => {
+            bail!(code::USAGE => "session {} has no turn {turn} that has ended", parent.id)
+        }
+        // Its first turn is still running. The copy closes it when it is resumed.
+        (None, None) => {}
+    }
+    let (parent_session, seed_length) = (Some(parent.id), Some(events.len() as u64));
+    let header = SessionHeader {
+        parent_session,
+        seed_length,
+        git_commit: parent.git_commit,
+        ..SessionHeader::new(parent.cwd)
+    };
+    let (id, mut copy) = (header.id.clone(), Rebuild::of_sound(events));
+    copy.empty_inbox()?;
+    ctx.call(&Restore { header, events: copy.events, replace: false }).await.map(|_| id)
+}
+
+pub async fn repair(id: &str, main: &Main, ctx: &Context) -> Result<String> {
+    match ctx.read_log(id).await {
+        Err(error) if error.is(store::DAMAGED) => {}
+        sound => return sound.map(|_| format!("Session {id} is sound, and was left as it is.")),
+    }
+    let (mut header, mut rebuilt, mut next, mut lost) = (None, Rebuild::default(), 0, Vec::new());
+    let take = |line: &str| {
+        header = header.take().or_else(|| SessionHeader::parse(line).ok());
+        let Some(event) =
+            serde_json::from_str::<Record>(line).ok().filter(|event| event.seq >= next)
+        else {
+            return Ok(());
+        };
+        lost.extend((event.seq > next).then(|| format!("events {next} to {}", event.seq - 1)));
+        next = event.seq + 1;
+        rebuilt.add(event)
+    };
+    ctx.read_lines(&store::Read { session: id.into(), salvage: true }, take).await?;
+    let listed = ctx
+        .call(&store::List { cwd: None, prefix: id.into() })
+        .await?
+        .into_iter()
+        .find(|it| it.id == id && it.cwd.is_absolute());
+    let header = header.unwrap_or_else(|| {
+        SessionHeader::new(listed.map_or(main.cwd.clone(), |summary| summary.cwd))
+    });
+    let lost = if lost.is_empty() {
+        format!("whatever followed its first {next} events")
+    } else {
+        lost.join(", ")
+    };
+    rebuilt.empty_inbox()?;
+    rebuilt.append(&Notice { text: format!("this log was repaired, and has lost {lost}") })?;
+    let (header, kept) = (SessionHeader { id: id.into(), ..header }, rebuilt.events.len());
+    let original = ctx
+        .call(&Restore { header, events: rebuilt.events, replace: true })
+        .await?
+        .unwrap_or_default();
+    Ok(format!(
+        "Session {id} now has {kept} events, and has lost {lost}. The original is in {original}."
+    ))
+}

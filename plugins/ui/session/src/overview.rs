@@ -1,0 +1,195 @@
+//! `list`, `stats` and `search`.
+
+use crate::out::Out;
+use dsh_abi::budget::{Prices, cost};
+use dsh_abi::log::*;
+use dsh_abi::message::Usage;
+use dsh_abi::models::SideExchange;
+use dsh_abi::store::{List, Summary};
+use dsh_abi::{Context, Result, session, transcript};
+use serde::Serialize;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+const CONTEXT_CHARS: usize = 50;
+
+fn total(usage: &BTreeMap<String, Usage>) -> Usage {
+    let mut total = Usage::default();
+    usage.values().for_each(|usage| total.add(usage));
+    total
+}
+
+fn dollars(cost: Option<f64>) -> String {
+    cost.map_or("?".into(), |cost| format!("${cost:.4}"))
+}
+
+pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Context) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        #[serde(flatten)]
+        summary: &'a Summary,
+        tokens: u64,
+        cost: Option<f64>,
+    }
+    let (sessions, prices) = (
+        ctx.call(&List { cwd, ..List::default() }).await?,
+        ctx.call(&Prices {}).await.unwrap_or_default(),
+    );
+    let (width, now) = (sessions.iter().map(|it| it.id.len()).max().unwrap_or(2), session::now());
+    if !as_json {
+        out.text(&format!(
+            "{:width$}  {:>4}  {:>9}  {:>9}  {:40}  WORKSPACE",
+            "ID", "AGE", "TOKENS", "COST", "TITLE"
+        ))?;
+    }
+    for summary in &sessions {
+        let (tokens, cost) = (total(&summary.usage).total(), cost(&summary.usage, &prices).ok());
+        if as_json {
+            out.json(&serde_json::to_string(&Line { summary, tokens, cost })?)?;
+            continue;
+        }
+        let age = match now.saturating_sub(summary.updated_at) / 60_000 {
+            minutes @ ..60 => format!("{minutes}m"),
+            minutes @ ..2880 => format!("{}h", minutes / 60),
+            minutes => format!("{}d", minutes / 1440),
+        };
+        let Summary { id, title, cwd, .. } = summary;
+        out.text(&format!(
+            "{id:width$}  {age:>4}  {tokens:>9}  {:>9}  {title:40.40}  {}",
+            dollars(cost),
+            cwd.display()
+        ))?;
+    }
+    Ok(())
+}
+
+/// A session that cannot be read is named, and the others are still visited.
+async fn each_log(
+    ctx: &Context,
+    mut visit: impl FnMut(&str, &[Record]) -> Result<()>,
+) -> Result<()> {
+    for Summary { id, .. } in ctx.call(&List::default()).await? {
+        match ctx.read_log(&id).await {
+            Ok((_, events)) => visit(&id, &events)?,
+            Err(error) => eprintln!("dsh-host: {}", transcript::plain(&error.message)),
+        }
+    }
+    Ok(())
+}
+
+#[derive(Default, Serialize)]
+struct Stats {
+    sessions: u64,
+    turns: u64,
+    steps: u64,
+    usage: BTreeMap<String, Usage>,
+    tools: BTreeMap<String, ToolStats>,
+}
+
+#[derive(Default, Serialize)]
+struct ToolStats {
+    calls: u64,
+    errors: u64,
+    milliseconds: u64,
+}
+
+impl Stats {
+    fn add(&mut self, events: &[Record]) -> Result<()> {
+        let mut running = BTreeMap::new();
+        self.sessions += 1;
+        for event in events.iter().filter(|event| event.mask().is_none()) {
+            self.turns += u64::from(event.kind == TurnStart::TYPE);
+            self.steps += u64::from(event.kind == StepStart::TYPE);
+            let side =
+                event.read::<SideExchange>()?.map(|side| (side.reply.message, side.reply.usage));
+            if let Some((message, Some(usage))) =
+                event.read::<AssistantMessage>()?.map(|it| (it.message, it.usage)).or(side)
+            {
+                self.usage.entry(message.model().unwrap_or_default()).or_default().add(&usage);
+            }
+            running.extend(
+                event.read::<ToolCalled>()?.map(|call| (call.call_id, (call.name, event.time))),
+            );
+            if let Some(result) = event.read::<ToolResult>()?
+                && let Some((name, started)) =
+                    result.message.answer().and_then(|(id, _)| running.remove(id))
+            {
+                let tool = self.tools.entry(name).or_default();
+                // A call that a crash cut off got its result only when the session was next opened.
+                let known =
+                    result.error.as_ref().is_none_or(|error| error.code != "TOOL_OUTCOME_UNKNOWN");
+                tool.milliseconds += if known { event.time.saturating_sub(started) } else { 0 };
+                (tool.calls, tool.errors) =
+                    (tool.calls + 1, tool.errors + u64::from(result.error.is_some()));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Context) -> Result<()> {
+    let mut stats = Stats::default();
+    match id {
+        Some(id) => stats.add(&ctx.read_log(&ctx.find_session(&id).await?).await?.1)?,
+        None => each_log(ctx, |_, events| stats.add(events)).await?,
+    }
+    let (used, cost) = (
+        total(&stats.usage),
+        cost(&stats.usage, &ctx.call(&Prices {}).await.unwrap_or_default()).ok(),
+    );
+    let input = used.total() - used.output_tokens;
+    let hit_rate = used.cache_read_tokens as f64 / input.max(1) as f64;
+    if as_json {
+        let mut all = json!(stats);
+        (all["tokens"], all["cacheHitRate"], all["cost"]) =
+            (used.total().into(), hit_rate.into(), cost.into());
+        return out.json(&all.to_string());
+    }
+    let (Stats { sessions, turns, steps, tools, .. }, about) =
+        (&stats, if used.estimated { " (partly estimated)" } else { "" });
+    out.text(&format!("sessions    {sessions}, with {turns} turns and {steps} steps"))?;
+    out.text(&format!("tokens      {input} in, {} out{about}", used.output_tokens))?;
+    out.text(&format!("cache hits  {:.1}%\ncost        {}", hit_rate * 100.0, dollars(cost)))?;
+    out.text(&format!("\n{:20} {:>7} {:>7} {:>10}", "TOOL", "CALLS", "ERRORS", "SECONDS"))?;
+    tools.iter().try_for_each(|(name, it)| {
+        out.text(&format!(
+            "{name:20} {:>7} {:>7} {:>10.2}",
+            it.calls,
+            it.errors,
+            it.milliseconds as f64 / 1e3
+        ))
+    })
+}
+
+/// Exits with 1 if nothing is found, as grep does.
+pub async fn search(wanted: &str, out: &mut Out, ctx: &Context) -> Result<u8> {
+    let (wanted, mut found) = (wanted.to_lowercase(), false);
+    let search = |id: &str, events: &[Record]| {
+        let mut turn = 0;
+        for event in events.iter().filter(|event| event.mask().is_none()) {
+            turn += u32::from(event.kind == TurnStart::TYPE);
+            let Some(message) = event.message()? else { continue };
+            let parts = crate::show::parts(&message);
+            let lines = parts.iter().flat_map(|(label, text)| {
+                text.lines().map(move |line| (label, line, line.to_lowercase()))
+            });
+            if let Some((label, line, at)) = lines
+                .filter_map(|(label, line, lower)| {
+                    Some((label, line, lower[..lower.find(&wanted)?].chars().count()))
+                })
+                .next()
+            {
+                let excerpt: String = line
+                    .chars()
+                    .skip(at.saturating_sub(CONTEXT_CHARS))
+                    .take(2 * CONTEXT_CHARS + wanted.len())
+                    .collect();
+                out.text(&format!("{id}  turn {turn}  {label}: {}", excerpt.trim()))?;
+                found = true;
+            }
+        }
+        Ok(())
+    };
+    each_log(ctx, search).await.map(|()| u8::from(!found))
+}

@@ -1,0 +1,103 @@
+//! A conversation, or one request, for people to read.
+
+use crate::out::Out;
+use dsh_abi::log::*;
+use dsh_abi::message::{Block, Message, text_of};
+use dsh_abi::session::SessionHeader;
+use dsh_abi::{Result, bail, code, transcript};
+
+/// A label and a text for each block of a message.
+pub fn parts(message: &Message) -> Vec<(String, String)> {
+    let source = &message.source;
+    let speaker = source.plugin.as_deref().unwrap_or(if source.kind == "model" {
+        "assistant"
+    } else {
+        &source.kind
+    });
+    let part = |block: &Block| match block {
+        Block::Text { text } => (speaker.into(), text.clone()),
+        Block::Reasoning { text } => ("reasoning".into(), text.clone()),
+        Block::ToolCall(call) => (format!("call {}", call.name), call.arguments.clone()),
+        Block::ToolResult { content, is_error, .. } => {
+            (if *is_error { "error" } else { "result" }.into(), text_of(content))
+        }
+        Block::Unknown => (speaker.into(), "(content of a kind that cannot be shown)".into()),
+    };
+    message.content.iter().map(part).collect()
+}
+
+fn print(label: &str, text: &str, markdown: bool, out: &mut Out) -> Result<()> {
+    let text = text.trim_end();
+    if !markdown {
+        return out.text(&format!("{label}:\n  {}\n", text.replace('\n', "\n  ")));
+    }
+    // Always fenced, and with more backticks than the text has in a row, so that it stays text.
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    let label: String =
+        label.chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c)).collect();
+    out.text(&format!("**{label}**\n\n{fence}\n{text}\n{fence}\n"))
+}
+
+pub fn conversation(
+    (header, events): &(SessionHeader, Vec<Record>),
+    markdown: bool,
+    out: &mut Out,
+) -> Result<()> {
+    let (title, heading) = if markdown { ("# ", "## ") } else { ("", "=== ") };
+    out.text(&format!("{title}Session {}\n", header.id))?;
+    print("workspace", &header.cwd.display().to_string(), markdown, out)?;
+    for event in events.iter().filter(|event| event.mask().is_none()) {
+        let said = match event.kind.as_str() {
+            TurnStart::TYPE => {
+                out.text(&format!("{heading}Turn {}\n", event.payload::<TurnStart>()?.turn))?;
+                continue;
+            }
+            TurnEnd::TYPE => transcript::trouble(&event.payload::<TurnEnd>()?.reason),
+            AssistantMessage::TYPE | ToolCalled::TYPE | ToolResult::TYPE => None,
+            _ => transcript::progress(event)?,
+        };
+        let parts = event.message()?.as_ref().map(parts).unwrap_or_default();
+        for (label, text) in parts.into_iter().chain(said.map(|note| ("note".into(), note))) {
+            print(&label, &text, markdown, out)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn request(events: &[Record], step: usize, out: &mut Out) -> Result<()> {
+    let starts: Vec<_> = events
+        .iter()
+        .filter(|event| event.kind == StepStart::TYPE)
+        .map(|event| event.seq as usize)
+        .collect();
+    let Some(&start) = step.checked_sub(1).and_then(|at| starts.get(at)) else {
+        bail!(code::USAGE => "there is no step {step}; the session has {}", starts.len());
+    };
+    let answered = |event: &Record| {
+        [AssistantMessage::TYPE, StepEnd::TYPE].contains(&&*event.kind) && event.mask().is_none()
+    };
+    let before =
+        &events[..events[start..].iter().position(answered).map_or(events.len(), |at| start + at)];
+    if let Some(last) = before.iter().rfind(|event| event.kind == RequestHeader::TYPE) {
+        let header = last.payload::<RequestHeader>()?.header;
+        print("model", &format!("{}/{}", header.config.provider, header.config.model), false, out)?;
+        print("system", &header.system, false, out)?;
+        let tools = header
+            .tools
+            .iter()
+            .map(|tool| format!("{}: {}\n  {}\n", tool.name, tool.description, tool.parameters));
+        print("tools", &tools.collect::<String>(), false, out)?;
+    }
+    let messages = before
+        .iter()
+        .filter(|event| event.surface_op.is_some())
+        .map(|event| (event.seq, event.mask(), event));
+    for (_, event) in visible(messages) {
+        event
+            .message()?
+            .iter()
+            .flat_map(parts)
+            .try_for_each(|(label, text)| print(&label, &text, false, out))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Whether long sessions, and many of them, stay fast. `cargo bench --bench sessions`
+
+#![allow(dead_code, unused_imports, clippy::print_stdout, reason = "it shares the tests' support")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::time::Instant;
+use support::*;
+
+fn main() {
+    steps();
+    for sqlite in [false, true] {
+        list(sqlite);
+    }
+}
+
+fn median(samples: &[f64]) -> f64 {
+    let mut samples = samples.to_vec();
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// One host, and the server's end of its connection.
+struct Stepper {
+    socket: BufReader<std::net::TcpStream>,
+    step: usize,
+    _running: (Process, Rig),
+}
+
+impl Stepper {
+    fn start() -> Self {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let rig = Rig::new().with("DEEPSEEK_BASE_URL", url).with("DSH_SKIP_INVARIANTS", true);
+        rig.write("workspace/a", "one line\n");
+        let host = rig.start(&["headless", "--max-steps", "20000", "go"]);
+        let socket = BufReader::new(listener.accept().unwrap().0);
+        socket.get_ref().set_nodelay(true).unwrap();
+        let mut stepper = Self { socket, step: 0, _running: (host, rig) };
+        stepper.skip_request();
+        stepper
+    }
+
+    fn skip_request(&mut self) {
+        let head = (&mut self.socket).lines().map(Result::unwrap).take_while(|it| !it.is_empty());
+        let length = head.filter_map(|it| it.strip_prefix("content-length: ")?.parse().ok()).last();
+        std::io::copy(&mut (&mut self.socket).take(length.unwrap()), &mut std::io::sink()).unwrap();
+    }
+
+    /// The microseconds from a reply to the first byte of the next request.
+    fn step(&mut self) -> f64 {
+        self.step += 1;
+        let arguments = json!({"file_path": "a", "limit": self.step % 99 + 1}).to_string();
+        let delta = json!({"tool_calls": [call_delta(&self.step.to_string(), "read", &arguments)]});
+        let event =
+            json!({"choices": [{"index": 0, "delta": delta, "finish_reason": "tool_calls"}]});
+        let body = format!("data: {event}\n\ndata: [DONE]\n\n");
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length";
+        let (reply, started) = (format!("{head}: {}\r\n\r\n{body}", body.len()), Instant::now());
+        self.socket.get_mut().write_all(reply.as_bytes()).unwrap();
+        self.socket.fill_buf().unwrap();
+        let spent = started.elapsed().as_secs_f64() * 1e6;
+        self.skip_request();
+        spent
+    }
+}
+
+/// The two sessions take turns, so that both meet the same noise.
+fn steps() {
+    let (mut young, mut old) = (Stepper::start(), Stepper::start());
+    (0..50).for_each(|_| _ = young.step());
+    (0..9_950).for_each(|_| _ = old.step());
+    let (early, late): (Vec<_>, Vec<_>) = (0..100).map(|_| (young.step(), old.step())).unzip();
+    let (early, late) = (median(&early), median(&late));
+    println!(
+        "own work in step 100: {early:.0} µs; in step 10,000: {late:.0} µs ({:.2}x)",
+        late / early
+    );
+}
+
+fn list(sqlite: bool) {
+    let rig = Rig::new();
+    if sqlite {
+        rig.use_sqlite();
+    }
+    rig.turn(&["A task with a title of the usual length"], "Done.");
+    let (id, exported) = (rig.session_id(), rig.session(&["export", &rig.session_id()]));
+    for _ in 1..10_000 {
+        let log =
+            rig.write("log.jsonl", exported.replace(&id, &format!("{:016x}", fastrand::u64(..))));
+        assert!(
+            rig.command(BINARY, &["session", "import", &log]).output().unwrap().status.success()
+        );
+    }
+    let time = |_| {
+        let started = Instant::now();
+        let listed = rig.command(BINARY, &["session", "list"]).output().unwrap().stdout;
+        assert_eq!(listed.lines().count(), 10_001);
+        started.elapsed().as_secs_f64() * 1e3
+    };
+    let store = if sqlite { "sqlite" } else { "jsonl" };
+    println!("list of 10,000 sessions, {store}: {:.0} ms", median(&[(); 7].map(time)));
+}

@@ -67,15 +67,20 @@ impl Stepper {
     }
 }
 
-/// The two sessions take turns, so that both meet the same noise.
+/// Two sessions that take turns meet the same noise, and the same cold caches.
 fn steps() {
     let (mut young, mut old) = (Stepper::start(), Stepper::start());
     (0..50).for_each(|_| _ = young.step());
-    (0..9_950).for_each(|_| _ = old.step());
+    let alone: Vec<_> = (0..9_950).map(|_| old.step()).collect();
+    report("one session", &alone[50..150], &alone[9_850..]);
     let (early, late): (Vec<_>, Vec<_>) = (0..100).map(|_| (young.step(), old.step())).unzip();
-    let (early, late) = (median(&early), median(&late));
+    report("two in turn", &early, &late);
+}
+
+fn report(how: &str, early: &[f64], late: &[f64]) {
+    let (early, late) = (median(early), median(late));
     println!(
-        "own work in step 100: {early:.0} µs; in step 10,000: {late:.0} µs ({:.2}x)",
+        "own work, {how}: {early:.0} µs at step 100, {late:.0} µs at 10,000 ({:.2}x)",
         late / early
     );
 }

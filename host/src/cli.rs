@@ -43,6 +43,7 @@ Examples:
   dsh-host headless 'Fix the tests'     Do one task in this folder
   dsh-host run my.yml --dump-config     Show the rows that a profile gives
   dsh-host secret set DEEPSEEK_API_KEY  Store a key, in place of exporting it
+  dsh-host session list                 Find a session to resume, fork or replay
   dsh-host plugin new greet             Start a plugin of your own
   dsh-host ctl set loop loop-plan       Swap the loop of the running host";
 

@@ -90,6 +90,7 @@ fn a_person_can_ask_for_one() {
     let rig = Rig::new();
     play(&rig, &[], "first", 6);
     assert_eq!(play(&rig, &["--continue", "--compact"], "second", 2), (0, 1));
+    assert_has(&rig.session(&["replay", &rig.session_id()]), &["messages are the same"]);
 }
 
 #[test]

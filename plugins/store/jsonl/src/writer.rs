@@ -118,7 +118,11 @@ impl Writer {
             self.folder.ancestors().take(self.new_folders).map(Path::to_owned).collect();
         move || {
             file.sync_data()?;
-            folders.iter().try_for_each(|folder| Ok(File::open(folder)?.sync_all()?))
+            // The session may have been deleted since.
+            let mut folders = folders.iter().map(File::open).filter(|it| {
+                !it.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+            });
+            folders.try_for_each(|folder| Ok(folder?.sync_all()?))
         }
     }
 }

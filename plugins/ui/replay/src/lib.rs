@@ -57,6 +57,9 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.intercept(async move |mut step: Received<PreStep>, next| {
         let steering = this.recording.borrow().steering(step.at);
         step.messages.extend(steering);
+        if this.recording.borrow().compacts(step.at) {
+            next.log(&step.agent).append(&dsh_abi::budget::CompactionRequested {}).await?;
+        }
         next.run(&step).await
     });
     let this = replay.clone();

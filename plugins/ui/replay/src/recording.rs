@@ -1,5 +1,6 @@
 //! What happened the first time, and how far the replay has come.
 
+use dsh_abi::budget::CompactionRequested;
 use dsh_abi::log::*;
 use dsh_abi::message::{Block, Chunk, Finish, Message, Role, text_of};
 use dsh_abi::models::{Reply, SideExchange};
@@ -25,6 +26,8 @@ pub struct Recording {
     side_replies: VecDeque<Reply>,
     /// The turns that were cut short, and so may be here too.
     unfinished: Vec<u32>,
+    /// The steps that began with a compaction that the person had asked for.
+    compactions: Vec<Position>,
     matched: usize,
     /// The recorded turn that is being played.
     turn: u32,
@@ -42,6 +45,7 @@ impl Recording {
             (text.lines().filter(|line| !line.trim().is_empty()), Self::default());
         let old = SessionHeader::parse(lines.next().unwrap_or_default())?.cwd;
         let (mut at, mut read_only, mut finish) = (Position::default(), false, Finish::Stop);
+        let mut compaction_requested = false;
         for (line, seq) in lines.zip(0..) {
             let event = Record::parse(
                 &if old.parent().is_some() {
@@ -57,6 +61,10 @@ impl Recording {
                 .map_or(read_only, |chosen| chosen.mode == SandboxMode::ReadOnly);
             if let Some(AssistantChunk { chunk: Chunk::Finish { reason }, .. }) = event.read()? {
                 finish = reason;
+            }
+            compaction_requested |= event.kind == CompactionRequested::TYPE;
+            if event.kind == "compaction/start" && std::mem::take(&mut compaction_requested) {
+                recording.compactions.push(at);
             }
             recording
                 .side_replies
@@ -93,6 +101,10 @@ impl Recording {
     pub fn steering(&self, at: Position) -> Vec<Message> {
         let later = self.typed().filter(|said| said.at.turn == self.turn).skip(1);
         later.filter(|said| said.at.step == at.step).map(|said| said.message.clone()).collect()
+    }
+
+    pub fn compacts(&self, at: Position) -> bool {
+        self.compactions.iter().any(|it| it.turn == self.turn && it.step == at.step)
     }
 
     pub fn reply(&mut self, side: bool) -> Result<Reply> {

@@ -37,6 +37,15 @@ fn a_session_that_edits_files_replays_and_a_difference_is_shown() {
 }
 
 #[test]
+fn a_replay_keeps_the_limits_that_the_session_was_given() {
+    let rig = Rig::new();
+    rig.write("user/state/patch.yml", "- {id: budget, config: {limits: {maxSteps: 1}}}");
+    let script = rig.script(&[bash("echo 1"), bash("echo 2")]);
+    rig.run(&["headless", "--patch", &script, "--max-steps", "9", "go"]).success();
+    assert_has(&rig.session(&["replay", &rig.session_id()]), &["All 6 messages"]);
+}
+
+#[test]
 fn tools_run_in_a_copy_of_the_recorded_commit() {
     if !installed(&["git"]) {
         return;

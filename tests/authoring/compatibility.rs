@@ -14,6 +14,9 @@ fn greets(rig: &Rig, library: &str) {
 /// The archive holds the SDK as it was first released, and a plugin that uses it. Never update it.
 #[test]
 fn a_plugin_on_the_frozen_sdk_completes_a_turn_and_a_changed_layout_is_refused() {
+    if !installed(&["tar"]) {
+        return;
+    }
     let rig = Rig::new().with_cargo();
     // The files get today's times, or cargo could take an earlier build for theirs.
     rig.exec(

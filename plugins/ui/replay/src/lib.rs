@@ -11,7 +11,7 @@ use dsh_abi::session::Appended;
 use dsh_abi::tools::Dispatch;
 use dsh_abi::{Call, Context, Next, Received, Result, store, transcript};
 use futures_channel::oneshot;
-use recording::Recording;
+use recording::{Choices, Recording};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::cell::{Cell, RefCell};
@@ -89,7 +89,7 @@ impl Replay {
         let agent =
             call.call(&Open { cwd: self.config.workspace.clone(), ..Open::default() }).await?.id;
         let tasks = self.recording.borrow().tasks();
-        for (message, read_only) in tasks {
+        for (message, Choices { read_only, limits }) in tasks {
             if self.recording.borrow().difference.is_some() {
                 break;
             }
@@ -97,6 +97,7 @@ impl Replay {
             let mode =
                 if read_only { dsh_abi::world::SandboxMode::ReadOnly } else { Default::default() };
             call.log(&agent).append(&dsh_abi::log::SandboxChosen { mode }).await?;
+            call.log(&agent).append(&limits).await?;
             let (idle, ended) = oneshot::channel();
             self.idle.set(Some(idle));
             call.call(&Send { agent: agent.clone(), message, queue: Queue::NextTurn, wake: true })

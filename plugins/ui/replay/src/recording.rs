@@ -1,6 +1,6 @@
 //! What happened the first time, and how far the replay has come.
 
-use dsh_abi::budget::CompactionRequested;
+use dsh_abi::budget::{CompactionRequested, Limits};
 use dsh_abi::log::*;
 use dsh_abi::message::{Block, Chunk, Finish, Message, Role, text_of};
 use dsh_abi::models::{Reply, SideExchange};
@@ -12,9 +12,16 @@ use serde_json::Value;
 use std::collections::VecDeque;
 use std::path::Path;
 
+/// What the person had chosen for the session by then.
+#[derive(Clone, Default)]
+pub struct Choices {
+    pub read_only: bool,
+    pub limits: Limits,
+}
+
 struct Said {
     at: Position,
-    read_only: bool,
+    choices: Choices,
     message: Message,
     event: Record,
     finish: Finish,
@@ -44,7 +51,8 @@ impl Recording {
         let (mut lines, mut recording) =
             (text.lines().filter(|line| !line.trim().is_empty()), Self::default());
         let old = SessionHeader::parse(lines.next().unwrap_or_default())?.cwd;
-        let (mut at, mut read_only, mut finish) = (Position::default(), false, Finish::Stop);
+        let (mut at, mut choices, mut finish) =
+            (Position::default(), Choices::default(), Finish::Stop);
         let mut compaction_requested = false;
         for (line, seq) in lines.zip(0..) {
             let event = Record::parse(
@@ -56,9 +64,10 @@ impl Recording {
                 seq,
             )?;
             at = event.read::<StepStart>()?.map_or(at, |start| start.at);
-            read_only = event
+            choices.limits = event.read()?.unwrap_or(choices.limits);
+            choices.read_only = event
                 .read::<SandboxChosen>()?
-                .map_or(read_only, |chosen| chosen.mode == SandboxMode::ReadOnly);
+                .map_or(choices.read_only, |chosen| chosen.mode == SandboxMode::ReadOnly);
             if let Some(AssistantChunk { chunk: Chunk::Finish { reason }, .. }) = event.read()? {
                 finish = reason;
             }
@@ -78,7 +87,7 @@ impl Recording {
             if let Some(message) = event.message()?.filter(|_| event.mask().is_none()) {
                 let finish =
                     if finish == Finish::MaxTokens { Finish::MaxTokens } else { Finish::Stop };
-                recording.said.push(Said { at, read_only, message, event, finish });
+                recording.said.push(Said { at, choices: choices.clone(), message, event, finish });
             }
         }
         Ok(recording)
@@ -89,11 +98,11 @@ impl Recording {
     }
 
     /// The first thing that the person said in each turn.
-    pub fn tasks(&self) -> Vec<(Message, bool)> {
+    pub fn tasks(&self) -> Vec<(Message, Choices)> {
         let typed: Vec<_> = self.typed().collect();
         typed
             .chunk_by(|a, b| a.at.turn == b.at.turn)
-            .map(|turn| (turn[0].message.clone(), turn[0].read_only))
+            .map(|turn| (turn[0].message.clone(), turn[0].choices.clone()))
             .collect()
     }
 

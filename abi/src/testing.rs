@@ -10,7 +10,7 @@
 //! ```
 
 use crate::log::{LogEvent, Record, ToolResult};
-use crate::message::{Block, new_id, text_of};
+use crate::message::{new_id, text_of};
 use serde_json::Value;
 pub use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -152,15 +152,8 @@ impl Run {
 
     /// What the model read as the result of each tool call.
     pub fn tool_results(&self) -> Vec<String> {
-        let blocks = self.all::<ToolResult>().into_iter().flat_map(|result| result.message.content);
-        let text = |block| {
-            if let Block::ToolResult { content, .. } = block {
-                Some(text_of(&content))
-            } else {
-                None
-            }
-        };
-        blocks.filter_map(text).collect()
+        let results = self.all::<ToolResult>();
+        results.iter().filter_map(|result| Some(text_of(result.message.answer()?.1))).collect()
     }
 
     /// The model's last reply.

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 fn continue_takes_the_workspaces_latest_session_and_resume_takes_any() {
     let mut rig = Rig::new();
     rig.turn(&["a"], "A");
-    let id = rig.log_path().parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned();
+    let id = rig.session_id();
     rig.turn(&["b"], "B");
     let first = std::mem::replace(&mut rig.workspace, rig.root.join("tmp"));
     rig.turn(&["elsewhere"], "E");

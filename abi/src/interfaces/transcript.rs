@@ -4,7 +4,7 @@ use crate::Result;
 use crate::approval::{Asked, Decided};
 use crate::host::{Outcome, Reloaded};
 use crate::log::*;
-use crate::message::{Block, text_of};
+use crate::message::text_of;
 use serde_json::{Value, json};
 
 const EXCERPT_CHARS: usize = 160;
@@ -88,10 +88,7 @@ fn call(call: &ToolCalled) -> String {
 }
 
 fn result(result: &ToolResult) -> Option<String> {
-    let Some(Block::ToolResult { content, .. }) = result.message.content.first() else {
-        return None;
-    };
-    let text = text_of(content);
+    let text = text_of(result.message.answer()?.1);
     Some(format!("  {}", excerpt(result.meta["summary"].as_str().unwrap_or(&text))))
 }
 

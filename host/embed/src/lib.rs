@@ -75,7 +75,7 @@ fn package() -> PathBuf {
 fn array(files: impl IntoIterator<Item = (String, PathBuf)>) -> TokenStream {
     let element = |(name, path): (String, PathBuf)| {
         let digest = Sha256::digest(std::fs::read(&path).expect("the file is readable"));
-        let hash: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex::encode(&digest[..16]);
         format!(
             "dsh_host::Embedded {{ name: {name:?}, hash: {hash:?}, bytes: include_bytes!({path:?}) }},"
         )

@@ -47,7 +47,7 @@ impl Snapshot {
 }
 
 pub fn short_hex(digest: &[u8]) -> String {
-    digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest[..16])
 }
 
 fn hash_of(content: &Content) -> Option<&str> {

@@ -158,7 +158,7 @@ impl Compaction<'_> {
         let runs: Vec<_> = history[..end].split(stays).filter(|run| !run.is_empty()).collect();
         let ours = |message: &Message| message.source.plugin.as_deref() == Some(self.ctx.plugin());
         let Some((last, earlier)) =
-            runs.split_last().filter(|_| !runs.concat().iter().all(|it| ours(&it.1)))
+            runs.split_last().filter(|_| !runs.iter().copied().flatten().all(|it| ours(&it.1)))
         else {
             return Ok(());
         };

@@ -19,10 +19,7 @@ fn workspace_folder(home: &Path, cwd: &Path) -> PathBuf {
     let name = cwd.file_name().unwrap_or_default().to_string_lossy();
     let name: String =
         name.chars().take(40).map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
-    let hash: String = Sha256::digest(cwd.as_os_str().as_bytes())[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let hash = hex::encode(&Sha256::digest(cwd.as_os_str().as_bytes())[..8]);
     home.join("sessions").join(format!("{name}-{hash}"))
 }
 

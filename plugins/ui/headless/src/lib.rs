@@ -62,10 +62,9 @@ impl Headless {
             let Some(mut arguments) = Arguments::parse(&main.args)? else {
                 return Ok((&*main.stdout).write_all(arguments::HELP.as_bytes()).map(|()| 0)?);
             };
-            let mut task = std::mem::take(&mut arguments.task);
             if arguments.reads_input {
-                task += if task.is_empty() { "" } else { "\n\n" };
-                task += &self.read_task(&main.stdin, &call).await?;
+                arguments.task += if arguments.task.is_empty() { "" } else { "\n\n" };
+                arguments.task += &self.read_task(&main.stdin, &call).await?;
             } else if is_pipe(&main.stdin) {
                 // Reading it unasked would hang under a parent that leaves it open.
                 eprintln!(
@@ -73,7 +72,7 @@ impl Headless {
                 );
             }
             let _hold = call.hold_state().await;
-            self.begin(task, arguments, main, &call).await?;
+            self.begin(arguments, main, &call).await?;
         }
         if let Some(agent) =
             self.wait(|run| run.agent.clone().filter(|_| run.output.closed), &call).await?
@@ -103,15 +102,10 @@ impl Headless {
         }
     }
 
-    async fn begin(
-        &self,
-        task: String,
-        arguments: Arguments,
-        main: Main,
-        ctx: &Context,
-    ) -> Result<()> {
-        let Arguments { json, session, model, sandbox, allow, preset, limits, compact, .. } =
-            arguments;
+    async fn begin(&self, arguments: Arguments, main: Main, ctx: &Context) -> Result<()> {
+        let Arguments {
+            task, json, session, model, sandbox, allow, preset, limits, compact, ..
+        } = arguments;
         let task = match (task.trim().is_empty(), &session) {
             (true, Session::New) => {
                 bail!(code::USAGE => "there is no task; give it as an argument, or on standard input")

@@ -51,18 +51,14 @@ impl Recording {
         let (mut lines, mut recording) =
             (text.lines().filter(|line| !line.trim().is_empty()), Self::default());
         let old = SessionHeader::parse(lines.next().unwrap_or_default())?.cwd;
+        let moved = old.parent().map(|_| (escaped(&old), escaped(workspace)));
         let (mut at, mut choices, mut finish) =
             (Position::default(), Choices::default(), Finish::Stop);
         let mut compaction_requested = false;
         for (line, seq) in lines.zip(0..) {
-            let event = Record::parse(
-                &if old.parent().is_some() {
-                    line.replace(&escaped(&old), &escaped(workspace))
-                } else {
-                    line.into()
-                },
-                seq,
-            )?;
+            let line =
+                moved.as_ref().map_or_else(|| line.into(), |(old, new)| line.replace(old, new));
+            let event = Record::parse(&line, seq)?;
             at = event.read::<StepStart>()?.map_or(at, |start| start.at);
             choices.limits = event.read()?.unwrap_or(choices.limits);
             choices.read_only = event

@@ -208,7 +208,7 @@ impl Pool {
         let policy = self.policy(&grant, ctx)?;
         let confined = grant.mode != SandboxMode::DangerFullAccess;
         let env = policy::environment(&policy, confined, &self.config, ctx).await?;
-        let Started { scope, denials, gaps, .. } = launch::best(&grant, &policy, env, ctx).await?;
+        let Started { scope, denials, gaps } = launch::best(&grant, &policy, env, ctx).await?;
         let gaps = gaps.iter().map(|gap| &*gap.what).collect::<Vec<_>>().join("; ");
         if !gaps.is_empty() && self.warned.replace(gaps.clone()) != gaps {
             tracing::warn!(

@@ -26,13 +26,24 @@
         apiKeyEnv: DEEPSEEK_API_KEY
         contextWindow: 1000000
         maxTokens: 256000
-        thinkingSwitch: true
+        effortStyle: deepseek
     - id: openai
       name: model-openai
       config:
         baseUrl: ${OPENAI_BASE_URL:-https://api.openai.com/v1}
         apiKeyEnv: OPENAI_API_KEY
         maxTokensField: max_completion_tokens
+    - id: anthropic
+      name: model-anthropic
+      config:
+        baseUrl: ${ANTHROPIC_BASE_URL:-https://api.anthropic.com}
+        apiKeyEnv: ANTHROPIC_API_KEY
+    - id: openrouter
+      name: model-openai
+      config:
+        baseUrl: ${OPENROUTER_BASE_URL:-https://openrouter.ai/api/v1}
+        apiKeyEnv: OPENROUTER_API_KEY
+        effortStyle: openrouter
     - id: ollama
       name: model-openai
       config:
@@ -52,4 +63,16 @@
     - {id: world, name: world-local}
     - {id: bash, name: tool-bash}
     - {id: files, name: tool-files}
+    - {id: image, name: tool-image}
+    - {id: terminal, name: tool-terminal}
+    - {id: lsp, name: tool-lsp}
+    - {id: web, name: tool-web}
+    - {id: skill, name: tool-skill}
+    - {id: todo, name: tool-todo}
+    - {id: ask, name: tool-ask}
+    - {id: subagent, name: tool-subagent}
+    - {id: code, name: tool-code, disabled: true}
+    # These two start once their file exists.
+    - {id: mcp, name: tool-mcp, configFile: <home>/mcp.json}
+    - {id: hooks, name: policy-hooks, configFile: <home>/hooks.json}
     - {id: control, name: ui-control}

@@ -1,4 +1,5 @@
 # Does one task in the current folder, and prints the answer.
 - extends: base
+- {id: ask, disabled: true}
 - insert:
     - {id: ui, name: ui-headless}

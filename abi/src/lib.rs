@@ -29,6 +29,7 @@
 #![deny(unsafe_code)]
 #![deny(clippy::undocumented_unsafe_blocks)]
 
+pub mod adapter;
 mod error;
 mod interfaces;
 mod sdk;
@@ -42,7 +43,7 @@ pub use interfaces::*;
 #[doc(hidden)]
 pub use sdk::gate;
 pub use sdk::{
-    Call, Context, Effect, Event, Handover, Next, Pending, Pin, Received, Scope, Service,
-    StateHold, Stateful,
+    Call, Context, Effect, Enclosure, Event, Handover, Next, Notify, Pending, Pin, Received,
+    Sandboxed, Scope, Service, StateHold, Stateful,
 };
-pub use wire::{Bytes, Descriptor};
+pub use wire::{Bytes, Descriptor, pack, unpack};

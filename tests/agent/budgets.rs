@@ -13,7 +13,7 @@ fn a_limit_ends_the_turn_and_a_higher_one_lets_it_go_on() {
     for (flag, low, high) in [
         ("--max-steps", "2", "9"),
         ("--max-tokens", "3000000", "9000000"),
-        ("--max-cost", "0.5", "5"),
+        ("--max-cost", "2", "9"),
     ] {
         let rig = Rig::new();
         rig.write("user/state/patch.yml", "- {id: compaction, disabled: true}");

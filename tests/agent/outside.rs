@@ -2,73 +2,106 @@
 
 use crate::support::*;
 
+/// Each wire: the start of its captures' names, its row, and where its events have text and counts.
+fn wires(url: &str) -> [(&'static str, Value, &'static [&'static str]); 3] {
+    let row = |name: &str, path: &str| {
+        let config = json!({"baseUrl": format!("{url}{path}"), "maxTokens": 100, "body": {"temperature": 0}});
+        json!([{"insert": [{"id": "wire", "name": name, "config": config}]}, {"id": "models", "config": {"default": "wire/any"}}])
+    };
+    [
+        (
+            "chat",
+            row("model-openai", "/v1"),
+            &["/choices/0/delta/content", "/choices/0/delta/tool_calls/0/function/arguments"],
+        ),
+        ("responses", row("model-openai", "/v1/responses"), &["/delta"]),
+        ("messages", row("model-anthropic", ""), &["/delta/text", "/delta/partial_json"]),
+    ]
+}
+
 #[test]
 #[ignore = "set DSH_CAPTURES to a folder of llama-server's responses"]
 fn captured_streams_decode() {
     let folder = std::path::PathBuf::from(std::env::var_os("DSH_CAPTURES").unwrap());
-    for name in ["text", "after-tool", "tool-call", "tool-call-cut"] {
-        let stream = std::fs::read_to_string(folder.join(format!("chat-{name}.sse"))).unwrap();
+    let mut decoded = 0;
+    for (name, at) in
+        ["text.sse", "after-tool.sse", "tool-call.sse", "tool-call-cut.sse", "overflow.json"]
+            .into_iter()
+            .flat_map(|name| (0..3).map(move |at| (name, at)))
+    {
+        let rig = Rig::new();
+        let (wire, rows, pointers) = wires(&rig.model.url)[at].clone();
+        let (rig, stream) = (
+            rig.patched(rows),
+            std::fs::read_to_string(folder.join(format!("{wire}-{name}"))).unwrap(),
+        );
+        let host = rig.start(&["headless", "--json", "--max-steps", "1", "go"]);
+        decoded += 1;
+        if name == "overflow.json" {
+            rig.model.next().refuse(400, "", stream);
+            let error =
+                of_type(&host.wait().events(), "turn/end").remove(0)["reason"]["error"].take();
+            assert_eq!(
+                (&error["code"], &error["contextWindow"]),
+                (&json!("CONTEXT_WINDOW_EXCEEDED"), &json!(2048))
+            );
+            continue;
+        }
+        rig.model.next().raw(stream.as_bytes()).raw(b"");
         let events: Vec<Value> = stream
             .lines()
             .filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok())
             .collect();
-        let joined = |pointer| {
-            events.iter().filter_map(|event| event.pointer(pointer)?.as_str()).collect::<String>()
-        };
-
-        let rig = Rig::new();
-        let host = rig.start(&["headless", "--json", "go"]);
-        rig.model.next().raw(stream.as_bytes()).raw(b"");
-        if stream.contains("tool_calls") {
-            rig.model.next().answer("Done.");
-        }
+        let joined: String = events
+            .iter()
+            .flat_map(|event| pointers.iter().filter_map(|it| event.pointer(it)?.as_str()))
+            .collect();
         let reply = of_type(&host.wait().events(), "assistant/message").remove(0);
-        let expected = match stream.contains("tool_calls") {
-            true => json!({
-                "type": "tool-call",
-                "id": joined("/choices/0/delta/tool_calls/0/id"),
-                "name": "read_file",
-                "arguments": joined("/choices/0/delta/tool_calls/0/function/arguments"),
-            }),
-            false => json!({"type": "text", "text": joined("/choices/0/delta/content")}),
+        let [block] = &reply["message"]["content"].as_array().unwrap()[..] else {
+            panic!("{wire}-{name}: {reply}")
         };
-        assert_eq!(reply["message"]["content"], json!([expected]), "{name}");
-        let (theirs, ours) = (&events.last().unwrap()["usage"], &reply["usage"]);
-        let input =
-            ours["inputTokens"].as_u64().unwrap() + ours["cacheReadTokens"].as_u64().unwrap_or(0);
         assert_eq!(
-            (&json!(input), &ours["outputTokens"]),
-            (&theirs["prompt_tokens"], &theirs["completion_tokens"])
+            block.get("text").unwrap_or(&block["arguments"]),
+            &json!(joined),
+            "{wire}-{name}"
         );
+        assert_eq!(block["name"] == "read_file", stream.contains("read_file"), "{wire}-{name}");
+
+        let count = |keys: &[&str]| {
+            let places = ["/usage", "/response/usage", "/message/usage"];
+            let last = |key: &&str| {
+                events
+                    .iter()
+                    .rev()
+                    .find_map(|it| places.iter().find_map(|at| it.pointer(at)?[key].as_u64()))
+            };
+            keys.iter().filter_map(last).sum::<u64>()
+        };
+        let ours = |key: &str| reply["usage"][key].as_u64().unwrap_or(0);
+        assert_eq!(
+            ours("inputTokens") + ours("cacheReadTokens"),
+            count(&["prompt_tokens", "input_tokens", "cache_read_input_tokens"])
+        );
+        assert_eq!(ours("outputTokens"), count(&["completion_tokens", "output_tokens"]));
     }
-    let rig = Rig::new();
-    let host = rig.start(&["headless", "--json", "go"]);
-    rig.model.next().refuse(
-        400,
-        "",
-        std::fs::read_to_string(folder.join("chat-overflow.json")).unwrap(),
-    );
-    let error = of_type(&host.wait().events(), "turn/end").remove(0)["reason"]["error"].take();
-    assert_eq!(
-        (&error["code"], &error["contextWindow"]),
-        (&json!("CONTEXT_WINDOW_EXCEEDED"), &json!(2048))
-    );
+    assert_eq!(decoded + 1, folder.read_dir().unwrap().count(), "all but requests.json");
 }
 
 #[test]
 #[ignore = "set LLAMA_ARG_PORT to the port of a llama-server on this machine"]
-fn a_turn_completes_against_llama_server() {
-    let rig = Rig::new();
-    let config = json!({"baseUrl": format!("127.0.0.1:{}/v1", std::env::var("LLAMA_ARG_PORT").unwrap()), "body": {"temperature": 0}});
-    let patch = rig.layer("patch.yml", json!([{"id": "llama-cpp", "config": config}]));
-    let ended = rig.run(&[
-        "headless",
-        "--patch",
-        &patch,
-        "--model",
-        "llama-cpp/any",
-        "What is the capital of France?",
-    ]);
-    assert_has(&ended.success().stdout, &["Paris"]);
-    assert!(of_type(&rig.log(), "assistant/message")[0]["usage"].get("estimated").is_none());
+fn each_wire_completes_turns_against_llama_server() {
+    for (wire, rows, _) in wires(&format!("127.0.0.1:{}", std::env::var("LLAMA_ARG_PORT").unwrap()))
+    {
+        // The history has a call and its result, which the server must accept too.
+        let rig = Rig::new();
+        rig.bash("true");
+        let rig = rig.patched(rows);
+        for (country, capital) in [("France", "Paris"), ("Italy", "Rome")] {
+            let ended =
+                rig.run(&["headless", "--continue", &format!("What is the capital of {country}?")]);
+            assert!(ended.success().stdout.contains(capital), "{wire}");
+        }
+        assert!(of_type(&rig.log(), "assistant/message")[3]["usage"]["outputTokens"].is_u64());
+        assert!(of_type(&rig.log(), "assistant/message")[3]["usage"].get("estimated").is_none());
+    }
 }

@@ -74,11 +74,30 @@ fn references_of_plugins_and_tools_and_the_schema_of_layers() {
     }
     super::check("docs/reference/plugins.md", &plugins);
 
-    let mut tools =
-        String::from("# Tools\n\nGenerated from a request of the `headless` profile.\n");
-    let ended = rig.run(&["headless", "--patch", &rig.script(&[]), "--json", "go"]).success();
-    for tool in of_type(&ended.events(), "request/header")[0]["header"]["tools"].as_array().unwrap()
-    {
+    let mut tools = String::from(
+        "# Tools\n\nGenerated from the bundled plugins. [Tools](../tools.md) says when each is offered.\n",
+    );
+    rig.write("workspace/.agents/skills/any.md", "---\ndescription: Any.\n---");
+    let rig =
+        rig.with("BRAVE_API_KEY", "any").with("DSH_MODEL", "deepseek/vision").patched(json!([
+            {"id": "code", "disabled": false},
+            {"id": "lsp", "config": {"servers": [{"command": ["sh"], "extensions": []}]}},
+            {"id": "web", "config": {"search": {"provider": "brave"}}},
+        ]));
+    let _host = rig.serve("base");
+    rig.ctl(&["send", "go"]).success();
+    let parent = rig.model.next().call("subagent_fork", json!({"description": "", "prompt": "go"}));
+    let mut all = std::collections::BTreeMap::new();
+    for request in [&rig.model.next(), &parent] {
+        all.extend(
+            request.body["tools"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| (it["function"]["name"].to_string(), it["function"].clone())),
+        );
+    }
+    for tool in all.values() {
         section(
             &mut tools,
             tool["name"].as_str().unwrap(),
@@ -94,7 +113,7 @@ fn references_of_plugins_and_tools_and_the_schema_of_layers() {
         json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
     };
     let settings = json!({
-        "id": text, "name": {"type": "string", "examples": names}, "config": true,
+        "id": text, "name": {"type": "string", "examples": names}, "config": true, "configFile": text,
         "disabled": flag, "optional": flag, "isolate": {"enum": ["process", "none"]},
     });
     let inserted = json!({"type": "array", "items": {"$ref": "#/$defs/row", "required": ["name"]}});

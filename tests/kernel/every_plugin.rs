@@ -12,7 +12,7 @@ static COLLECTOR: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
 });
 
 /// What a plugin that `headless` lacks adds to it.
-fn entries_for(plugin: &str) -> Value {
+fn entries_for(plugin: &str, rig: &Rig) -> Value {
     match plugin {
         "loop-plan" => json!([{"id": "loop", "name": plugin}]),
         "model-replay" => {
@@ -31,6 +31,14 @@ fn entries_for(plugin: &str) -> Value {
         "policy-rules" => {
             json!([{"insert": [{"id": "rules", "name": plugin, "config": {"deny": [{"command": "rm"}]}}]}])
         }
+        "tool-ask" | "tool-code" => json!([{"id": plugin[5..], "disabled": false}]),
+        "tool-mcp" => json!([{"id": "mcp", "config": {"mcpServers": {}}}]),
+        "policy-hooks" => {
+            json!([{"id": "hooks", "config": {"hooks": {"PreToolUse": [{"hooks": [{"command": "true"}]}]}}}])
+        }
+        "world-remote" => {
+            json!([{"id": "world", "name": plugin, "config": {"command": ["env", rig.far_home()], "binary": BINARY}}])
+        }
         _ => json!([]),
     }
 }
@@ -47,12 +55,13 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
             "--patch",
             &allow,
             "--patch",
-            &rig.layer("patch.yml", entries_for(plugin)),
+            &rig.layer("patch.yml", entries_for(plugin, &rig)),
             "--dump-config",
         ])
         .success();
     let layer: Value = serde_yaml::from_str(&dump.stdout).unwrap();
-    let rows = layer[0]["insert"].as_array().unwrap();
+    let runs = |row: &&Value| row["disabled"] != true && row["configFile"].is_null();
+    let rows: Vec<_> = layer[0]["insert"].as_array().unwrap().iter().filter(runs).collect();
     let profile = rig.write("profile.yml", layer.to_string());
     let reload = |generation: u8| {
         let mut layer = layer.clone();
@@ -99,8 +108,11 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
             let rows = status["rows"].as_array().unwrap().iter();
             let mut new = rows
                 .filter(|row| row["name"].as_str().unwrap().ends_with(&format!("/{plugin}-2.so")));
+            // Their own tests use the successor: a turn like this one has no call for them.
+            let unused =
+                ["tool-terminal", "tool-todo", "tool-web", "model-anthropic"].contains(&&**plugin);
             assert!(
-                new.any(|row| row["calls"] != 0),
+                new.any(|row| unused || row["calls"] != 0),
                 "the new instance of {plugin} was never called"
             );
         }
@@ -138,11 +150,11 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
 #[test]
 fn each_bundled_plugin_is_reloaded_without_a_trace() {
     let mut undisturbed = std::collections::HashMap::new();
-    // These serve no turn, and have tests of their own.
-    let apart = ["ui-secret", "ui-doctor", "ui-session", "ui-replay"];
+    // These serve no such turn, and have tests of their own.
+    let apart = ["ui-secret", "ui-doctor", "ui-session", "ui-replay", "loop-acp"];
     for plugin in bundled_plugins().into_iter().filter(|plugin| !apart.contains(&&**plugin)) {
         let expected = undisturbed
-            .entry(entries_for(&plugin).to_string())
+            .entry(entries_for(&plugin, &Rig::new()).to_string())
             .or_insert_with(|| play(&plugin, &[]));
         assert_eq!(play(&plugin, std::slice::from_ref(&plugin)), *expected, "{plugin}");
     }
@@ -160,10 +172,8 @@ fn a_background_process_survives_a_reload_of_its_world_and_its_sandbox() {
     rig.model.next().bash("sleep 600 & echo $! > pid");
     let request = rig.model.next();
     for (id, plugin) in [("world", "world-local"), ("sandbox", "sandbox-landlock")] {
-        rig.ctl(&["set", id, &rig.write(&format!("{id}.so"), [built(plugin), vec![0]].concat())])
-            .success();
+        rig.reload(id, plugin);
     }
-    wait_until("the old rows have gone", || rig.status()["retiring"] == json!([]));
     request.bash("cat /proc/$(cat pid)/comm");
     assert_eq!(rig.model.next().answer("Done.").last_text(), "sleep\n");
     host.wait().success();
@@ -176,7 +186,7 @@ fn rows_that_are_renamed_keep_their_state() {
         .unwrap()[0]["insert"]
         .take();
     let renamed = |ending: &str| {
-        let rename = |row: &Value| match row["name"] == "model-openai" {
+        let rename = |row: &Value| match row["name"].as_str().unwrap().starts_with("model-") {
             true => row.clone(),
             false => with(row.clone(), "id", format!("{}{ending}", row["id"].as_str().unwrap())),
         };

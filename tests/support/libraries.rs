@@ -42,6 +42,28 @@ impl Rig {
         self.layer("profile.yml", extends.into_iter().chain([json!({ "insert": rows })]).collect())
     }
 
+    /// Reloads a bundled plugin's row in the running host, and waits until the old one has gone.
+    pub fn reload(&self, id: &str, plugin: &str) {
+        let library = [built(plugin), fastrand::u64(..).to_le_bytes().into()].concat();
+        let dump: Value =
+            serde_yaml::from_str(&self.run(&["headless", "--dump-config"]).stdout).unwrap();
+        let config = &dump[0]["insert"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["id"] == id)
+            .unwrap()["config"];
+        let row =
+            json!({"id": id, "name": self.write(&format!("{id}.so"), library), "config": config});
+        self.patch(json!([with(row, "profiles", json!(["base", "headless"]))]));
+        self.write(
+            "user/state/patch.yml",
+            String::from_utf8(self.read("user/state/patch.yml")).unwrap().replace("$${", "${"),
+        );
+        self.ctl(&["reload"]).success();
+        wait_until("the old row has gone", || self.status()["retiring"] == json!([]));
+    }
+
     /// Serves a profile of only these rows.
     pub fn serve_rows(&self, rows: &[Value]) -> Process {
         self.serve(&self.profile(None, rows))

@@ -3,6 +3,7 @@
 mod libraries;
 mod model;
 mod process;
+mod remote;
 mod rig;
 mod sessions;
 
@@ -54,4 +55,23 @@ pub fn installed(programs: &[&str]) -> bool {
         eprintln!("skipped, for lack of {missing}");
     }
     missing.is_none()
+}
+
+pub fn fixture(name: &str) -> String {
+    repository().join("tests/fixtures").join(name).display().to_string()
+}
+
+/// A Python that has the packages of `tests/fixtures/requirements.txt`, if `DSH_TEST_PYTHON` names one.
+pub fn python_with_peers() -> Option<String> {
+    let python = std::env::var("DSH_TEST_PYTHON").ok();
+    if python.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "CI must set DSH_TEST_PYTHON");
+        eprintln!("skipped, for lack of DSH_TEST_PYTHON");
+    }
+    python
+}
+
+/// A word that no other process has among its arguments, and that `sleep` takes for ten minutes.
+pub fn long_sleep() -> String {
+    format!("600.{}", fastrand::u32(..))
 }

@@ -87,6 +87,15 @@ impl Request {
         self.messages().last().unwrap()["content"].as_str().unwrap()
     }
 
+    pub fn tools(&self) -> Vec<&str> {
+        self.body["tools"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["function"]["name"].as_str().unwrap())
+            .collect()
+    }
+
     /// As providers demand: each call is followed by its result, and no result stands alone.
     #[track_caller]
     pub fn assert_paired(&self) {

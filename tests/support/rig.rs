@@ -13,6 +13,8 @@ pub struct Rig {
     pub root: PathBuf,
     pub home: PathBuf,
     pub workspace: PathBuf,
+    /// Where the host starts, if the workspace is remote.
+    pub elsewhere: Option<PathBuf>,
     pub model: Model,
     pub env: Vec<(&'static str, String)>,
     /// The user to run the host as, if not ours.
@@ -42,7 +44,7 @@ impl Rig {
             ("DEEPSEEK_API_KEY", KEY.into()),
             ("DSH_SKIP_INVARIANTS", "false".into()),
         ];
-        Self { root, home, workspace, model, env, user: None, _folder: folder }
+        Self { root, home, elsewhere: None, workspace, model, env, user: None, _folder: folder }
     }
 
     pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -102,7 +104,7 @@ impl Rig {
         let mut command = Command::new(program);
         command
             .args(args)
-            .current_dir(&self.workspace)
+            .current_dir(self.elsewhere.as_ref().unwrap_or(&self.workspace))
             .env_clear()
             .envs(self.env.clone())
             .stdin(Stdio::null());
@@ -197,6 +199,35 @@ impl Rig {
         self.tool("bash", json!({ "command": command }))
     }
 
+    /// A second home, for the far end of a remote world.
+    pub fn far_home(&self) -> String {
+        let home = self.root.join("user/far");
+        fs::create_dir(&home).unwrap();
+        std::os::unix::fs::symlink(self.home.join("lib"), home.join("lib")).unwrap();
+        format!("DSH_HOME={}", home.display())
+    }
+
+    /// Changes rows for every run.
+    pub fn patched(self, entries: Value) -> Self {
+        self.patch(entries);
+        self
+    }
+
+    pub fn patch(&self, entries: Value) {
+        let earlier = fs::read_to_string(self.home.join("patch.yml")).unwrap_or("[]".into());
+        let all: Vec<Value> = serde_json::from_str(&earlier.replace("$$", "$")).unwrap();
+        self.layer(
+            "user/state/patch.yml",
+            [all, entries.as_array().unwrap().clone()].concat().into(),
+        );
+    }
+
+    /// Starts a task whose model the test plays.
+    pub fn converse(&self, args: &[&str]) -> Conversation<'_> {
+        let host = self.start(&[&["headless"], args, &["go"]].concat());
+        Conversation { host, request: Some(self.model.next()), model: &self.model }
+    }
+
     /// A named pipe. A command that reads it runs until the test lets it go.
     pub fn gate(&self) -> Gate {
         let path = self.root.join("gate");
@@ -247,5 +278,46 @@ impl Gate {
             file.is_some()
         });
         file.unwrap()
+    }
+}
+
+pub struct Conversation<'a> {
+    pub host: Process,
+    request: Option<Request>,
+    model: &'a Model,
+}
+
+impl Conversation<'_> {
+    /// The request that waits for the model.
+    pub fn request(&self) -> &Request {
+        self.request.as_ref().unwrap()
+    }
+
+    /// Calls a tool, and gives what the model reads next.
+    #[track_caller]
+    pub fn call(&mut self, name: &str, arguments: Value) -> String {
+        self.request.take().unwrap().call(name, arguments);
+        self.resume()
+    }
+
+    /// Calls a tool, and leaves it running.
+    pub fn begin(&mut self, name: &str, arguments: Value) {
+        self.request.take().unwrap().call(name, arguments);
+    }
+
+    pub fn answer(&mut self, text: &str) {
+        self.request.take().unwrap().answer(text);
+    }
+
+    /// Waits for the next request, and gives its last message.
+    #[track_caller]
+    pub fn resume(&mut self) -> String {
+        self.request.insert(self.model.next()).last_text().into()
+    }
+
+    #[track_caller]
+    pub fn end(mut self) -> Ended {
+        self.answer("Done.");
+        self.host.wait()
     }
 }

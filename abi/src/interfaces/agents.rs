@@ -1,6 +1,6 @@
 //! Agents, their inboxes, and the loop that advances them. An agent's id is its session's.
 
-use crate::log::{AssistantMessage, Canceller, EndReason, Position, Queue, UserMessage};
+use crate::log::{AssistantMessage, Canceller, EndReason, Position, Queue, TurnEnd, UserMessage};
 use crate::message::{Finish, Message};
 use crate::models::{self, CallConfig, Reply};
 use crate::session::Log;
@@ -9,6 +9,7 @@ use crate::{Context, Pending, Result, Scope, event, service, tools};
 use serde::{Deserialize, Serialize};
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 /// Makes an agent for a new or a stored session.
 #[derive(Default, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub struct Open {
     pub sandbox: Option<SandboxMode>,
     /// A layer whose rows are this agent's alone.
     pub preset: Option<PathBuf>,
+    /// Makes it a child of this agent: in a scope below that one's, and closed when that is cancelled.
+    pub parent: Option<String>,
 }
 service!(Open = "agents/open" -> Agent);
 
@@ -34,6 +37,115 @@ pub struct Agent {
     pub id: String,
     /// What is registered here is this agent's alone.
     pub scope: Scope,
+    /// For a subagent: its parent.
+    #[serde(default)]
+    pub parent: Option<String>,
+}
+
+/// Cancels an agent and its children, and closes each when it has stopped. Their sessions stay.
+#[derive(Serialize, Deserialize)]
+pub struct Close {
+    /// The agent. One that is not open is no error.
+    pub agent: String,
+}
+
+service!(Close = "agents/close" -> ());
+
+/// An agent has been closed. Its processes must end before the listeners return.
+#[derive(Serialize, Deserialize)]
+pub struct Closed {
+    /// The agent.
+    pub agent: String,
+}
+
+event!(Closed = "agent/closed");
+
+/// Waits until an agent is idle, and gives whether it is still open.
+#[derive(Serialize, Deserialize)]
+pub struct Wait {
+    /// The agent.
+    pub agent: String,
+}
+
+service!(Wait = "agents/wait" -> bool);
+
+/// Gives an agent the result of background work, at its next step. One that is closed needs none.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// The agent.
+    pub agent: String,
+    /// The result.
+    pub message: Message,
+    /// An idle agent is woken, unless this many of its turns in a row have begun that way.
+    pub max_wakes: u32,
+}
+
+service!(Report = "agents/report" -> ());
+
+/// Asks what runs in the background, and has yet to send an agent its result.
+#[derive(Serialize, Deserialize)]
+pub struct Outstanding {
+    /// The agent.
+    pub agent: String,
+}
+
+event!(Outstanding = "agent/outstanding" -> Vec<Background>);
+
+/// Work that goes on between turns.
+#[derive(Serialize, Deserialize)]
+pub struct Background {
+    /// What people call it.
+    pub name: String,
+    /// Whether it will end by itself, as a subagent does and a server does not.
+    pub ends: bool,
+}
+
+impl Context {
+    /// A context in an open agent's scope that belongs to no call, for work that outlives a turn.
+    pub async fn of_agent(&self, id: &str) -> Result<Self> {
+        match self.call(&List {}).await?.into_iter().find(|agent| agent.id == id) {
+            Some(agent) => Ok(self.root().in_scope(agent.scope)),
+            None => crate::bail!(crate::session::NOT_FOUND => "no agent {id} is open"),
+        }
+    }
+
+    /// Makes a [`Report`] from this plugin.
+    pub async fn report_to(&self, agent: &str, text: String, max_wakes: u32) -> Result<()> {
+        let mut message = Message::from_plugin(self.plugin(), text);
+        message.source.kind = "background".into();
+        self.call(&Report { agent: agent.into(), message, max_wakes }).await
+    }
+
+    /// Waits until an agent is idle, with nothing under way that will wake it. Work that may never
+    /// end gets only `patience`, and what is left of that is given. A turn that did not complete
+    /// ends the wait.
+    pub async fn until_quiet(&self, agent: &str, patience: Duration) -> Result<Vec<Background>> {
+        const LOOK_AGAIN: Duration = Duration::from_millis(20);
+        let (mut idle_since, wait) = ((0, Instant::now()), Wait { agent: agent.into() });
+        while self.call(&wait).await? {
+            let work: Vec<_> = self
+                .parallel(&Outstanding { agent: agent.into() })
+                .await?
+                .into_iter()
+                .flatten()
+                .collect();
+            let (log, state) = (self.log(agent), self.log(agent).state().await?);
+            if idle_since.0 != state.at.turn {
+                idle_since = (state.at.turn, Instant::now());
+            }
+            let completed = log
+                .latest::<TurnEnd>()
+                .await?
+                .is_some_and(|end| end.reason == EndReason::Completed);
+            let awaited = |it: &Background| it.ends || idle_since.1.elapsed() < patience;
+            if !(state.turn_open || completed && work.iter().any(awaited)) {
+                return Ok(work);
+            }
+            self.sleep(LOOK_AGAIN).await?;
+        }
+        Ok(Vec::new())
+    }
 }
 
 /// Gives the live agents, oldest first.
@@ -55,7 +167,7 @@ pub struct Send {
 }
 service!(Send = "agents/send" -> ());
 
-/// Stops an agent's turn, and empties its inbox.
+/// Stops an agent's turn, empties its inbox, and closes its children.
 #[derive(Serialize, Deserialize)]
 pub struct Cancel {
     /// The agent.

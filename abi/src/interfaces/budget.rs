@@ -49,6 +49,8 @@ pub struct Price {
     pub input: f64,
     /// For input from the cache. The default is the same.
     pub cached_input: Option<f64>,
+    /// For input that is written to the cache. The default is the same.
+    pub cache_write: Option<f64>,
     /// For output.
     pub output: f64,
 }
@@ -59,8 +61,10 @@ pub fn cost<'a>(
     prices: &BTreeMap<String, Price>,
 ) -> Result<f64, &'a str> {
     usage.iter().try_fold(0.0, |sum, (model, used)| {
-        let Price { input, cached_input, output } = prices.get(model).ok_or(&**model)?;
-        let read = (used.input_tokens as f64 + used.cache_write_tokens as f64) * input;
+        let Price { input, cached_input, cache_write, output } =
+            prices.get(model).ok_or(&**model)?;
+        let read = used.input_tokens as f64 * input
+            + used.cache_write_tokens as f64 * cache_write.unwrap_or(*input);
         let cached = used.cache_read_tokens as f64 * cached_input.unwrap_or(*input);
         Ok(sum + (read + cached + used.output_tokens as f64 * output) / 1e6)
     })

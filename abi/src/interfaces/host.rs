@@ -82,7 +82,7 @@ pub struct OpenScope {
 service!(OpenScope = "host/open-scope" -> Scope);
 
 /// Starts a child row in the call's scope.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mount {
     /// Its id below the calling row.

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 /// No connection could be made.
 pub const UNREACHABLE: &str = "UNREACHABLE";
+/// The host is this machine, or on a private network.
+pub const PRIVATE_ADDRESS: &str = "PRIVATE_ADDRESS";
 /// The connection broke.
 pub const TRANSPORT: &str = "TRANSPORT";
 /// A limit on waiting passed. The fact `limit` is `firstByte` or `silence`.
@@ -26,6 +28,8 @@ pub struct Fetch {
     pub first_byte_ms: Option<u64>,
     /// How long to wait for each further byte. The default is a minute.
     pub silence_ms: Option<u64>,
+    /// Fail with [`PRIVATE_ADDRESS`] unless every address of the host is on the internet.
+    pub public_only: bool,
 }
 service!(Fetch = "http/fetch" -> (), yields Part);
 
@@ -75,6 +79,11 @@ impl Response {
 
     /// The body as text, cut after `limit` bytes.
     pub async fn text(&mut self, limit: usize) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(limit).await?).into_owned())
+    }
+
+    /// The body, cut after `limit` bytes.
+    pub async fn bytes(&mut self, limit: usize) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         while body.len() < limit
             && let Some(data) = self.data().await?
@@ -82,6 +91,6 @@ impl Response {
             body.extend_from_slice(&data);
         }
         body.truncate(limit);
-        Ok(String::from_utf8_lossy(&body).into_owned())
+        Ok(body)
     }
 }

@@ -68,6 +68,26 @@ impl Message {
         Some(format!("{}/{}", self.source.provider.as_ref()?, self.source.model.as_ref()?))
     }
 
+    /// Its images, and those of the result that it is.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let blocks = self.answer().map_or(&self.content[..], |(_, content)| content);
+        blocks.iter().filter_map(|block| match block {
+            Block::Image(image) => Some(image),
+            _ => None,
+        })
+    }
+
+    /// How much of its JSON is the data of images.
+    pub fn image_bytes(&self) -> usize {
+        self.images().map(|image| image.data.len()).sum()
+    }
+
+    /// Given the length of its JSON: that of a text which takes about as many tokens.
+    pub fn weight(&self, json_bytes: usize) -> usize {
+        const BYTES_PER_IMAGE: usize = 8000;
+        json_bytes.saturating_sub(self.image_bytes()) + self.images().count() * BYTES_PER_IMAGE
+    }
+
     /// The tool calls, in the model's order.
     pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.content.iter().filter_map(|block| match block {
@@ -140,6 +160,8 @@ pub enum Block {
         /// The text.
         text: String,
     },
+    /// A picture.
+    Image(Image),
     /// The model asks for a tool.
     ToolCall(ToolCall),
     /// A tool's answer.
@@ -155,6 +177,23 @@ pub enum Block {
     /// A kind that is newer than this SDK.
     #[serde(other)]
     Unknown,
+}
+
+/// A picture that providers accept, as [`Prepare`](crate::images::Prepare) makes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Image {
+    /// `image/png` or `image/jpeg`.
+    pub mime_type: String,
+    /// The file, in base64.
+    pub data: String,
+}
+
+impl Image {
+    /// The picture as a `data:` address.
+    pub fn url(&self) -> String {
+        format!("data:{};base64,{}", self.mime_type, self.data)
+    }
 }
 
 /// A model's request for a tool.

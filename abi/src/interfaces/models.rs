@@ -133,6 +133,40 @@ pub struct CheckProvider {
 }
 service!(CheckProvider = "models/check" -> ());
 
+/// Changes a session's model or effort from its next request on, and gives what it now has.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Choose {
+    /// The agent.
+    pub agent: String,
+    /// Replaces the whole choice.
+    pub model: Option<CallConfig>,
+    /// Replaces the effort. `default` leaves it to the provider.
+    pub effort: Option<String>,
+}
+
+service!(Choose = "models/choose" -> CallConfig);
+
+impl Choose {
+    /// Reads a `PROVIDER/MODEL`, an effort, both or neither.
+    pub fn from_words(agent: &str, words: &[String]) -> crate::Result<Self> {
+        let (models, efforts): (Vec<_>, Vec<_>) =
+            words.iter().cloned().partition(|word| word.contains('/'));
+        if models.len() > 1 || efforts.len() > 1 {
+            crate::bail!(crate::code::USAGE => "that is more than a model and an effort");
+        }
+        let model = models.first().map(|name| name.parse()).transpose()?;
+        Ok(Self { agent: agent.into(), model, effort: efforts.into_iter().next() })
+    }
+}
+
+impl std::fmt::Display for CallConfig {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}/{}", self.provider, self.model)?;
+        self.reasoning_effort.iter().try_for_each(|effort| write!(out, " ({effort})"))
+    }
+}
+
 /// Decides the model of a request. Intercept it to route requests.
 #[derive(Serialize, Deserialize)]
 pub struct Configure {
@@ -188,13 +222,32 @@ pub struct Generate {
 service!(Generate = "model/" -> Generated, yields Chunk);
 
 /// What an adapter may say of its provider when it registers.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AboutProvider {
     /// The secret without which it cannot be used.
     pub required_key: Option<String>,
     /// How many tokens its models take, if that is known.
     pub context_window: Option<u64>,
+    /// A model takes images if its name has one of these in it.
+    pub image_models: Vec<String>,
+}
+
+impl AboutProvider {
+    /// Whether a model of the provider takes images.
+    pub fn takes_images(&self, model: &str) -> bool {
+        let model = model.to_ascii_lowercase();
+        self.image_models.iter().any(|part| model.contains(&part.to_ascii_lowercase()))
+    }
+}
+
+impl crate::Context {
+    /// What a provider says of itself.
+    pub async fn about_provider(&self, provider: &str) -> crate::Result<AboutProvider> {
+        let found = self.call(&crate::host::List { prefix: format!("model/{provider}") }).await?;
+        let about = found.first().filter(|member| member.name.is_empty());
+        Ok(about.and_then(|it| serde_json::from_str(it.about.get()).ok()).unwrap_or_default())
+    }
 }
 
 /// How an attempt ended.

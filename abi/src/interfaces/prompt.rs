@@ -1,9 +1,13 @@
 //! The system prompt, which is made of sections that rows register.
 
-use crate::world::SandboxMode;
+use crate::agents::Closed;
+use crate::world::{Restriction, SandboxMode};
 use crate::{Context, Effect, Result, service};
 use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 /// Gives the system prompt for the call's scope.
 #[derive(Clone, Serialize, Deserialize)]
@@ -18,6 +22,41 @@ pub struct Assemble {
     pub mode: SandboxMode,
 }
 service!(Assemble = "prompt/assemble" -> String);
+
+impl Assemble {
+    /// The grant under which to read the workspace for the prompt.
+    pub fn grant(&self) -> Restriction {
+        let (workspace, owner) = (Some(self.cwd.clone()), Some(self.agent.clone()));
+        Restriction { mode: Some(self.mode), workspace, owner, ..Restriction::default() }
+    }
+}
+
+/// For each agent, a value that is worked out once a turn.
+pub struct PerTurn<T>(RefCell<HashMap<String, (u32, T)>>);
+
+impl<T: Clone + 'static> PerTurn<T> {
+    /// While starting: an empty one, which forgets an agent when that is closed.
+    pub fn new(ctx: &Context) -> Rc<Self> {
+        let values = Rc::new(Self(RefCell::default()));
+        let heard = values.clone();
+        ctx.listen(async move |Closed { agent }, _| {
+            heard.0.borrow_mut().remove(&agent);
+            Ok(())
+        });
+        values
+    }
+
+    /// This turn's value, which `make` gives if there is none yet.
+    pub async fn get(&self, about: &Assemble, make: impl Future<Output = Result<T>>) -> Result<T> {
+        if let Some((_, value)) = self.0.borrow().get(&about.agent).filter(|it| it.0 == about.turn)
+        {
+            return Ok(value.clone());
+        }
+        let value = Box::pin(make).await?;
+        self.0.borrow_mut().insert(about.agent.clone(), (about.turn, value.clone()));
+        Ok(value)
+    }
+}
 
 /// Gives the text of one section, whose registration has a [`Placement`].
 #[derive(Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 use crate::log::{EndReason, LogEvent, Position, Record};
 use crate::message::{Message, Usage};
+use crate::models::CallConfig;
+use crate::prompt::Assemble;
 use crate::world::{Restriction, SandboxMode};
 use crate::{Context, RawJson, Result, event, service};
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,9 @@ pub struct SessionHeader {
     /// For a fork: how many events it inherited.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seed_length: Option<u64>,
+    /// For a subagent, whose parent is `parentSession`: how many parents it has.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub delegation_depth: u32,
 }
 
 impl SessionHeader {
@@ -49,6 +54,7 @@ impl SessionHeader {
             git_commit: None,
             parent_session: None,
             seed_length: None,
+            delegation_depth: 0,
         }
     }
 
@@ -85,12 +91,52 @@ pub struct Restore {
 service!(Restore = "session/restore" -> Option<String>);
 
 /// Makes a session, and gives its id.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Create {
     /// Its workspace.
     pub cwd: PathBuf,
+    /// For a subagent: the session that delegates to it.
+    pub parent: Option<String>,
 }
+
 service!(Create = "session/create" -> String);
+
+/// Writes a session out and lets go of it, so that another process can go on with it.
+#[derive(Serialize, Deserialize)]
+pub struct Close {
+    /// The session.
+    pub session: String,
+}
+
+service!(Close = "session/close" -> ());
+
+/// In a subagent's log: what it is for.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Descriptor {
+    /// A few words, which are also its title.
+    pub description: String,
+    /// Its kind.
+    pub agent: Option<String>,
+}
+
+impl LogEvent for Descriptor {
+    const TYPE: &'static str = "subagent/descriptor";
+}
+
+/// What a subagent has used, which counts against the limits of its parent's turn.
+#[derive(Serialize, Deserialize)]
+pub struct Delegated {
+    /// The subagent.
+    pub session: String,
+    /// By `PROVIDER/MODEL`.
+    pub usage: BTreeMap<String, Usage>,
+}
+
+impl LogEvent for Delegated {
+    const TYPE: &'static str = "subagent/usage";
+}
 
 /// Appends events, all or none. Gives the length of the log.
 #[derive(Serialize, Deserialize)]
@@ -137,6 +183,16 @@ service!(GetState = "session/state" -> State);
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct State {
+    /// The session's id.
+    pub id: String,
+    /// How many parents its agent has.
+    pub depth: u32,
+    /// The model that was last chosen or asked.
+    pub model: CallConfig,
+    /// How many turns in a row the person did not start. For limits, they continue the turn before.
+    pub unprompted_turns: u32,
+    /// The steps of the turns that the latest one continues.
+    pub earlier_steps: u32,
     /// The workspace.
     pub cwd: PathBuf,
     /// The agent's sandbox mode.
@@ -172,11 +228,22 @@ pub struct State {
 }
 
 impl State {
+    /// What a prompt is made from.
+    pub fn assemble(&self) -> Assemble {
+        Assemble {
+            agent: self.id.clone(),
+            turn: self.at.turn,
+            cwd: self.cwd.clone(),
+            mode: self.mode,
+        }
+    }
+
     /// The agent's base grant.
     pub fn grant(&self) -> Restriction {
         let mut grant = Restriction {
             mode: Some(self.mode),
             workspace: Some(self.cwd.clone()),
+            owner: Some(self.id.clone()),
             ..Restriction::default()
         };
         self.granted.iter().for_each(|permission| _ = grant.widen(permission));
@@ -272,7 +339,7 @@ impl History {
         Self::default().walk(log, before, &mut all, add).await.map(|()| all)
     }
 
-    async fn walk<V: Default>(
+    pub(crate) async fn walk<V: Default>(
         &mut self,
         log: &Log,
         before: u64,

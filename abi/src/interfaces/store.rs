@@ -31,6 +31,15 @@ pub struct Claim {
 }
 service!(Claim = "store/claim" -> ());
 
+/// Gives up a claim, after a write with `rest`.
+#[derive(Serialize, Deserialize)]
+pub struct Release {
+    /// The session.
+    pub session: String,
+}
+
+service!(Release = "store/release" -> ());
+
 /// Adds lines to a claimed log. They have reached the operating system when this returns.
 #[derive(Serialize, Deserialize)]
 pub struct Write {
@@ -99,6 +108,9 @@ pub struct Summary {
     pub cwd: PathBuf,
     /// When it was last written, in milliseconds since the epoch.
     pub updated_at: u64,
+    /// For a subagent: the session that delegated to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
     /// How many turns it has.
     pub turns: u32,
     /// What it has used, by `PROVIDER/MODEL`.
@@ -112,6 +124,7 @@ impl Summary {
             id: header.id.clone(),
             cwd: header.cwd.clone(),
             updated_at: header.created_at,
+            parent: header.parent_session.clone().filter(|_| header.delegation_depth > 0),
             ..Self::default()
         }
     }

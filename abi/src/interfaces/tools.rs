@@ -2,7 +2,8 @@
 
 use super::is_default;
 use crate::message::{Block, ToolCall};
-use crate::models::ToolSpec;
+use crate::models::{CallConfig, ToolSpec};
+use crate::prompt::Assemble;
 use crate::{Call, Context, Error, RawJson, Result, approval, event, service};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -22,12 +23,34 @@ pub mod code {
 }
 
 /// Gives the tools that the call's scope has, sorted by name. Intercept it to hide some.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Resolve {
     /// The agent.
     pub agent: String,
+    /// The model that will be offered them.
+    pub model: CallConfig,
+    /// They are for a program of the model's, and not for the model itself.
+    pub for_code: bool,
 }
+
 service!(Resolve = "tools/resolve" -> Vec<ToolSpec>);
+
+/// The tools are being resolved. Each listener names those that cannot work for this agent.
+/// [`Context::offer_only_if`] listens for you.
+#[derive(Serialize, Deserialize)]
+pub struct Withhold {
+    /// The agent, and where it stands.
+    pub about: Assemble,
+    /// How many parents it has.
+    pub depth: u32,
+    /// Its model.
+    pub model: CallConfig,
+    /// The names of all tools.
+    pub tools: Vec<String>,
+}
+
+event!(Withhold = "tools/withhold" -> Vec<String>);
 
 /// Runs the calls of the open step, and logs a result for each, in the model's order.
 #[derive(Serialize, Deserialize)]
@@ -40,7 +63,7 @@ pub struct Run {
 service!(Run = "tools/run" -> ());
 
 /// One call of a tool. The member is the tool's name, and its registration has an [`About`].
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Invoke {
     /// The agent.
@@ -51,6 +74,9 @@ pub struct Invoke {
     pub name: String,
     /// The arguments: a JSON object.
     pub arguments: Value,
+    /// The call that makes this one, and whose grant it has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<String>,
 }
 service!(Invoke = "tool/" -> Output);
 
@@ -98,10 +124,9 @@ event!(Redact = "tools/redact" -> Vec<String>);
 /// this into its own gets the wider grant once the person agrees.
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Escalation {
-    /// After the sandbox refused: the least that is needed, for the user to approve. `network`,
-    /// `path:PATH` to write there, several with commas, `workspace-write` or `danger-full-access`.
+    /// After the sandbox refused, the least that the user must approve: `network`, `path:PATH` to write there, both with a comma, `workspace-write` or `danger-full-access`.
     pub sandbox_permissions: Option<String>,
-    /// Why, in one sentence. Required with sandbox_permissions.
+    /// Why. Required with sandbox_permissions.
     pub justification: Option<String>,
 }
 
@@ -127,6 +152,7 @@ impl Invoke {
                 "$ {command}{}",
                 text("workdir").map(|it| format!("\n(in {it})")).unwrap_or_default()
             ),
+            ("run_code", ..) => format!("run this program:{}", marked("  ", "code")),
             ("write", _, Some(path)) => format!("write {path}{}", marked("+", "content")),
             ("edit", _, Some(path)) => {
                 let everywhere =
@@ -218,11 +244,22 @@ pub struct ToolContext {
 }
 
 impl ToolContext {
+    /// For a tool that is provided by hand: the context of a call, and its arguments.
+    pub fn of(invoke: Invoke, call: Call<Invoke>) -> (Self, Value) {
+        let Invoke { agent, call_id, name: tool, arguments, .. } = invoke;
+        (Self { agent, call_id, tool, call }, arguments)
+    }
+
     /// Asks the person whether this call may do what `action` says, and fails unless they agree.
     pub async fn approve(&self, action: impl Into<String>) -> Result<()> {
+        self.approve_as(format!("tool:{}", self.tool), action).await
+    }
+
+    /// Like [`approve`](Self::approve), for a permission that is narrower than the whole tool.
+    pub async fn approve_as(&self, permission: String, action: impl Into<String>) -> Result<()> {
         let (agent, call_id, tool_name) =
             (self.agent.clone(), self.call_id.clone(), self.tool.clone());
-        let permission = format!("tool:{tool_name}");
+
         self.require(approval::Question {
             agent,
             call_id,
@@ -265,6 +302,18 @@ impl Context {
         self.add_tool(name, description, true, run)
     }
 
+    /// Offers these tools only to an agent for which `can_work` is true. It is asked at each step.
+    pub fn offer_only_if(
+        &self,
+        tools: &'static [&str],
+        can_work: impl AsyncFn(Withhold, Context) -> Result<bool> + 'static,
+    ) {
+        self.listen(async move |asked, ctx| {
+            let withheld = if can_work(asked, ctx).await? { &[] } else { tools };
+            Ok(withheld.iter().map(|name| name.to_string()).collect())
+        });
+    }
+
     /// Checks every tool call in this scope. An error in `check` also stops the call.
     pub fn guard(
         &self,
@@ -288,16 +337,11 @@ impl Context {
         }
         let about = About { description: description.into(), parameters: schema::<A>()?, parallel };
         self.provide_member(name, &about, async move |invoke: Invoke, call| {
-            let arguments =
-                serde_path_to_error::deserialize(invoke.arguments).map_err(|error| {
-                    Error::new(code::INVALID_ARGS, format_args!("invalid arguments: {error}"))
-                })?;
-            let tool = ToolContext {
-                agent: invoke.agent,
-                call_id: invoke.call_id,
-                tool: invoke.name,
-                call,
-            };
+            let (tool, arguments) = ToolContext::of(invoke, call);
+            let arguments = serde_path_to_error::deserialize(arguments).map_err(|error| {
+                Error::new(code::INVALID_ARGS, format_args!("invalid arguments: {error}"))
+            })?;
+
             run(arguments, tool).await.map(Into::into)
         })?;
         Ok(())
@@ -311,6 +355,9 @@ fn schema<A: JsonSchema>() -> Result<RawJson> {
             if key != "minimum" || schema.get(key) == Some(&0.into()) {
                 schema.remove(key);
             }
+        }
+        if schema.get("description").is_some_and(|text| text == "") {
+            schema.remove("description");
         }
         if let Some(Value::Array(types)) = schema.get_mut("type") {
             types.retain(|kind| kind != "null");

@@ -4,7 +4,8 @@ use crate::Result;
 use crate::approval::{Asked, Decided};
 use crate::host::{Outcome, Reloaded};
 use crate::log::*;
-use crate::message::text_of;
+use crate::message::{Message, text_of};
+use crate::questions::{Ask, Progress, Question, Todos};
 use serde_json::{Value, json};
 
 const EXCERPT_CHARS: usize = 160;
@@ -38,11 +39,38 @@ pub fn progress(event: &Record) -> Result<Option<String>> {
             "  {}",
             json!(event.payload::<Decided>()?.outcome).as_str().unwrap_or_default()
         )),
+        UserMessage::TYPE => {
+            let message =
+                Some(event.payload::<Message>()?).filter(|it| it.source.kind == "background");
+            message.map(|message| format!("* {}", excerpt(&message.text())))
+        }
+        Todos::TYPE => Some(todos(&event.payload()?)),
+        Ask::TYPE => Some(event.payload::<Ask>()?.questions.iter().map(question).collect()),
         Notice::TYPE => Some(format!("* {}", event.payload::<Notice>()?.text)),
         Reloaded::TYPE => Some(format!("* {}", reload(&event.payload()?))),
         _ => None,
     };
     Ok(line.map(|line| plain(line.trim_end())))
+}
+
+fn todos(list: &Todos) -> String {
+    let mark = |status| match status {
+        Progress::Pending => ' ',
+        Progress::InProgress => '>',
+        Progress::Completed => 'x',
+    };
+    list.todos
+        .iter()
+        .map(|todo| format!("  [{}] {}\n", mark(todo.status), excerpt(&todo.content)))
+        .collect()
+}
+
+fn question(asked: &Question) -> String {
+    let options = asked.options.iter().zip(1..).map(|(option, number)| {
+        let about = option.description.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+        format!("    {number}. {}{about}\n", option.label)
+    });
+    format!("? {}\n{}", asked.question, options.collect::<String>())
 }
 
 /// A sentence about a reload.
@@ -83,8 +111,14 @@ pub fn plain(text: &str) -> String {
 fn call(call: &ToolCalled) -> String {
     let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
     let subject =
-        ["command", "pattern", "file_path"].iter().find_map(|key| arguments[key].as_str());
-    format!("> {} {}", call.name, excerpt(subject.unwrap_or(&call.arguments)))
+        ["command", "pattern", "file_path", "url", "text", "description", "name", "job_id"]
+            .iter()
+            .find_map(|key| arguments[key].as_str());
+    format!(
+        "> {} {}",
+        call.name,
+        excerpt(subject.unwrap_or(if call.name == "todo_write" { "" } else { &call.arguments }))
+    )
 }
 
 fn result(result: &ToolResult) -> Option<String> {

@@ -74,6 +74,9 @@ pub struct Restriction {
     /// At most this workspace.
     #[serde(skip_serializing_if = "is_default")]
     pub workspace: Option<PathBuf>,
+    /// The agent that owns the processes. The last entry that names one counts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
 }
 
 impl Restriction {
@@ -107,6 +110,8 @@ pub struct Grant {
     pub writable: BTreeSet<PathBuf>,
     /// The innermost workspace.
     pub workspace: PathBuf,
+    /// The agent that owns the processes, if any does.
+    pub owner: String,
 }
 
 impl Grant {
@@ -132,11 +137,30 @@ impl Grant {
             .map(|entry| entry.writable.clone())
             .reduce(|a, b| &a & &b)
             .unwrap_or_default();
-        Ok(Self { mode, network, writable, workspace: workspace.clone() })
+        let owner = restrictions.iter().rev().find_map(|it| it.owner.clone()).unwrap_or_default();
+        Ok(Self { mode, network, writable, workspace: workspace.clone(), owner })
+    }
+
+    /// The one restriction that leaves just this.
+    pub fn restriction(self) -> Restriction {
+        let Self { mode, network, writable, workspace, owner } = self;
+        Restriction {
+            mode: Some(mode),
+            network,
+            writable,
+            workspace: Some(workspace),
+            owner: Some(owner),
+        }
+    }
+
+    /// Whether this allows all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let additions = self.network >= other.network && self.writable.is_superset(&other.writable);
+        self.mode == SandboxMode::DangerFullAccess || (self.mode >= other.mode && additions)
     }
 }
 
-/// Runs a program with no input and no terminal, until it exits.
+/// Runs a program with no terminal, until it exits.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Exec {
@@ -148,6 +172,9 @@ pub struct Exec {
     pub timeout_ms: Option<u64>,
     /// A stream that has more bytes than this is also saved to a file, up to 64 MiB.
     pub spill_over: Option<usize>,
+    /// Its standard input. The default is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Bytes>,
 }
 service!(Exec = "world/exec" -> Exit, yields Printed);
 
@@ -162,7 +189,7 @@ pub enum Printed {
 }
 
 /// How a program ended. The three facts are independent.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Exit {
     /// Its exit code.
@@ -176,6 +203,33 @@ pub struct Exit {
     /// The files that standard output and error were saved to.
     pub spills: [Option<PathBuf>; 2],
 }
+
+impl fmt::Display for Exit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.signal {
+            Some(signal) => write!(out, "killed by signal: {signal}"),
+            None => write!(out, "exit code: {}", self.code.unwrap_or_default()),
+        }
+    }
+}
+
+/// Gives those of these programs that are installed.
+#[derive(Serialize, Deserialize)]
+pub struct Which {
+    /// Names to look for in `PATH`, or absolute paths.
+    pub programs: Vec<String>,
+}
+
+service!(Which = "world/which" -> BTreeSet<String>);
+
+/// Gives the names in a folder, up to 10,000.
+#[derive(Serialize, Deserialize)]
+pub struct ReadFolder {
+    /// The folder.
+    pub path: PathBuf,
+}
+
+service!(ReadFolder = "world/read-folder" -> BTreeSet<String>);
 
 /// Makes a port of the sandbox reachable on this machine's loopback, for as long as its server
 /// runs. Gives the port there.

@@ -20,6 +20,12 @@ impl Context {
         self.open(DSH_CALL, S::NAME.into(), Message::encode(request))
     }
 
+    /// Makes a call that nobody waits for and whose failure does not matter, as a `Drop` may need to.
+    pub fn detach<S: Service>(&self, request: S) {
+        let ctx = self.clone();
+        self.root().spawn(S::NAME, async move { ctx.call(&request).await.map(drop).or(Ok(())) });
+    }
+
     /// Calls one member of a family of services, such as the tool `bash`.
     pub fn call_member<S: Service>(&self, member: &str, request: &S) -> Pending<S::Reply, S::Item> {
         self.open(DSH_CALL, format!("{}{member}", S::NAME).into(), Message::encode(request))

@@ -133,7 +133,7 @@ impl Context {
         });
         match &mut *self.instance.deferred.borrow_mut() {
             Some(deferred) => deferred.push((id, task)),
-            None => self.instance.spawn(id, task),
+            None => self.instance.executor.spawn(id, task),
         }
         effect
     }

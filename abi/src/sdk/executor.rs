@@ -5,7 +5,7 @@ use crate::wire::Frame;
 use dsh_abi_raw::DSH_WAKE;
 use futures_util::future::LocalBoxFuture;
 use rustc_hash::FxHashMap;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,7 +16,12 @@ const POLLS_PER_TURN: usize = 128;
 
 pub type Task = LocalBoxFuture<'static, ()>;
 
+/// Calls its argument.
+type Around = Box<dyn Fn(&mut dyn FnMut())>;
+
 pub struct Executor {
+    /// Runs each poll inside the row's own runtime. A row without one links none of tokio.
+    pub around: OnceCell<Around>,
     tasks: RefCell<FxHashMap<u64, (Task, Arc<TaskWaker>)>>,
     ready: Arc<Ready>,
 }
@@ -65,7 +70,7 @@ impl Wake for TaskWaker {
 impl Executor {
     pub fn new(port: Port) -> Self {
         let ready = Arc::new(Ready { port, queue: Mutex::default() });
-        Self { tasks: RefCell::default(), ready }
+        Self { around: OnceCell::new(), tasks: RefCell::default(), ready }
     }
 
     pub fn spawn(&self, id: u64, future: Task) {
@@ -100,7 +105,10 @@ impl Executor {
                 return;
             };
             drop(queue);
-            contain_and_log(|| self.poll(id));
+            contain_and_log(|| match self.around.get() {
+                Some(around) => around(&mut || self.poll(id)),
+                None => self.poll(id),
+            });
         }
         self.ready.port.send(Frame::new(DSH_WAKE, 0));
     }

@@ -48,8 +48,7 @@ pub struct Instance {
     /// Tasks that wait for the commit. `None` once the row is live.
     pub deferred: RefCell<Option<Vec<(u64, Task)>>>,
     pub state: Slot,
-    #[cfg(feature = "tokio")]
-    pub tokio: OnceCell<tokio::runtime::Handle>,
+
     apply: Cell<Option<Apply>>,
     last_id: Cell<u64>,
 }
@@ -68,8 +67,7 @@ impl Instance {
             undos: RefCell::default(),
             deferred: RefCell::new(Some(Vec::new())),
             state: Slot::default(),
-            #[cfg(feature = "tokio")]
-            tokio: OnceCell::new(),
+
             apply: Cell::new(Some(apply)),
             last_id: Cell::new(0),
         })
@@ -104,7 +102,7 @@ impl Instance {
             DSH_START => self.serve(id, Box::pin(self.clone().begin(frame.message))),
             DSH_ACTIVATE => {
                 for (id, task) in self.deferred.take().unwrap_or_default() {
-                    self.spawn(id, task);
+                    self.executor.spawn(id, task);
                 }
             }
             DSH_UNDO => self.serve(id, Box::pin(self.clone().undo(frame.target))),
@@ -154,19 +152,7 @@ impl Instance {
             this.incoming.borrow_mut().remove(&id);
             this.port.send(Frame::answer(id, result));
         };
-        self.spawn(task, Box::pin(answer));
-    }
-
-    pub fn spawn(self: &Rc<Self>, id: u64, task: Task) {
-        #[cfg(feature = "tokio")]
-        let task = {
-            let (this, mut task) = (self.clone(), task);
-            Box::pin(std::future::poll_fn(move |waker| {
-                let _runtime = this.tokio.get().map(tokio::runtime::Handle::enter);
-                task.as_mut().poll(waker)
-            }))
-        };
-        self.executor.spawn(id, task);
+        self.executor.spawn(task, Box::pin(answer));
     }
 
     fn cancel(&self, id: u64) {

@@ -2,19 +2,23 @@
 
 mod call;
 mod config;
+mod confined;
 mod context;
 mod executor;
 pub mod gate;
 mod instance;
 mod intercept;
 mod logging;
+mod notify;
 mod register;
 mod state;
 mod waiting;
 
 pub use call::{Call, Pending, Pin};
+pub use confined::{Enclosure, Sandboxed};
 pub use context::{Context, Effect, Scope};
 pub use intercept::{Next, Received};
+pub use notify::Notify;
 pub use state::{Handover, StateHold, Stateful};
 
 use serde::Serialize;

@@ -1,17 +1,15 @@
 //! State that moves to the successor when a row is reloaded.
 
 use super::instance::{Instance, Work};
-use super::{Call, Context, Effect, Event, Service};
+use super::{Call, Context, Effect, Event, Notify, Service};
 use crate::wire::{Frame, Message};
 use crate::{Result, ResultExt, bail};
 use dsh_abi_raw::{DSH_FLAG_STATEFUL, DSH_STATEFUL};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::ops::Deref;
 use std::rc::Rc;
-use std::task::{Poll, Waker};
 
 /// How a row's state is passed on. The row's kept effects go with it.
 pub trait Handover: 'static {
@@ -27,6 +25,20 @@ pub trait Handover: 'static {
 
     /// Takes the predecessor's state, before the row goes live.
     fn restore(&self, saved: Self::Saved) -> Result<()>;
+}
+
+/// Plain data goes over as it is.
+impl<T: Clone + Serialize + DeserializeOwned + 'static> Handover for RefCell<T> {
+    type Saved = T;
+
+    async fn save(&self, _: &Context) -> Result<T> {
+        Ok(self.borrow().clone())
+    }
+
+    fn restore(&self, saved: T) -> Result<()> {
+        self.replace(saved);
+        Ok(())
+    }
 }
 
 /// Registers handlers that use a row's state. They must be short, since a reload waits for them,
@@ -55,7 +67,7 @@ impl Context {
     /// has gone to a successor, this never returns.
     pub async fn hold_state(&self) -> StateHold {
         let slot = &self.instance.state;
-        slot.wait_until(|| !slot.frozen.get()).await;
+        slot.waiting.until(|| (!slot.frozen.get()).then_some(())).await;
         slot.holds.set(slot.holds.get() + 1);
         StateHold(self.instance.clone())
     }
@@ -101,7 +113,7 @@ impl Drop for StateHold {
     fn drop(&mut self) {
         let slot = &self.0.state;
         slot.holds.set(slot.holds.get() - 1);
-        slot.notify();
+        slot.waiting.changed();
     }
 }
 
@@ -138,7 +150,7 @@ pub struct Slot {
     frozen: Cell<bool>,
     restored: Cell<bool>,
     holds: Cell<usize>,
-    waiting: RefCell<Vec<Waker>>,
+    waiting: Notify,
 }
 
 impl Slot {
@@ -147,7 +159,7 @@ impl Slot {
         let keeper = self.keeper.borrow().clone();
         Box::pin(async move {
             let slot = &ctx.instance.state;
-            slot.wait_until(|| slot.holds.get() == 0).await;
+            slot.waiting.until(|| (slot.holds.get() == 0).then_some(())).await;
             let Some(keeper) = keeper else { bail!("the row has no state") };
             keeper.save(ctx).await
         })
@@ -164,7 +176,7 @@ impl Slot {
 
     pub fn resume(&self) {
         self.frozen.set(false);
-        self.notify();
+        self.waiting.changed();
     }
 
     pub fn clear(&self) {
@@ -174,20 +186,5 @@ impl Slot {
     /// State that was restored in a reload that never committed is still the predecessor's.
     fn borrowed(&self, instance: &Instance) -> bool {
         self.restored.get() && instance.deferred.borrow().is_some()
-    }
-
-    fn notify(&self) {
-        self.waiting.take().into_iter().for_each(Waker::wake);
-    }
-
-    async fn wait_until(&self, condition: impl Fn() -> bool) {
-        poll_fn(|waker| {
-            if condition() {
-                return Poll::Ready(());
-            }
-            self.waiting.borrow_mut().push(waker.waker().clone());
-            Poll::Pending
-        })
-        .await;
     }
 }

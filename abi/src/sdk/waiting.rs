@@ -8,6 +8,7 @@ use crate::{Error, Result};
 use dsh_abi_raw::{DSH_FLAG_WRITABLE, DSH_READY, DSH_TIMER};
 use futures_channel::oneshot;
 use futures_util::future::{Either, select};
+use std::io::{ErrorKind, Read, Write};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -25,6 +26,32 @@ impl Context {
             Either::Left((output, _)) => Some(output),
             Either::Right(_) => None,
         }
+    }
+
+    /// Reads from a descriptor that does not block, once there is something. Nothing is the end.
+    pub async fn read_some(&self, source: &Descriptor) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        loop {
+            match (&**source).take(64 << 10).read_to_end(&mut bytes) {
+                Err(_) if !bytes.is_empty() => return Ok(bytes),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.readable(source).await?
+                }
+                read => return Ok(read.map(|_| bytes)?),
+            }
+        }
+    }
+
+    /// Writes all of `bytes` to a descriptor that does not block.
+    pub async fn write_all(&self, sink: &Descriptor, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            match (&**sink).write(bytes) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable(sink).await?,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                written => bytes = &bytes[written?..],
+            }
+        }
+        Ok(())
     }
 
     /// Completes when reading from `source` would not block.
@@ -72,12 +99,16 @@ impl Context {
     /// The host's own runtime is out of a library's reach.
     #[cfg(feature = "tokio")]
     pub async fn use_tokio(&self) -> Result<tokio::runtime::Handle> {
-        if let Some(handle) = self.instance.tokio.get() {
-            return Ok(handle.clone());
+        if let Ok(handle) = tokio::runtime::Handle::try_current() {
+            return Ok(handle);
         }
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build()?;
-        let handle = self.instance.tokio.get_or_init(|| runtime.handle().clone()).clone();
+        let (handle, entered) = (runtime.handle().clone(), runtime.handle().clone());
+        let _ = self.instance.executor.around.set(Box::new(move |poll| {
+            let _runtime = entered.enter();
+            poll();
+        }));
         let ctx = self.root();
         self.root().on_undo("tokio runtime", async move {
             let stop = move || {

@@ -117,3 +117,31 @@ impl<'de> Deserialize<'de> for Descriptor {
         })
     }
 }
+
+/// A value with its [`Bytes`] as one buffer, for another machine. It can hold no [`Descriptor`].
+pub fn pack(value: &impl Serialize) -> Result<Bytes> {
+    let Message { json, blobs, .. } = Message::encode(value)?;
+    let mut packed = Vec::new();
+    for part in [json].iter().chain(&blobs) {
+        packed.extend((part.len() as u64).to_le_bytes());
+        packed.extend_from_slice(part);
+    }
+    Ok(packed.into())
+}
+
+/// The reverse of [`pack`].
+pub fn unpack<T: DeserializeOwned>(packed: &Bytes) -> Result<T> {
+    let (mut parts, mut at) = (Vec::new(), 0);
+    while let Some((length, rest)) = packed[at..].split_first_chunk() {
+        let length =
+            usize::try_from(u64::from_le_bytes(*length)).ok().filter(|it| *it <= rest.len());
+        let end = at
+            + 8
+            + length.ok_or_else(|| Error::new(code::BAD_MESSAGE, "a packed value is cut"))?;
+        parts.push(packed.slice(at + 8..end));
+        at = end;
+    }
+    let mut parts = parts.into_iter();
+    Message { json: parts.next().unwrap_or_default(), blobs: parts.collect(), ..Message::default() }
+        .decode()
+}

@@ -7,7 +7,7 @@ mod message;
 pub use bytes::Bytes;
 pub use dsh_abi_raw as raw;
 pub use frame::Frame;
-pub use message::{Descriptor, Message};
+pub use message::{Descriptor, Message, pack, unpack};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! The composed rows as one layer, with the origin of each setting.
 
-use super::{Origin, Row};
+use super::{Origin, Row, Sourced};
 use serde_json::{Value, json};
 use std::fmt::Write;
 
@@ -28,6 +28,14 @@ pub fn dump(rows: &[Row]) -> anyhow::Result<String> {
         }
         if row.isolate {
             setting("isolate", "process".into(), None)?;
+        }
+        if let Some(Sourced { value, origin }) = &row.config_file {
+            let path = if value.starts_with(['$', '~', '<']) {
+                value.into()
+            } else {
+                origin.resolve(value)
+            };
+            setting("configFile", json!(path), Some(origin))?;
         }
         if let Some(config) = &row.config {
             setting("config", config.value.clone(), Some(&config.origin))?;

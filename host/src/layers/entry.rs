@@ -5,7 +5,8 @@ use crate::suggest;
 use dsh_abi::Result;
 use serde_json::{Map, Value};
 
-const ROW_KEYS: [&str; 6] = ["id", "name", "config", "disabled", "optional", "isolate"];
+const ROW_KEYS: [&str; 7] =
+    ["id", "name", "config", "configFile", "disabled", "optional", "isolate"];
 const ENTRY_KEYS: [&str; 5] = ["extends", "standalone", "insert", "before", "after"];
 
 pub struct Fields<'a> {
@@ -101,15 +102,29 @@ impl<'a> Fields<'a> {
         let unnamed =
             || id.origin.error(format_args!("row `{}` needs a `name`: its plugin", id.value));
         let name = self.text("name")?.ok_or_else(unnamed)?;
-        let mut row =
-            Row { id, name, config: None, disabled: None, optional: false, isolate: false };
+        let mut row = Row {
+            id,
+            name,
+            config: None,
+            config_file: None,
+            disabled: None,
+            optional: false,
+            isolate: false,
+        };
         self.update(&mut row).map(|()| row)
     }
 
     /// Replaces, whole, each setting of `row` that is given here.
     pub fn update(&mut self, row: &mut Row) -> Result<()> {
-        if let Some(Sourced { value, origin }) = self.get("config") {
-            row.config = Some(Sourced { value: value.clone(), origin });
+        let config = self
+            .get("config")
+            .map(|Sourced { value, origin }| Sourced { value: value.clone(), origin });
+        match (config, self.text("configFile")?) {
+            (Some(_), Some(file)) => {
+                return Err(file.origin.error("give `config` or `configFile`, not both"));
+            }
+            (None, None) => {}
+            given => (row.config, row.config_file) = given,
         }
         row.disabled = self.flag("disabled")?.or(row.disabled.take());
         row.optional = self.flag("optional")?.map_or(row.optional, |flag| flag.value);

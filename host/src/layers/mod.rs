@@ -46,6 +46,11 @@ pub fn parse_value(label: &str, bytes: &[u8]) -> Result<Value> {
     Ok(Layer::parse(label.into(), None, bytes)?.value.clone())
 }
 
+pub fn parse_config(path: &Path, bytes: &[u8]) -> Result<Sourced<Value>> {
+    let layer = Layer::parse(path.display().to_string(), Some(path), bytes)?;
+    Ok(Sourced { value: layer.value.clone(), origin: layer.root() })
+}
+
 #[derive(Clone)]
 pub struct Sourced<T> {
     pub value: T,
@@ -58,6 +63,8 @@ pub struct Row {
     pub id: Sourced<String>,
     pub name: Sourced<String>,
     pub config: Option<Sourced<Value>>,
+    /// A file in some program's own format, to read in the place of `config`.
+    pub config_file: Option<Sourced<String>>,
     pub disabled: Option<Sourced<bool>>,
     pub optional: bool,
     pub isolate: bool,
@@ -70,7 +77,7 @@ impl Row {
 
     pub fn rename(&mut self, name: Sourced<String>) {
         if self.plugin_at(&name) != self.plugin_at(&self.name) {
-            self.config = None;
+            (self.config, self.config_file) = (None, None);
         }
         self.name = name;
     }

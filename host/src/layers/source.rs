@@ -86,8 +86,12 @@ impl Layer {
         self.path.canonicalize().unwrap_or_else(|_| self.label.clone().into())
     }
 
+    pub fn root(self: &Rc<Self>) -> Origin {
+        Origin { layer: self.clone(), path: Vec::new() }
+    }
+
     pub fn entries(self: &Rc<Self>) -> Result<impl Iterator<Item = (&Value, Origin)>> {
-        let root = Origin { layer: self.clone(), path: Vec::new() };
+        let root = self.root();
         let entries = match &self.value {
             Value::Array(entries) => &entries[..],
             Value::Null => &[],

@@ -175,7 +175,7 @@ impl Host {
             let plan = slot.target.plan().filter(|old| {
                 old.library.hash != library.hash && slot.instance().is_some_and(runs_it)
             })?;
-            let plan = Some(Ok(Plan { library: library.clone(), config: plan.config.clone() }));
+            let plan = Some(Ok(Plan { library: library.clone(), ..plan.clone() }));
             Some((at, Target { row: slot.target.row.clone(), plan }))
         };
         let replacements = self.rows.borrow().iter().enumerate().filter_map(swapped).collect();

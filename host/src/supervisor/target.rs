@@ -1,12 +1,15 @@
 //! What a row should run: its library and its config, as the files give them now.
 
 use super::Host;
-use crate::layers::{self, Origin, Row};
+use crate::layers::{self, Origin, Row, Sourced};
 use crate::loader::Library;
 use crate::suggest;
 use dsh_abi::{Error, Result, ResultExt, bail, code};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
+
+/// Begins the name of a config file in the home, which need not exist.
+const IN_HOME: &str = "<home>/";
 
 #[derive(Clone)]
 pub struct Target {
@@ -19,6 +22,8 @@ pub struct Target {
 pub struct Plan {
     pub library: Library,
     pub config: Value,
+    /// Where the config is written.
+    pub origin: Origin,
 }
 
 impl Target {
@@ -47,7 +52,7 @@ impl Target {
             .get("path")
             .and_then(|path| serde_json::from_value(path.clone()).ok())
             .unwrap_or_default();
-        let config = row.config.as_ref().map_or(&row.name.origin, |config| &config.origin);
+        let config = self.plan().map_or(&row.name.origin, |plan| &plan.origin);
         let origin = path.iter().fold(config.clone(), |origin, step| origin.child(step));
         let (id, place) = (
             &row.id.value,
@@ -88,15 +93,45 @@ impl Host {
     }
 
     pub(super) fn target(&self, row: Row) -> Target {
-        let plan = (!row.is_disabled()).then(|| {
+        if row.is_disabled() {
+            return Target { row, plan: None };
+        }
+        let plan = self.config(&row).transpose().map(|config| {
+            let (config, origin) = config?;
             let library = layers::expand_text(&row.name.value)
                 .and_then(|name| self.library(&name, &row.name.origin));
-            let library = library.map_err(|error| blame_plugin(&row, error))?;
-            let config =
-                row.config.as_ref().map(|config| layers::expand(&config.value, &config.origin));
-            Ok(Plan { library, config: config.transpose()?.unwrap_or_default() })
+            Ok(Plan {
+                library: library.map_err(|error| blame_plugin(&row, error))?,
+                config,
+                origin,
+            })
         });
         Target { row, plan }
+    }
+
+    /// Nothing for a row that waits for its file in the home, so that its library is not even loaded.
+    fn config(&self, row: &Row) -> Result<Option<(Value, Origin)>> {
+        let Some(Sourced { value: name, origin }) = &row.config_file else {
+            let Some(config) = &row.config else {
+                return Ok(Some((Value::Null, row.name.origin.clone())));
+            };
+            return Ok(Some((
+                layers::expand(&config.value, &config.origin)?,
+                config.origin.clone(),
+            )));
+        };
+        let path = match name.strip_prefix(IN_HOME) {
+            Some(name) => self.home.join(name),
+            None => {
+                origin.resolve(&layers::expand_text(name).map_err(|error| origin.error(error))?)
+            }
+        };
+        match self.read_layer(&path).context(|| format!("cannot read {}", path.display()))? {
+            Some(bytes) => layers::parse_config(&path, &bytes)
+                .map(|config| Some((config.value, config.origin))),
+            None if name.starts_with(IN_HOME) => Ok(None),
+            None => Err(origin.error(format_args!("{} does not exist", path.display()))),
+        }
     }
 
     fn installed(&self, name: &str) -> Result<PathBuf> {

@@ -92,7 +92,11 @@ fn no_progress(what: &str) -> Error {
 /// If the fault is the loop's own, brings back the loop before it.
 async fn recover(agent: &str, error: &Error, ctx: &Context) -> Result<bool> {
     let Some(row) = crate::loop_row(ctx).await? else { return Ok(false) };
-    if error.is(code::ABORTED) || !(error.is(NO_PROGRESS) || error.row.as_ref() == Some(&row)) {
+    // A preset's row has no earlier version.
+    if row.contains('/')
+        || error.is(code::ABORTED)
+        || !(error.is(NO_PROGRESS) || error.row.as_ref() == Some(&row))
+    {
         return Ok(false);
     }
     ctx.call(&Rollback { row }).await?;

@@ -8,7 +8,7 @@ mod begin;
 mod drive;
 mod roster;
 
-use dsh_abi::agents::{Advance, PreStep};
+use dsh_abi::agents::{Advance, PreStep, Wait};
 use dsh_abi::{Context, Result, session};
 use roster::Roster;
 use schemars::JsonSchema;
@@ -35,8 +35,12 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     roster.provide(Roster::open);
     roster.provide(Roster::list);
     roster.provide(Roster::send);
+    roster.provide(Roster::report);
     roster.provide(Roster::cancel);
     roster.provide(Roster::stepped);
+    roster.provide(Roster::close);
+    let this = std::rc::Rc::clone(&roster);
+    ctx.reattaching().provide(async move |Wait { agent }, _| Ok(this.until_idle(&agent).await));
     roster.listen(Roster::log_reload);
     roster.listen(Roster::stop_all);
     let patience = Duration::from_millis(config.stall_ms.get());

@@ -5,7 +5,7 @@ use dsh_abi::agents::*;
 use dsh_abi::host::{MountLayer, OpenScope, Release, Reloaded, Stopping};
 use dsh_abi::log::*;
 use dsh_abi::session::{self, State};
-use dsh_abi::{Call, Context, Error, Handover, Result, Scope, bail, models};
+use dsh_abi::{Call, Context, Error, Handover, Notify, Result, Scope, bail, code, models};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
@@ -17,6 +17,9 @@ use std::time::Duration;
 pub struct Roster {
     agents: RefCell<BTreeMap<String, Rc<Mutex<Entry>>>>,
     stopping: Cell<bool>,
+    /// The next agent's rank.
+    opened: Cell<usize>,
+    idle: Notify,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +32,8 @@ pub struct Entry {
     cancelled: Option<Canceller>,
     /// Waking input has come since the running step began.
     woken: bool,
+    /// It goes as soon as it has neither a turn nor children.
+    closing: bool,
 }
 
 impl Entry {
@@ -57,12 +62,27 @@ impl Roster {
     }
 
     pub async fn open(self: Rc<Self>, open: Open, call: Call<Open>) -> Result<Agent> {
+        let parent = open.parent.as_deref().map(|parent| self.find(parent)).transpose()?;
+        // Held throughout, so that no cancellation of the parent can miss the child.
+        let mut parent = match &parent {
+            Some(parent) => Some(parent.lock().await),
+            None => None,
+        };
+        let call = match &parent {
+            Some(parent) if parent.closing || parent.cancelled.is_some() => {
+                bail!(code::ABORTED => "cancelled")
+            }
+            Some(parent) => parent.context(&call),
+            None => (*call).clone(),
+        };
         if open.preset.is_none() {
             check_provider(&open.model, &call).await?;
         }
         let id = match open.resume {
             Some(id) => id,
-            None => call.call(&session::Create { cwd: open.cwd }).await?,
+            None => {
+                call.call(&session::Create { cwd: open.cwd, parent: open.parent.clone() }).await?
+            }
         };
         let log = call.log(&id);
         log.state().await?;
@@ -72,7 +92,7 @@ impl Roster {
             if let Some(path) = open.preset {
                 ctx.call(&MountLayer { path, kept: true })
                     .await
-                    .map_err(|error| Error::new(dsh_abi::code::USAGE, error))?;
+                    .map_err(|error| Error::new(code::USAGE, error))?;
                 check_provider(&open.model, &ctx).await?;
             }
             if self.agents.borrow().contains_key(&id) {
@@ -84,11 +104,22 @@ impl Roster {
             call.call(&Release { effect: scope.into() }).await?;
             return Err(error);
         }
-        let (agent, rank) = (Agent { id: id.clone(), scope }, self.agents.borrow().len());
-        let entry = Entry { agent: agent.clone(), rank, turn: None, cancelled: None, woken: false };
+        let (agent, rank) = (
+            Agent { id: id.clone(), scope, parent: open.parent },
+            self.opened.replace(self.opened.get() + 1),
+        );
+        let entry = Entry {
+            agent: agent.clone(),
+            rank,
+            turn: None,
+            cancelled: None,
+            woken: false,
+            closing: false,
+        };
         let entry = Rc::new(Mutex::new(entry));
         self.agents.borrow_mut().insert(id, entry.clone());
         let _opening = entry.lock().await;
+        parent.take();
         log.settle(Some(EndReason::Interrupted)).await?;
         if let Some(model) = open.model {
             log.append(&ModelChosen(model)).await?;
@@ -106,7 +137,28 @@ impl Roster {
     pub async fn send(self: Rc<Self>, send: Send, call: Call<Send>) -> Result<()> {
         let entry = self.find(&send.agent)?;
         let mut entry = entry.lock().await;
-        let ctx = entry.context(&call);
+        if entry.closing {
+            bail!(session::NOT_FOUND => "agent {} is being closed", send.agent);
+        }
+        self.deliver(&mut entry, send, &call).await
+    }
+
+    pub async fn report(
+        self: Rc<Self>,
+        Report { agent, message, max_wakes }: Report,
+        call: Call<Report>,
+    ) -> Result<()> {
+        let Ok(entry) = self.find(&agent) else { return Ok(()) };
+        let mut entry = entry.lock().await;
+        if entry.closing {
+            return Ok(());
+        }
+        let wake = call.log(&agent).state().await?.unprompted_turns < max_wakes;
+        self.deliver(&mut entry, Send { agent, message, queue: Queue::NextStep, wake }, &call).await
+    }
+
+    async fn deliver(&self, entry: &mut Entry, send: Send, ctx: &Context) -> Result<()> {
+        let ctx = entry.context(ctx);
         let (log, target) = (ctx.log(&send.agent), send.queue);
         let start = queued(&log.state().await?, target);
         let inserted = vec![send.message];
@@ -115,7 +167,7 @@ impl Roster {
         entry.woken |= send.wake;
         if send.wake && entry.turn.is_none() && !self.stopping.get() {
             ctx.emit(&Status { agent: send.agent, running: true, fault: None })?;
-            start_turn(&mut entry, &ctx).await?;
+            start_turn(entry, &ctx).await?;
         }
         Ok(())
     }
@@ -125,42 +177,87 @@ impl Roster {
         Cancel { agent, by }: Cancel,
         call: Call<Cancel>,
     ) -> Result<()> {
-        let entry = self.find(&agent)?;
-        let mut entry = entry.lock().await;
-        let ctx = entry.context(&call);
-        interrupt(&mut entry, by, &ctx).await?;
-        let log = ctx.log(&agent);
-        let state = log.state().await?;
-        for target in [Queue::NextStep, Queue::NextTurn] {
-            let (removed_count, outcome) = (queued(&state, target), Some("canceled".into()));
-            if removed_count > 0 {
-                log.append(&InboxSpliced {
-                    target,
-                    start: 0,
-                    removed_count,
-                    inserted: Vec::new(),
-                    outcome,
-                })
-                .await?;
-            }
+        stop(&mut *self.find(&agent)?.lock().await, by, &call).await?;
+        self.close_children(&agent, &call).await
+    }
+
+    pub async fn close(self: Rc<Self>, Close { agent }: Close, call: Call<Close>) -> Result<()> {
+        self.close_tree(&agent, &call).await
+    }
+
+    async fn children(&self, id: &str) -> Vec<String> {
+        let agents = self.entries().await.into_iter().map(|entry| entry.agent);
+        agents.filter(|agent| agent.parent.as_deref() == Some(id)).map(|agent| agent.id).collect()
+    }
+
+    async fn close_children(&self, id: &str, ctx: &Context) -> Result<()> {
+        for child in self.children(id).await {
+            Box::pin(self.close_tree(&child, ctx)).await?;
         }
         Ok(())
     }
 
+    async fn close_tree(&self, id: &str, ctx: &Context) -> Result<()> {
+        let Ok(shared) = self.find(id) else { return Ok(()) };
+        let mut entry = shared.lock().await;
+        if std::mem::replace(&mut entry.closing, true) {
+            return Ok(());
+        }
+        let by = if entry.agent.parent.is_some() { "parent" } else { "disposed" };
+        let stopped = stop(&mut entry, Canceller { kind: by.into() }, ctx).await;
+        drop(entry);
+        self.close_children(id, ctx).await?;
+        stopped.and(self.remove_if_done(id, ctx).await)
+    }
+
+    /// Removes an agent that is closing and has stopped, and then each parent that waited for that.
+    async fn remove_if_done(&self, id: &str, ctx: &Context) -> Result<()> {
+        let Ok(shared) = self.find(id) else { return Ok(()) };
+        let entry = shared.lock().await.clone();
+        if !entry.closing || entry.turn.is_some() || !self.children(id).await.is_empty() {
+            return Ok(());
+        }
+        let _removing = shared.lock().await;
+        if self.find(id).is_err() {
+            return Ok(());
+        }
+        let told = entry.context(ctx).parallel(&Closed { agent: id.into() }).await;
+        let closed = entry.context(ctx).call(&session::Close { session: id.into() }).await;
+        self.agents.borrow_mut().remove(id);
+        self.idle.changed();
+        ctx.root().call(&Release { effect: entry.agent.scope.into() }).await?;
+        if let Some(parent) = entry.agent.parent {
+            Box::pin(self.remove_if_done(&parent, ctx)).await?;
+        }
+        told.and(closed)
+    }
+
+    /// Gives whether the agent is still open.
+    pub async fn until_idle(&self, id: &str) -> bool {
+        loop {
+            let Ok(entry) = self.find(id) else { return false };
+            let entry = entry.lock().await;
+            if self.find(id).is_err() || (entry.turn.is_none() && !entry.closing) {
+                return !entry.closing;
+            }
+            drop(entry);
+            self.idle.next().await;
+        }
+    }
+
     pub async fn stepped(self: Rc<Self>, stepped: Stepped, call: Call<Stepped>) -> Result<()> {
-        let entry = self.find(&stepped.agent)?;
-        let mut entry = entry.lock().await;
+        let (id, shared) = (stepped.agent.clone(), self.find(&stepped.agent)?);
+        let mut entry = shared.lock().await;
         let ctx = entry.context(&call);
         let went_on = self.go_on(&mut entry, stepped, &ctx).await;
-        if !matches!(went_on, Ok(true)) {
-            close_turn(&mut entry, &ctx).await?;
-            ctx.emit(&Status {
-                agent: entry.agent.id.clone(),
-                running: false,
-                fault: went_on.err(),
-            })?;
+        if matches!(went_on, Ok(true)) {
+            return Ok(());
         }
-        Ok(())
+        close_turn(&mut entry, &ctx).await?;
+        ctx.emit(&Status { agent: id.clone(), running: false, fault: went_on.err() })?;
+        drop(entry);
+        self.idle.changed();
+        self.remove_if_done(&id, &ctx).await
     }
 
     /// Ends the step, and starts the next step or turn if there is one.
@@ -237,6 +334,28 @@ async fn close_turn(entry: &mut Entry, ctx: &Context) -> Result<()> {
     }
 }
 
+/// Ends the turn, and throws away what waits in the inbox.
+async fn stop(entry: &mut Entry, by: Canceller, ctx: &Context) -> Result<()> {
+    let ctx = entry.context(ctx);
+    interrupt(entry, by, &ctx).await?;
+    let log = ctx.log(&entry.agent.id);
+    let state = log.state().await?;
+    for target in [Queue::NextStep, Queue::NextTurn] {
+        let (removed_count, outcome) = (queued(&state, target), Some("canceled".into()));
+        if removed_count > 0 {
+            log.append(&InboxSpliced {
+                target,
+                start: 0,
+                removed_count,
+                inserted: Vec::new(),
+                outcome,
+            })
+            .await?;
+        }
+    }
+    Ok(())
+}
+
 async fn interrupt(entry: &mut Entry, by: Canceller, ctx: &Context) -> Result<()> {
     let Some(turn) = entry.turn else { return Ok(()) };
     entry.cancelled.get_or_insert(by);
@@ -252,6 +371,7 @@ impl Handover for Roster {
     }
 
     fn restore(&self, saved: Vec<Entry>) -> Result<()> {
+        self.opened.set(saved.last().map_or(0, |entry| entry.rank + 1));
         let entries =
             saved.into_iter().map(|entry| (entry.agent.id.clone(), Rc::new(entry.into())));
         self.agents.replace(entries.collect());

@@ -1,17 +1,18 @@
 //! Making connections, and keeping idle ones.
 
 use crate::connection::Connection;
+use crate::origin::Origin;
+use crate::proxy::Proxy;
 use crate::socket::Socket;
-use dsh_abi::http::UNREACHABLE;
-use dsh_abi::{Context, Error, Result, bail};
+use dsh_abi::http::{PRIVATE_ADDRESS, UNREACHABLE};
+use dsh_abi::{Context, Error, Result, ResultExt};
 use futures_rustls::TlsConnector;
 use futures_rustls::rustls::pki_types::ServerName;
 use futures_rustls::rustls::{ClientConfig, RootCertStore};
 use futures_util::future::select_ok;
-use hyper::Uri;
+use futures_util::{AsyncRead, AsyncWrite};
 use std::cell::{OnceCell, RefCell};
-use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -22,36 +23,14 @@ const HEAD_START: Duration = Duration::from_millis(200);
 const MAX_IDLE: Duration = Duration::from_secs(60);
 const MAX_IDLE_CONNECTIONS: usize = 64;
 
-#[derive(Clone, PartialEq)]
-pub struct Origin {
-    secure: bool,
-    host: String,
-    port: u16,
-}
+/// Where other programs look for a private authority. The system's own variables replace its roots.
+const FURTHER_ROOTS: [&str; 3] = ["NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
-impl Origin {
-    pub fn of(uri: &Uri) -> Result<Self> {
-        let (Some(scheme @ ("http" | "https")), Some(host)) = (uri.scheme_str(), uri.host()) else {
-            bail!("`{uri}` is not an address: it must start with http:// or https://");
-        };
-        let secure = scheme == "https";
-        Ok(Self {
-            secure,
-            host: host.into(),
-            port: uri.port_u16().unwrap_or(if secure { 443 } else { 80 }),
-        })
-    }
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 
-    fn bare_host(&self) -> String {
-        self.host.trim_matches(['[', ']']).into()
-    }
-}
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 
-impl fmt::Display for Origin {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}:{}", self.host, self.port)
-    }
-}
+pub type Stream = Box<dyn Duplex>;
 
 #[derive(Default)]
 pub struct Pool {
@@ -61,7 +40,12 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub async fn take(&self, origin: &Origin, ctx: &Context) -> Result<Connection> {
+    pub async fn take(
+        &self,
+        origin: &Origin,
+        proxy: Option<&Proxy>,
+        ctx: &Context,
+    ) -> Result<Connection> {
         while let Some(mut connection) = self.take_idle(origin) {
             if connection.is_usable().await {
                 return Ok(connection);
@@ -70,11 +54,12 @@ impl Pool {
         let too_slow = || Err(Error::msg(format_args!("no answer within {CONNECT_WITHIN:?}")));
         // Boxed, so that the usual call does not pay for the size of a handshake.
         let connected = ctx
-            .timeout(CONNECT_WITHIN, Box::pin(self.connect(origin, ctx)))
+            .timeout(CONNECT_WITHIN, Box::pin(self.connect(origin, proxy, ctx)))
             .await
             .unwrap_or_else(too_slow);
         connected.map_err(|error| {
-            Error::new(UNREACHABLE, format_args!("cannot connect to {origin}: {error}"))
+            let code = if error.is(PRIVATE_ADDRESS) { PRIVATE_ADDRESS } else { UNREACHABLE };
+            Error::new(code, format_args!("cannot connect to {origin}: {error}"))
         })
     }
 
@@ -93,31 +78,56 @@ impl Pool {
         idle.push((origin, Instant::now(), connection));
     }
 
-    async fn connect(&self, origin: &Origin, ctx: &Context) -> Result<Connection> {
-        let attempt = async |(address, place): (SocketAddr, u32)| {
-            if place > 0 {
-                ctx.sleep(if address.ip().is_loopback() {
-                    Duration::ZERO
-                } else {
-                    HEAD_START * place
-                })
-                .await?;
+    async fn connect(
+        &self,
+        origin: &Origin,
+        proxy: Option<&Proxy>,
+        ctx: &Context,
+    ) -> Result<Connection> {
+        let stream = match proxy {
+            None => dial(origin, ctx).await?,
+            Some(proxy) => {
+                // Behind a proxy, names often resolve only there.
+                if origin.public_only
+                    && let Err(error) = origin.resolve(ctx).await
+                    && error.is(PRIVATE_ADDRESS)
+                {
+                    return Err(error);
+                }
+                let via = proxy.origin();
+                let tunnel = async {
+                    proxy.tunnel(self.secure(dial(&via, ctx).await?, &via).await?, origin).await
+                };
+                tunnel
+                    .await
+                    .context(|| format!("the proxy {via}, which HTTPS_PROXY or the like names"))?
             }
-            Socket::connect(address, ctx.root()).await
         };
-        let addresses = resolve(origin, ctx).await?;
-        if addresses.is_empty() {
-            bail!("the name has no address");
-        }
-        let (socket, _) =
-            select_ok(addresses.into_iter().zip(0..).map(|it| Box::pin(attempt(it)))).await?;
-        if !origin.secure {
-            return Connection::over(socket).await;
-        }
-        let name = ServerName::try_from(origin.bare_host())?;
-        let secured = self.tls.get_or_init(connector).connect(name, socket).await;
-        Connection::over(secured.map_err(explain_handshake)?).await
+        Connection::over(self.secure(stream, origin).await?).await
     }
+
+    async fn secure(&self, stream: Stream, origin: &Origin) -> Result<Stream> {
+        if !origin.secure {
+            return Ok(stream);
+        }
+        let secured = self
+            .tls
+            .get_or_init(connector)
+            .connect(ServerName::try_from(origin.bare_host())?, stream);
+        Ok(Box::new(secured.await.map_err(explain_handshake)?))
+    }
+}
+
+async fn dial(origin: &Origin, ctx: &Context) -> Result<Stream> {
+    let attempt = async |(address, place): (SocketAddr, u32)| {
+        if place > 0 {
+            ctx.sleep(if address.ip().is_loopback() { Duration::ZERO } else { HEAD_START * place })
+                .await?;
+        }
+        Socket::connect(address, ctx.root()).await
+    };
+    let attempts = origin.resolve(ctx).await?.into_iter().zip(0..).map(|it| Box::pin(attempt(it)));
+    Ok(Box::new(select_ok(attempts).await?.0))
 }
 
 fn explain_handshake(error: std::io::Error) -> Error {
@@ -132,14 +142,6 @@ fn explain_handshake(error: std::io::Error) -> Error {
     Error::msg(format_args!("{error}{hint}"))
 }
 
-async fn resolve(origin: &Origin, ctx: &Context) -> Result<Vec<SocketAddr>> {
-    let (host, port) = (origin.bare_host(), origin.port);
-    match host.parse::<IpAddr>() {
-        Ok(address) => Ok(vec![(address, port).into()]),
-        Err(_) => ctx.blocking(move || Ok((host, port).to_socket_addrs()?.collect())).await,
-    }
-}
-
 fn connector() -> TlsConnector {
     #[expect(deprecated, reason = "the post-quantum provider takes minutes to build")]
     let provider = Arc::new(futures_rustls::rustls::crypto::ring::default_provider());
@@ -147,6 +149,11 @@ fn connector() -> TlsConnector {
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    for file in FURTHER_ROOTS.iter().filter_map(std::env::var_os) {
+        roots.add_parsable_certificates(
+            rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None).certs,
+        );
+    }
     let mut config = builder
         .expect("ring has the default versions")
         .with_root_certificates(roots)

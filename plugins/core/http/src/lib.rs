@@ -2,29 +2,34 @@
 
 mod connect;
 mod connection;
+mod origin;
+mod proxy;
 mod socket;
 
-use connect::{Origin, Pool};
+use connect::Pool;
 use connection::Body;
 use dsh_abi::http::{Fetch, Part, TIMEOUT};
 use dsh_abi::{Call, Context, Error, Result, ResultExt};
-use hyper::header::{HOST, HeaderValue, USER_AGENT};
+use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
 use hyper::{Request, Uri};
+use origin::Origin;
+use proxy::{Proxies, Proxy};
 use std::time::{Duration, Instant};
 
 const DEFAULT_PATIENCE_MS: u64 = 60_000;
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
-    let pool = Pool::default();
-    ctx.provide(async move |request, call| fetch(request, &pool, &call).await);
+    let (pool, proxies) = (Pool::default(), Proxies::default());
+    ctx.provide(async move |request, call| fetch(request, &pool, &proxies, &call).await);
     Ok(())
 }
 
 dsh_abi::plugin!(apply);
 
-async fn fetch(fetch: Fetch, pool: &Pool, call: &Call<Fetch>) -> Result<()> {
+async fn fetch(fetch: Fetch, pool: &Pool, proxies: &Proxies, call: &Call<Fetch>) -> Result<()> {
     let uri: Uri = fetch.url.parse().context(|| format!("`{}` is not an address", fetch.url))?;
-    let origin = Origin::of(&uri)?;
+    let origin = Origin::of(&uri, fetch.public_only)?;
+    let proxy = proxies.choose(&uri, &origin);
     let patience = |given: Option<u64>| Duration::from_millis(given.unwrap_or(DEFAULT_PATIENCE_MS));
     let (first_byte, silence) = (patience(fetch.first_byte_ms), patience(fetch.silence_ms));
     let timed_out = |limit: &str| {
@@ -35,8 +40,8 @@ async fn fetch(fetch: Fetch, pool: &Pool, call: &Call<Fetch>) -> Result<()> {
         };
         Error::new(TIMEOUT, format_args!("{origin} {what} {wait:?}")).with("limit", limit)
     };
-    let request = request(fetch, &uri)?;
-    let mut connection = pool.take(&origin, call).await?;
+    let request = request(fetch, &uri, proxy.as_ref().filter(|proxy| proxy.relays(&origin)))?;
+    let mut connection = pool.take(&origin, proxy.as_ref(), call).await?;
 
     let sent = Instant::now();
     let response = call
@@ -66,11 +71,15 @@ async fn fetch(fetch: Fetch, pool: &Pool, call: &Call<Fetch>) -> Result<()> {
     Ok(())
 }
 
-fn request(fetch: Fetch, uri: &Uri) -> Result<Request<Body>> {
+fn request(fetch: Fetch, uri: &Uri, relay: Option<&Proxy>) -> Result<Request<Body>> {
     let method = if fetch.method.is_empty() { "GET" } else { &fetch.method };
-    let mut request = Request::builder()
-        .method(method)
-        .uri(uri.path_and_query().map_or("/", |path| path.as_str()));
+    let host = uri.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default();
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    let target = relay.map_or_else(|| path.into(), |_| format!("http://{host}{path}"));
+    let mut request = Request::builder().method(method).uri(target);
+    if let Some(credentials) = relay.and_then(Proxy::authorization) {
+        request = request.header(PROXY_AUTHORIZATION, credentials);
+    }
     for (name, value) in &fetch.headers {
         let value = HeaderValue::from_str(value).map_err(|_| {
             Error::msg(format_args!(
@@ -80,10 +89,7 @@ fn request(fetch: Fetch, uri: &Uri) -> Result<Request<Body>> {
         request = request.header(name, value);
     }
     let mut request = request.body(Body(fetch.body.into())).context(|| "the request is invalid")?;
-    let host = uri
-        .authority()
-        .and_then(|authority| authority.as_str().rsplit('@').next())
-        .unwrap_or_default();
+
     let agent = concat!("dsh-host/", env!("CARGO_PKG_VERSION"));
     request.headers_mut().entry(HOST).or_insert(host.parse()?);
     request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(agent));

@@ -2,10 +2,14 @@
 
 mod request;
 
-use dsh_abi::models::{CallConfig, CheckProvider, Configure, Generate, Stream};
+use dsh_abi::log::ModelChosen;
+use dsh_abi::models::{CallConfig, CheckProvider, Choose, Configure, Generate, Stream};
 use dsh_abi::{Context, Error, Result, code, prompt, session, tools};
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+const EFFORTS: [&str; 9] =
+    ["default", "off", "none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +31,8 @@ async fn apply(
     ctx.needs::<tools::Resolve>();
     let misnamed = |error| Error::new(code::BAD_CONFIG, error).with("path", vec!["default"]);
     let default = CallConfig { reasoning_effort, max_tokens, ..default.parse().map_err(misnamed)? };
+    let usual = default.clone();
+    ctx.provide(async move |choice, call| choose(choice, &usual, &call).await);
     ctx.provide(async move |request, call| request::make(request, &default, &call).await);
     ctx.provide(async |request: Configure, _| Ok(request.config));
     ctx.provide(async |CheckProvider { provider }, call| check_provider(&provider, &call).await);
@@ -42,6 +48,29 @@ async fn apply(
 }
 
 dsh_abi::plugin!(apply);
+
+async fn choose(
+    Choose { agent, model, effort }: Choose,
+    default: &CallConfig,
+    ctx: &Context,
+) -> Result<CallConfig> {
+    let log = ctx.log(&agent);
+    let before =
+        log.latest::<ModelChosen>().await?.map_or_else(|| default.clone(), |chosen| chosen.0);
+    if model.is_none() && effort.is_none() {
+        return Ok(before);
+    }
+    let mut config = model.unwrap_or(before);
+    if let Some(effort) = effort {
+        // A provider would refuse every request from here on.
+        if !EFFORTS.contains(&&*effort) && effort.parse::<u32>().is_err() {
+            dsh_abi::bail!(code::USAGE => "`{effort}` is neither a PROVIDER/MODEL nor an effort: {}, or a number of tokens", EFFORTS.join(", "));
+        }
+        config.reasoning_effort = Some(effort).filter(|effort| effort != "default");
+    }
+    check_provider(&config.provider, ctx).await?;
+    log.append(&ModelChosen(config.clone())).await.map(|()| config)
+}
 
 async fn check_provider(provider: &str, ctx: &Context) -> Result<()> {
     let names: Vec<_> =

@@ -4,7 +4,7 @@ use dsh_abi::log::*;
 use dsh_abi::message::{Assembly, Block, Chunk, Finish, Message};
 use dsh_abi::models::*;
 use dsh_abi::session::{Latest, Log, State};
-use dsh_abi::{Context, RawJson, Result, prompt, tools};
+use dsh_abi::{Context, RawJson, Result, tools};
 use serde::{Deserialize, Serialize};
 
 /// After this many replies in a row whose calls were cut off, the model is not asked again.
@@ -51,12 +51,12 @@ pub async fn make(
 }
 
 async fn header(agent: &str, state: State, default: &CallConfig, ctx: &Context) -> Result<Header> {
-    let State { at, cwd, mode, .. } = state;
-    let system = ctx.call(&prompt::Assemble { agent: agent.into(), turn: at.turn, cwd, mode });
-    let tools = ctx.call(&tools::Resolve { agent: agent.into() });
+    let system = ctx.call(&state.assemble());
     let chosen = ctx.log(agent).latest::<ModelChosen>().await?;
     let config = chosen.map_or_else(|| default.clone(), |ModelChosen(config)| config);
-    let config = ctx.call(&Configure { agent: agent.into(), at, config }).await?;
+    let config = ctx.call(&Configure { agent: agent.into(), at: state.at, config }).await?;
+    let tools =
+        ctx.call(&tools::Resolve { agent: agent.into(), model: config.clone(), for_code: false });
     Ok(Header { config, system: system.await?, tools: tools.await? })
 }
 

@@ -4,51 +4,30 @@
 use bstr::ByteSlice;
 use dsh_abi::log::Notice;
 use dsh_abi::prompt::Assemble;
-use dsh_abi::world::{self, Restriction};
+use dsh_abi::world;
 use dsh_abi::{Context, Result, code};
-use std::cell::RefCell;
-use std::collections::HashMap;
 
 const FILE: &str = "AGENTS.md";
 const MAX_BYTES: usize = 64 << 10;
 
-/// For each agent, a turn and the section that it had.
-#[derive(Default)]
-pub struct Cache(RefCell<HashMap<String, (u32, String)>>);
-
-impl Cache {
-    pub async fn for_turn(&self, about: &Assemble, ctx: &Context) -> Result<String> {
-        if let Some((_, text)) =
-            self.0.borrow().get(&about.agent).filter(|(turn, _)| *turn == about.turn)
-        {
-            return Ok(text.clone());
+pub async fn for_prompt(about: &Assemble, ctx: &Context) -> Result<String> {
+    let (text, warning) = match read(about, ctx).await {
+        Ok(bytes) => section(&bytes),
+        Err(error) if error.is(world::NOT_FOUND) || error.is(code::NO_SERVICE) => {
+            Default::default()
         }
-        let (text, warning) = match read(about, ctx).await {
-            Ok(bytes) => section(&bytes),
-            Err(error) if error.is(world::NOT_FOUND) || error.is(code::NO_SERVICE) => {
-                Default::default()
-            }
-            Err(error) if error.is(code::ABORTED) => return Err(error),
-            Err(error) => {
-                (String::new(), Some(format!("{FILE} is left out of the prompt: {error}")))
-            }
-        };
-        if let Some(text) = warning {
-            ctx.log(&about.agent).append(&Notice { text }).await?;
-        }
-        self.0.borrow_mut().insert(about.agent.clone(), (about.turn, text.clone()));
-        Ok(text)
+        Err(error) if error.is(code::ABORTED) => return Err(error),
+        Err(error) => (String::new(), Some(format!("{FILE} is left out of the prompt: {error}"))),
+    };
+    if let Some(text) = warning {
+        ctx.log(&about.agent).append(&Notice { text }).await?;
     }
+    Ok(text)
 }
 
 async fn read(about: &Assemble, ctx: &Context) -> Result<Vec<u8>> {
-    let grant = Restriction {
-        mode: Some(about.mode),
-        workspace: Some(about.cwd.clone()),
-        ..Restriction::default()
-    };
     let (mut read, mut bytes) =
-        (ctx.restricted(&grant)?.call(&world::Read { path: FILE.into() }), Vec::new());
+        (ctx.restricted(&about.grant())?.call(&world::Read { path: FILE.into() }), Vec::new());
     while bytes.len() <= MAX_BYTES
         && let Some(more) = read.item().await?
     {

@@ -2,7 +2,7 @@
 
 mod instructions;
 
-use dsh_abi::prompt::{Assemble, Placement, Section};
+use dsh_abi::prompt::{Assemble, PerTurn, Placement, Section};
 use dsh_abi::{Call, Context, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -27,11 +27,13 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     if !config.persona.is_empty() {
         ctx.prompt_section("persona", 0, config.persona)?;
     }
-    let instructions = instructions::Cache::default();
+    let instructions = PerTurn::new(&ctx);
     ctx.provide_member(
         "instructions",
         &Placement { order: 1000 },
-        async move |Section(about), call| instructions.for_turn(&about, &call).await,
+        async move |Section(about), call| {
+            instructions.get(&about, instructions::for_prompt(&about, &call)).await
+        },
     )?;
     ctx.provide(assemble);
     Ok(())

@@ -1,12 +1,12 @@
 //! The state of a session, which each event changes a little.
 
-use crate::surface::Surface;
+use crate::surface::{Node, Surface};
 use crate::tally::{Tally, count};
 use dsh_abi::approval::Granted;
 use dsh_abi::log::*;
 use dsh_abi::message::{Assembly, Chunk, Message, Usage};
 use dsh_abi::models::{CallConfig, Reply, SideExchange};
-use dsh_abi::session::{Inbox, SessionHeader, State};
+use dsh_abi::session::{Delegated, Descriptor, Inbox, SessionHeader, State};
 use dsh_abi::store::Summary;
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{RawJson, Result, bail};
@@ -22,7 +22,8 @@ pub struct Fold {
     pub surface: Surface,
     pub latest: FxHashMap<String, Record>,
     pub step_open: bool,
-    pub model: CallConfig,
+    /// The model of the latest request.
+    pub asked: CallConfig,
     /// The reply that is streaming.
     pub partial: Assembly,
     /// The calls that have no result yet, each with whether it has started.
@@ -50,6 +51,9 @@ enum Change {
     Header(CallConfig, Vec<String>),
     Splice(InboxSpliced),
     Mode(SandboxMode),
+    Model(CallConfig),
+    Delegated(Delegated),
+    Described(String),
     Other,
 }
 
@@ -82,6 +86,9 @@ impl Change {
             InboxSpliced::TYPE => event.payload().map(Self::Splice),
             SandboxChosen::TYPE => Ok(Self::Mode(event.payload::<SandboxChosen>()?.mode)),
             SideExchange::TYPE => Ok(Self::Side(event.payload::<SideExchange>()?.reply.into())),
+            ModelChosen::TYPE => event.payload().map(Self::Model),
+            Delegated::TYPE => event.payload().map(Self::Delegated),
+            Descriptor::TYPE => Ok(Self::Described(event.payload::<Descriptor>()?.description)),
             Granted::TYPE => event.payload().map(Self::Granted),
             _ => Ok(Self::Other),
         }
@@ -91,7 +98,12 @@ impl Change {
 impl Fold {
     pub fn new(header: &SessionHeader) -> Self {
         Self {
-            state: State { cwd: header.cwd.clone(), ..State::default() },
+            state: State {
+                id: header.id.clone(),
+                depth: header.delegation_depth,
+                cwd: header.cwd.clone(),
+                ..State::default()
+            },
             summary: Summary::of(header),
             ..Self::default()
         }
@@ -152,7 +164,11 @@ impl Fold {
             }
             Change::Granted(granted) => state.granted = granted.permissions,
             Change::TurnStart(turn) => {
-                (self.tally, self.summary.turns) = (Tally::begin_turn(event.time, state), turn);
+                let woken = self.next_turn.is_empty()
+                    && !self.next_step.is_empty()
+                    && self.next_step.iter().all(|it| it.source.kind != "user");
+                (self.tally, self.summary.turns) =
+                    (Tally::begin_turn(event.time, woken && turn > 1, state), turn);
                 (state.at, state.turn_open, state.silent_steps) =
                     (Position { turn, step: 0 }, true, 0);
             }
@@ -174,7 +190,8 @@ impl Fold {
                 }
             }
             Change::Header(model, tools) => {
-                (self.model, state.tools, self.header_bytes) =
+                self.asked = model.clone();
+                (state.model, state.tools, self.header_bytes) =
                     (model, tools, event.data.get().len())
             }
             Change::Splice(InboxSpliced { target, start, removed_count, inserted, .. }) => {
@@ -187,6 +204,11 @@ impl Fold {
                 queue.splice(start.min(end)..end, inserted);
             }
             Change::Mode(mode) => state.mode = mode,
+            Change::Model(model) => state.model = model,
+            Change::Delegated(Delegated { usage, .. }) => usage
+                .into_iter()
+                .for_each(|(model, used)| state.turn_usage.entry(model).or_default().add(&used)),
+            Change::Described(text) => self.summary.title = title(&text),
             Change::Other => {}
         }
         self.latest.insert(event.kind.clone(), event.clone());
@@ -195,18 +217,11 @@ impl Fold {
     fn add_message(&mut self, event: &Record, message: &Message, raw: RawJson) {
         if let Some(mask) = event.mask() {
             self.counted = None;
-            return self.surface.mask(event.seq, mask, raw);
+            return self.surface.mask(mask, Node::of(event.seq, message, raw));
         }
         self.tally.add(message);
         if self.summary.title.is_empty() && message.source.kind == "user" {
-            let text = message.text();
-            self.summary.title = text
-                .split_whitespace()
-                .flat_map(|word| [" ", word])
-                .flat_map(str::chars)
-                .skip(1)
-                .take(TITLE_CHARS)
-                .collect();
+            self.summary.title = title(&message.text());
         }
         if event.kind == AssistantMessage::TYPE {
             (self.partial, self.state.silent_steps) = (Assembly::default(), 0);
@@ -219,9 +234,18 @@ impl Fold {
         }
         self.state.loop_instructed |= message.source.plugin.as_ref() == Some(&self.state.last_loop);
         if !message.content.is_empty() {
-            self.surface.push(event.seq, raw);
+            self.surface.push(Node::of(event.seq, message, raw));
         }
     }
+}
+
+fn title(text: &str) -> String {
+    text.split_whitespace()
+        .flat_map(|word| [" ", word])
+        .flat_map(str::chars)
+        .skip(1)
+        .take(TITLE_CHARS)
+        .collect()
 }
 
 fn answered_by(message: &Message) -> Option<&str> {

@@ -24,6 +24,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
     ctx.provide(load::restore);
     sessions.provide(Sessions::create);
+    sessions.provide(Sessions::close);
     sessions.provide(async |this, Append { session, events, flush }, call| {
         load::check_declared(&events, &call).await?;
         this.get(&session, &call).await?.append(events, flush, &call).await
@@ -61,13 +62,38 @@ struct Sessions {
 }
 
 impl Sessions {
-    async fn create(self: Rc<Self>, Create { cwd }: Create, call: Call<Create>) -> Result<String> {
-        let header = SessionHeader { git_commit: commit::of(&cwd), ..SessionHeader::new(cwd) };
+    async fn create(
+        self: Rc<Self>,
+        Create { cwd, parent }: Create,
+        call: Call<Create>,
+    ) -> Result<String> {
+        let delegation_depth = match &parent {
+            Some(parent) => self.get(parent, &call).await?.fold.borrow().state.depth + 1,
+            None => 0,
+        };
+        let header = SessionHeader {
+            git_commit: commit::of(&cwd),
+            parent_session: parent,
+            delegation_depth,
+            ..SessionHeader::new(cwd)
+        };
         let id = header.id.clone();
         let session = Session::new(&id, fold::Fold::new(&header));
         call.call(&store::Create { header }).await?;
         self.open.borrow_mut().insert(id.clone(), session);
         Ok(id)
+    }
+
+    async fn close(self: Rc<Self>, Close { session: id }: Close, call: Call<Close>) -> Result<()> {
+        let _loading = self.loading.lock().await;
+        let Some(session) = self.open.borrow_mut().remove(&id) else {
+            return call.call(&store::Release { session: id }).await;
+        };
+        if let Err(error) = session.flush(true, &call).await {
+            self.open.borrow_mut().insert(id, session);
+            return Err(error);
+        }
+        call.call(&store::Release { session: id }).await
     }
 
     async fn get(&self, id: &str, ctx: &Context) -> Result<Rc<Session>> {

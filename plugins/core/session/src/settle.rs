@@ -19,7 +19,7 @@ pub fn closing_events(fold: &Fold, end_turn: Option<EndReason>) -> Result<Vec<Re
             .cloned()
             .collect();
         if !said.is_empty() {
-            let message = Message::assistant(&fold.model.provider, &fold.model.model, said);
+            let message = Message::assistant(&fold.asked.provider, &fold.asked.model, said);
             events.push(Record::new(&AssistantMessage {
                 at,
                 message,

@@ -1,6 +1,7 @@
 //! The messages that the model sees, at the end of the log or earlier in the current step.
 
 use dsh_abi::log::Mask;
+use dsh_abi::message::Message;
 use dsh_abi::session::{History, HistoryPage};
 use dsh_abi::{RawJson, Result, bail};
 use std::borrow::Cow;
@@ -9,8 +10,18 @@ use std::rc::Rc;
 
 const PAGE_BYTES: usize = 128 << 10;
 
-/// A message, and the `seq` of its event.
-type Node = (u64, Rc<serde_json::value::RawValue>);
+#[derive(Clone)]
+pub struct Node {
+    seq: u64,
+    json: Rc<serde_json::value::RawValue>,
+    weight: usize,
+}
+
+impl Node {
+    pub fn of(seq: u64, message: &Message, json: RawJson) -> Self {
+        Self { seq, weight: message.weight(json.get().len()), json: json.into() }
+    }
+}
 
 #[derive(Default)]
 pub struct Surface {
@@ -23,9 +34,9 @@ pub struct Surface {
 }
 
 impl Surface {
-    pub fn push(&mut self, seq: u64, message: RawJson) {
-        self.bytes += message.get().len();
-        self.nodes.push((seq, message.into()));
+    pub fn push(&mut self, node: Node) {
+        self.bytes += node.weight;
+        self.nodes.push(node);
     }
 
     /// No request of an earlier step is still under way, so what was hidden can be freed.
@@ -34,7 +45,7 @@ impl Surface {
     }
 
     fn range(&self, mask: Mask) -> Option<Range<usize>> {
-        let find = |wanted| self.nodes.iter().position(|(seq, _)| *seq == wanted);
+        let find = |wanted| self.nodes.iter().position(|node| node.seq == wanted);
         Some(find(mask.start)?..find(mask.end)? + 1).filter(|range| !range.is_empty())
     }
 
@@ -49,12 +60,12 @@ impl Surface {
         Ok(())
     }
 
-    pub fn mask(&mut self, seq: u64, mask: Mask, message: RawJson) {
+    pub fn mask(&mut self, mask: Mask, node: Node) {
         if let Some(range) = self.range(mask) {
             let (at, hidden) =
-                (range.start, self.nodes[range.clone()].iter().map(|(_, old)| old.get().len()));
-            self.bytes = self.bytes + message.get().len() - hidden.sum::<usize>();
-            self.masks.push((seq, at, self.nodes.splice(range, [(seq, message.into())]).collect()));
+                (range.start, self.nodes[range.clone()].iter().map(|old| old.weight));
+            self.bytes = self.bytes + node.weight - hidden.sum::<usize>();
+            self.masks.push((node.seq, at, self.nodes.splice(range, [node]).collect()));
         }
     }
 
@@ -70,18 +81,18 @@ impl Surface {
             nodes.to_mut().splice(at..=at, hidden.iter().cloned());
         }
         let masks = masks + self.settled.0;
-        let end = nodes.iter().rposition(|(seq, _)| *seq < before).map_or(0, |last| last + 1);
+        let end = nodes.iter().rposition(|node| node.seq < before).map_or(0, |last| last + 1);
         let reset = known.masks != masks || known.messages > end;
         let (start, mut bytes) = (if reset { 0 } else { known.messages }, 0);
-        let fits = |(_, message): &&Node| {
+        let fits = |node: &&Node| {
             let had_room = bytes < PAGE_BYTES;
-            bytes += message.get().len();
+            bytes += node.json.get().len();
             had_room
         };
         let page = nodes[start..end].iter().take_while(fits);
-        let messages: Vec<_> = page.map(|(_, message)| (**message).to_owned()).collect();
+        let messages: Vec<_> = page.map(|node| (*node.json).to_owned()).collect();
         let known = History { masks, messages: start + messages.len() };
-        let seqs = nodes[start..known.messages].iter().map(|(seq, _)| *seq).collect();
+        let seqs = nodes[start..known.messages].iter().map(|node| node.seq).collect();
         Ok(HistoryPage { reset, messages, seqs, more: known.messages < end, known })
     }
 }

@@ -14,8 +14,16 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn begin_turn(time: u64, state: &mut State) -> Self {
-        (state.turn_started, state.turn_usage, state.repeats) = (time, Default::default(), 0);
+    /// A turn that background work started goes on using the limits of the one before.
+    pub fn begin_turn(time: u64, woken: bool, state: &mut State) -> Self {
+        if woken {
+            state.unprompted_turns += 1;
+            state.earlier_steps += state.at.step;
+        } else {
+            (state.turn_started, state.turn_usage) = (time, Default::default());
+            (state.unprompted_turns, state.earlier_steps) = (0, 0);
+        }
+        state.repeats = 0;
         Self::default()
     }
 

@@ -4,7 +4,7 @@ mod pipeline;
 mod schedule;
 
 use dsh_abi::models::ToolSpec;
-use dsh_abi::tools::{About, Escalation, Invoke, PostExecute, Resolve};
+use dsh_abi::tools::{About, Escalation, Invoke, PostExecute, Resolve, Withhold};
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{Call, Context, Result, ResultExt, session};
 use schemars::JsonSchema;
@@ -49,11 +49,20 @@ async fn registered(ctx: &Context) -> Result<Vec<(String, About)>> {
     ctx.members::<Invoke>().await?.into_iter().map(describe).collect()
 }
 
-/// With no sandbox there is nothing to ask for, so the model is not offered the arguments.
-async fn resolve(Resolve { agent }: Resolve, call: Call<Resolve>) -> Result<Vec<ToolSpec>> {
-    let unconfined = call.log(&agent).state().await?.mode == SandboxMode::DangerFullAccess;
+async fn resolve(
+    Resolve { agent, model, for_code }: Resolve,
+    call: Call<Resolve>,
+) -> Result<Vec<ToolSpec>> {
+    let (state, mut tools) = (call.log(&agent).state().await?, registered(&call).await?);
+    let names = tools.iter().map(|(name, _)| name.clone()).collect();
+    let asked = Withhold { about: state.assemble(), depth: state.depth, model, tools: names };
+    let withheld = call.parallel(&asked).await?.concat();
+    tools.retain(|(name, _)| !withheld.contains(name));
+
+    // With nothing to ask for, or no right to ask, the model is not offered the arguments.
+    let may_escalate = state.mode != SandboxMode::DangerFullAccess && state.depth == 0 && !for_code;
     let spec = |(name, About { description, mut parameters, .. })| {
-        if unconfined {
+        if !may_escalate && parameters.get().contains(Escalation::FIELDS[0]) {
             let mut schema: Value = serde_json::from_str(parameters.get())?;
             if let Some(Value::Object(properties)) = schema.get_mut("properties") {
                 properties.retain(|key, _| !Escalation::FIELDS.contains(&&**key));
@@ -62,5 +71,5 @@ async fn resolve(Resolve { agent }: Resolve, call: Call<Resolve>) -> Result<Vec<
         }
         Ok(ToolSpec { name, description, parameters })
     };
-    registered(&call).await?.into_iter().map(spec).collect()
+    tools.into_iter().map(spec).collect()
 }

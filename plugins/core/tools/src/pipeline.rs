@@ -3,7 +3,7 @@
 use dsh_abi::approval::{Question, parts};
 use dsh_abi::message::Block;
 use dsh_abi::tools::*;
-use dsh_abi::world::Restriction;
+use dsh_abi::world::{Grant, Restriction};
 use dsh_abi::{Call, Context, Error, Event, Result, ResultExt, Service, bail};
 use serde::Deserialize;
 use serde_json::Value;
@@ -50,7 +50,12 @@ fn strings_in<'a>(value: &'a mut Value, found: &mut Vec<&'a mut String>) {
 
 /// The end of the waterfall, so that policies and people judge a call as it will really run.
 pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Output> {
-    let base = call.log(&invoke.agent).state().await?.grant();
+    let state = call.log(&invoke.agent).state().await?;
+    // A nested call already carries its parent's grant, with what the person added to that.
+    let base = match invoke.parent {
+        Some(_) => Grant::of(&call)?.restriction(),
+        None => state.grant(),
+    };
     let (checking, before) = (call.restricted(&base)?, PreExecute(invoke));
     let mut asks: Vec<_> = checking
         .parallel(&before)
@@ -60,7 +65,15 @@ pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Ou
         .flatten()
         .collect();
     let (guard, mut grant) = (Guard(before.0), base.clone());
-    asks.extend(escalation(&guard.0, &mut grant, &call).await?);
+    if let Some(wider) = escalation(&guard.0, &mut grant, &call).await? {
+        if state.depth > 0 {
+            bail!(code::DENIED => "a subagent cannot have more than its parent gave it; report what you need");
+        }
+        if guard.0.parent.is_some() {
+            bail!(code::DENIED => "a nested call has the grant of the outer one; ask for more with that");
+        }
+        asks.push(wider);
+    }
     if !asks.is_empty() {
         // Nobody should be asked about a call that is denied anyway.
         check_guards(&guard, &checking).await?;

@@ -51,6 +51,7 @@ async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> 
             call_id: called.call_id,
             name: called.name,
             arguments,
+            parent: None,
         }))
         .await
     };

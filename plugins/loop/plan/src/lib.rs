@@ -148,8 +148,13 @@ async fn failure(step: &Step, verdict: &str, config: &Config) -> Result<Option<S
         )
         .await?;
     let arguments = serde_json::json!({ "command": command, "description": "Verify the work" });
-    let check =
-        Invoke { agent: step.agent.clone(), call_id: new_id(), name: "bash".into(), arguments };
+    let check = Invoke {
+        agent: step.agent.clone(),
+        call_id: new_id(),
+        name: "bash".into(),
+        arguments,
+        parent: None,
+    };
     let output = step.call(&Dispatch(check)).await?;
     let passed = output.meta["exitCode"] == 0 && output.meta["timedOut"] != true;
     Ok((!passed).then(|| format!("\n\nThe check `{command}` gave:\n{}", text_of(&output.content))))

@@ -9,17 +9,10 @@ use dsh_abi::{Context, Next, Received, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
 const DEFAULT_STEPS: u32 = 2000;
-/// DeepSeek's list prices of July 2026, in dollars.
-const PRICES: [(&str, Price); 2] = [
-    ("deepseek/deepseek-v4-flash", Price { input: 0.14, cached_input: Some(0.0028), output: 0.28 }),
-    (
-        "deepseek/deepseek-v4-pro",
-        Price { input: 0.435, cached_input: Some(0.003625), output: 0.87 },
-    ),
-];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,7 +21,7 @@ struct Config {
     limits: Limits,
     /// A turn ends after this many steps in a row with the same calls and the same results.
     max_repeats: u32,
-    /// By `PROVIDER/MODEL`, for a million tokens. DeepSeek's V4 models are known.
+    /// By `PROVIDER/MODEL`, for a million tokens. Those of DeepSeek, OpenAI and Anthropic are known.
     prices: BTreeMap<String, Price>,
 }
 
@@ -38,13 +31,11 @@ impl Default for Config {
     }
 }
 
-async fn apply(ctx: Context, mut config: Config) -> Result<()> {
+async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<Append>();
-    PRICES
-        .into_iter()
-        .for_each(|(model, price)| _ = config.prices.entry(model.into()).or_insert(price));
-    let prices = config.prices.clone();
-    ctx.provide(async move |Prices {}, _| Ok(prices.clone()));
+    let config = Rc::new(config);
+    let shared = config.clone();
+    ctx.provide(async move |Prices {}, _| Ok(shared.prices()));
     ctx.intercept(async move |advance, next| limit(&config, advance, next).await);
     Ok(())
 }
@@ -80,9 +71,27 @@ async fn limit(
 }
 
 impl Config {
+    fn prices(&self) -> BTreeMap<String, Price> {
+        let known = include_str!("prices.txt").lines().filter_map(|line| {
+            let (model, numbers) = line.split_once(' ')?;
+            let mut numbers = numbers.split(' ').map(|number| number.parse().ok());
+            let mut next = || numbers.next().flatten();
+            Some((
+                model.into(),
+                Price {
+                    input: next()?,
+                    cached_input: next(),
+                    cache_write: next(),
+                    output: next()?,
+                },
+            ))
+        });
+        known.chain(self.prices.clone()).collect()
+    }
+
     fn exhausted(&self, state: &State, limits: Limits) -> Option<String> {
         let steps = limits.max_steps.unwrap_or(DEFAULT_STEPS);
-        if state.at.step >= steps {
+        if state.earlier_steps + state.at.step >= steps {
             return Some(format!(
                 "the turn has used its {steps} steps; raise that with --max-steps"
             ));
@@ -100,7 +109,7 @@ impl Config {
             ));
         }
         let limit = limits.max_cost?;
-        match cost(&state.turn_usage, &self.prices) {
+        match cost(&state.turn_usage, &self.prices()) {
             Ok(cost) => (cost >= limit).then(|| {
                 format!("the turn has cost {cost:.4} of its {limit}; raise that with --max-cost")
             }),

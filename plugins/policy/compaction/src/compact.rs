@@ -44,7 +44,7 @@ pub struct Compaction<'a> {
 }
 
 fn bytes_of(message: &Message) -> usize {
-    serde_json::to_string(message).map_or(0, |json| json.len())
+    serde_json::to_string(message).map_or(0, |json| message.weight(json.len()))
 }
 
 impl Compaction<'_> {
@@ -123,7 +123,7 @@ impl Compaction<'_> {
             let mut message = node[0].1.clone();
             if let Some(Block::ToolResult { content, .. }) = message.content.first_mut()
                 && let text = text_of(content)
-                && text.len() > (head + tail) * 8 / 5 + 100
+                && (text.len() > (head + tail) * 8 / 5 + 100 || node[0].1.images().next().is_some())
             {
                 *content = vec![Block::Text {
                     text: cut(&text, head, tail, "run the call again if you need them"),

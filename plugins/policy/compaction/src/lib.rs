@@ -5,9 +5,9 @@ mod spill;
 
 use compact::Compaction;
 use dsh_abi::budget::CompactionRequested;
-use dsh_abi::log::{LogEvent, ModelChosen, RequestHeader};
-use dsh_abi::models::{AboutProvider, CallConfig, Generate, Reply, Request, code};
-use dsh_abi::session::{Latest, Log};
+use dsh_abi::log::LogEvent;
+use dsh_abi::models::{CallConfig, Reply, Request, code};
+use dsh_abi::session::{Latest, Log, State};
 use dsh_abi::{Context, Next, Received, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -68,10 +68,10 @@ async fn make_room(
         return next.run(&request).await;
     }
     let (agent, log) = (&request.agent, next.log(&request.agent));
-    let (tokens, requested) =
-        (log.state().await?.context_tokens, is_requested(agent, &next).await?);
+    let (State { context_tokens: tokens, model, .. }, requested) =
+        (log.state().await?, is_requested(agent, &next).await?);
     let window = if requested || tokens >= SMALLEST_WINDOW {
-        window(config, &log, &next).await?
+        window(config, &model, &log, &next).await?
     } else {
         None
     };
@@ -88,13 +88,13 @@ async fn make_room(
         other => return other,
     };
     let stated = overflow.facts.get("contextWindow").and_then(|tokens| tokens.as_u64());
-    if let Some((CallConfig { provider, model, .. }, context_window)) =
-        model(&log).await?.zip(stated)
-    {
+    let State { context_tokens: tokens, model: CallConfig { provider, model, .. }, .. } =
+        log.state().await?;
+    if let Some(context_window) = stated {
         log.append(&Window { provider, model, context_window }).await?;
     }
     // Whatever the window is said to be, what we took for this many tokens does not fit.
-    let tokens = log.state().await?.context_tokens;
+
     match compaction(stated.unwrap_or(u64::MAX).min(tokens * 3 / 4)).run(true).await? {
         true => next.run(&request).await,
         false => Err(overflow),
@@ -111,23 +111,17 @@ async fn is_requested(agent: &str, ctx: &Context) -> Result<bool> {
     Ok(requested.is_some() && requested > seq(compact::Ended::TYPE).await?)
 }
 
-/// The session's choice, or else the model of its last request.
-async fn model(log: &Log) -> Result<Option<CallConfig>> {
-    Ok(match log.latest::<ModelChosen>().await? {
-        Some(ModelChosen(chosen)) => Some(chosen),
-        None => log.latest::<RequestHeader>().await?.map(|last| last.header.config),
-    })
-}
-
-async fn window(config: &Config, log: &Log, ctx: &Context) -> Result<Option<u64>> {
-    let Some(CallConfig { provider, model, .. }) = model(log).await? else {
-        return Ok(config.context_window);
-    };
-    let learned =
-        log.latest::<Window>().await?.filter(|it| it.provider == provider && it.model == model);
-    let about = ctx.members::<Generate>().await?.into_iter().find(|member| member.name == provider);
-    let stated = about
-        .and_then(|it| serde_json::from_str::<AboutProvider>(it.about.get()).ok()?.context_window);
+async fn window(
+    config: &Config,
+    model: &CallConfig,
+    log: &Log,
+    ctx: &Context,
+) -> Result<Option<u64>> {
+    let learned = log
+        .latest::<Window>()
+        .await?
+        .filter(|it| it.provider == model.provider && it.model == model.model);
+    let stated = ctx.about_provider(&model.provider).await?.context_window;
     Ok([learned.map(|it| it.context_window), config.context_window.or(stated)]
         .into_iter()
         .flatten()

@@ -10,9 +10,9 @@ const NOTE_BYTES: usize = 500;
 pub fn register(ctx: &Context, limit: usize) {
     ctx.intercept(async move |after: Received<PostExecute>, next| {
         let mut output = next.run(&after).await?;
-        // `read` pages by itself, and is how a spilled result is read.
+        // `read` pages by itself, and is how a spilled result is read. A program gets all of a result.
         let [Block::Text { text }] = &output.content[..] else { return Ok(output) };
-        if text.len() <= limit || after.call.name == "read" {
+        if text.len() <= limit || after.call.name == "read" || after.call.parent.is_some() {
             return Ok(output);
         }
         let granted = next.restricted(&next.log(&after.call.agent).state().await?.grant())?;

@@ -4,8 +4,8 @@
 
 mod shell;
 
-use dsh_abi::tools::{Ask, Deny, Invoke, PreExecute};
-use dsh_abi::world::{Grant, Stat};
+use dsh_abi::tools::{Ask, Deny, Invoke, PreExecute, Withhold};
+use dsh_abi::world::Stat;
 use dsh_abi::{Context, Error, Result, code};
 use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
@@ -20,10 +20,12 @@ struct Config {
     deny: Vec<Written>,
     /// Calls that need the person's approval.
     ask: Vec<Written>,
+    /// Patterns for tools that are denied, and not even offered.
+    hide: Vec<String>,
 }
 
 /// A rule applies to a call that fits all that it gives.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct Written {
     /// A pattern for the tool's name.
     tool: Option<String>,
@@ -52,7 +54,22 @@ struct Subject {
     script: shell::Script,
 }
 
-async fn apply(ctx: Context, config: Config) -> Result<()> {
+async fn apply(ctx: Context, mut config: Config) -> Result<()> {
+    let hidden = || {
+        config
+            .hide
+            .iter()
+            .map(|tool| Written { tool: Some(tool.clone()), ..Written::default() })
+            .collect()
+    };
+    let unseen = compile("hide", hidden())?;
+    config.deny.extend(hidden());
+    ctx.listen(async move |Withhold { mut tools, .. }, _| {
+        tools.retain(|name| {
+            unseen.iter().flat_map(|rule| &rule.tool).any(|tool| tool.is_match(name))
+        });
+        Ok(tools)
+    });
     let rules = Rc::new((compile("deny", config.deny)?, compile("ask", config.ask)?));
     let shared = rules.clone();
     ctx.listen(async move |PreExecute(call), ctx| {
@@ -126,7 +143,11 @@ impl Rule {
             wanted.first().zip(program).is_some_and(|(wanted, program)| wanted.is_match(program))
                 && wanted[1..].iter().all(|wanted| rest.any(|word| wanted.is_match(word)))
         };
-        self.tool.as_ref().is_none_or(|tool| tool.is_match(&subject.tool))
+        // A terminal is a shell, so a rule about `bash` would be empty if it left that open.
+        let is_shell = ["terminal_open", "terminal_send"].contains(&&*subject.tool);
+        self.tool
+            .as_ref()
+            .is_none_or(|tool| tool.is_match(&subject.tool) || (is_shell && tool.is_match("bash")))
             && self.path.as_ref().is_none_or(|glob| {
                 subject.paths.iter().flat_map(|it| it.ancestors()).any(|it| glob.is_match(it))
             })
@@ -150,11 +171,15 @@ impl Subject {
         ctx: &Context,
     ) -> Result<Self> {
         let text = |key: &str| call.arguments[key].as_str();
-        let script = text("command").map(shell::parse).transpose()?.unwrap_or_default();
+        // What is typed in a terminal is a command too.
+        let command = text("command").or(text("text").filter(|_| call.name == "terminal_send"));
+        let script = command.map(shell::parse).transpose()?.unwrap_or_default();
         let mut paths = Vec::new();
         if deny.iter().chain(ask).any(|rule| rule.path.is_some()) {
-            let (workspace, folder) =
-                (Grant::of(ctx)?.workspace, Path::new(text("workdir").unwrap_or_default()));
+            let (workspace, folder) = (
+                ctx.call(&Stat { path: ".".into() }).await?.path,
+                Path::new(text("workdir").unwrap_or_default()),
+            );
             let words =
                 script.commands.iter().flatten().chain(&script.redirections).map(String::as_str);
             let words =

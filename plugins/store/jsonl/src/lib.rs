@@ -4,7 +4,7 @@ mod frames;
 mod layout;
 mod writer;
 
-use dsh_abi::store::{Claim, Create, Delete, List, Read, Replace, Write};
+use dsh_abi::store::{Claim, Create, Delete, List, Read, Release, Replace, Write};
 use dsh_abi::{Call, Context, Descriptor, Error, Handover, Result, ResultExt};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -35,6 +35,9 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         store.with_writer(&session, &call, |_| Ok(()))
     });
     store.provide(Store::write);
+    store.provide(async |store, Release { session }, _| {
+        store.writers.borrow_mut().remove(&session).map_or(Ok(()), |mut writer| writer.seal())
+    });
     ctx.provide(read);
     ctx.provide(async |list: List, call| Ok(layout::list(call.home(), &list)));
     store.provide(async |store, Replace { session, lines }, call| {

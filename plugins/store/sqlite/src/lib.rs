@@ -3,7 +3,7 @@
 mod database;
 
 use database::Database;
-use dsh_abi::store::{self, Claim, Create, Delete, List, Read, Replace, Write};
+use dsh_abi::store::{self, Claim, Create, Delete, List, Read, Release, Replace, Write};
 use dsh_abi::{Context, Descriptor, Handover, Result};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -49,6 +49,10 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     store.provide(async |store, Delete { session }, _| {
         store.claimed(&session)?.delete(&session)?;
         std::fs::remove_file(store.home.join("locks").join(&session))?;
+        store.locks.borrow_mut().remove(&session);
+        Ok(())
+    });
+    store.provide(async |store, Release { session }, _| {
         store.locks.borrow_mut().remove(&session);
         Ok(())
     });

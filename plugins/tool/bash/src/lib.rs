@@ -1,6 +1,7 @@
 //! The `bash` tool: one command in a fresh shell.
 
 mod capture;
+mod jobs;
 
 use capture::Capture;
 use dsh_abi::tools::{Escalation, Output, ToolContext};
@@ -33,12 +34,12 @@ impl Default for Config {
 struct Arguments {
     command: String,
     /// What the command does, in a few words, for the user.
-    #[expect(dead_code, reason = "interfaces read it from the log")]
     description: Option<String>,
-    /// Time limit in milliseconds.
     timeout_ms: Option<f64>,
-    /// Folder to run in. The default is the workspace.
     workdir: Option<PathBuf>,
+    /// Start it as a job, with no time limit.
+    #[serde(rename = "run_in_background")]
+    run_in_background: Option<bool>,
     #[serde(flatten)]
     _escalation: Escalation,
 }
@@ -65,6 +66,11 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         .await?;
         Ok(format!("The user can open http://127.0.0.1:{}", call.call(&Publish { port }).await?))
     })?;
+    // A remote world has no way to do that.
+    ctx.offer_only_if(&["publish_port"], async |_, ctx| {
+        Ok(!ctx.members::<Publish>().await?.is_empty())
+    });
+    jobs::register(&ctx, config.max_output_bytes)?;
     ctx.tool("bash", &description, async move |arguments, call| run(arguments, &config, call).await)
 }
 
@@ -73,13 +79,18 @@ dsh_abi::plugin!(apply);
 async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result<Output> {
     let asked = arguments.timeout_ms.filter(|limit| *limit >= 1.0).map(|limit| limit as u64);
     let limit = asked.map_or(config.timeout_ms, |limit| limit.min(config.max_timeout_ms));
-    let argv = vec!["bash".into(), "-c".into(), arguments.command];
+    let argv = vec!["bash".into(), "-c".into(), arguments.command.clone()];
     let cwd = arguments.workdir.filter(|folder| !folder.as_os_str().is_empty());
+    if arguments.run_in_background == Some(true) {
+        let label = arguments.description.unwrap_or(arguments.command);
+        return jobs::start(argv, cwd, &label, &call).await.map(Into::into);
+    }
     let mut running = call.call(&Exec {
         argv,
         cwd,
         timeout_ms: Some(limit),
         spill_over: Some(config.max_output_bytes),
+        input: None,
     });
     let [mut stdout, mut stderr] = [(); 2].map(|()| Capture::new(config.max_output_bytes));
     while let Some(printed) = running.item().await? {
@@ -101,6 +112,11 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
         code.filter(|code| *code != 0).map(|code| format!("[exit code: {code}]")),
         denial.map(|limits| format!("[The sandbox may have refused this. {limits}]")),
     ];
+    Ok(Output { meta, ..join(sections).into() })
+}
+
+/// Each section starts a line.
+fn join(sections: impl IntoIterator<Item = Option<String>>) -> String {
     let mut text = String::new();
     for section in sections.into_iter().flatten() {
         if !text.is_empty() && !text.ends_with('\n') {
@@ -108,5 +124,5 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
         }
         text.push_str(&section);
     }
-    Ok(Output { meta, ..text.into() })
+    text
 }

@@ -1,8 +1,9 @@
 //! The write-intent gate: an agent changes only a file that it has seen as it is now.
 
+use dsh_abi::agents::Closed;
 use dsh_abi::tools::ToolContext;
 use dsh_abi::world::{self, Located, Stat};
-use dsh_abi::{Bytes, Context, Handover, Result, bail, service};
+use dsh_abi::{Bytes, Context, Result, bail, service};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -12,9 +13,6 @@ const NOT_OBSERVED: &str = "FS_NOT_OBSERVED";
 
 /// For each agent, the version of each file that it has last read or written.
 type Versions = BTreeMap<String, BTreeMap<PathBuf, String>>;
-
-#[derive(Default)]
-struct Observed(RefCell<Versions>);
 
 /// Gives the version on record, and records a new one if it is given.
 #[derive(Serialize, Deserialize)]
@@ -26,16 +24,19 @@ struct Observe {
 service!(Observe = "tool-files/observe" -> Option<String>);
 
 pub fn keep(ctx: &Context) {
-    ctx.stateful(Observed::default()).provide(
-        async |observed, Observe { agent, path, version }, _| {
-            let mut agents = observed.0.borrow_mut();
-            let files = agents.entry(agent).or_default();
-            Ok(match version {
-                Some(version) => files.insert(path, version),
-                None => files.get(&path).cloned(),
-            })
-        },
-    );
+    let observed = ctx.stateful(RefCell::<Versions>::default());
+    observed.listen(async |observed, Closed { agent }, _| {
+        observed.borrow_mut().remove(&agent);
+        Ok(())
+    });
+    observed.provide(async |observed, Observe { agent, path, version }, _| {
+        let mut agents = observed.borrow_mut();
+        let files = agents.entry(agent).or_default();
+        Ok(match version {
+            Some(version) => files.insert(path, version),
+            None => files.get(&path).cloned(),
+        })
+    });
 }
 
 pub async fn record(
@@ -70,17 +71,4 @@ pub async fn replace(
     let expect = Some(checked.version.unwrap_or_default());
     let version = call.call(&world::Write { path: path.into(), content, expect }).await?;
     record(Located { path: checked.path, version: Some(version) }, call).await.map(drop)
-}
-
-impl Handover for Observed {
-    type Saved = Versions;
-
-    async fn save(&self, _: &Context) -> Result<Versions> {
-        Ok(self.0.borrow().clone())
-    }
-
-    fn restore(&self, saved: Versions) -> Result<()> {
-        self.0.replace(saved);
-        Ok(())
-    }
 }

@@ -15,7 +15,7 @@ pub fn register(ctx: &Context) -> Result<()> {
     let waiting = Rc::new(Waiting::default());
     let queue = waiting.clone();
     ctx.reattaching().listen(async move |asked: Asked, ctx| {
-        if ctx.members::<Main>().await?.iter().any(|service| service.name.is_empty()) {
+        if has_interface(&ctx).await? {
             return Ok(None);
         }
         let (answer, answered) = oneshot::channel();
@@ -37,6 +37,10 @@ pub fn register(ctx: &Context) -> Result<()> {
         answer_oldest(&waiting, Answer { outcome: Outcome::Rejected, reason }, call).await
     })?;
     Ok(())
+}
+
+pub async fn has_interface(ctx: &Context) -> Result<bool> {
+    Ok(ctx.members::<Main>().await?.iter().any(|service| service.name.is_empty()))
 }
 
 async fn answer_oldest(waiting: &Waiting, answer: Answer, call: Call<Control>) -> Result<u8> {

@@ -3,6 +3,7 @@
 use dsh_abi::agents::Agent;
 use dsh_abi::host::Control;
 use dsh_abi::message::{new_id, text_of};
+use dsh_abi::models::Choose;
 use dsh_abi::tools::{Dispatch, Invoke, Resolve};
 use dsh_abi::{Call, Error, Result, bail, code, transcript};
 use serde_json::{Value, json};
@@ -15,7 +16,8 @@ pub async fn call_tool(
     call: Call<Control>,
 ) -> Result<u8> {
     let ctx = call.in_scope(agent.scope);
-    let tools = ctx.call(&Resolve { agent: agent.id.clone() }).await?;
+    let model = ctx.call(&Choose { agent: agent.id.clone(), ..Choose::default() }).await?;
+    let tools = ctx.call(&Resolve { agent: agent.id.clone(), model, for_code: false }).await?;
     let Some(tool) = tools.iter().find(|tool| Some(&tool.name) == args.first()) else {
         let names: Vec<_> = tools.iter().map(|tool| &*tool.name).collect();
         let unknown =
@@ -29,6 +31,7 @@ pub async fn call_tool(
             call_id: new_id(),
             name: tool.name.clone(),
             arguments,
+            parent: None,
         }))
         .await?;
     call.send(&transcript::plain(text_of(&output.content).trim_end())).await.map(|()| 0)

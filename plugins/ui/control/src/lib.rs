@@ -2,13 +2,15 @@
 
 mod approvals;
 mod direct;
+mod questions;
 
-use dsh_abi::agents::{Agent, List, Open, Send};
+use dsh_abi::agents::{Agent, Cancel, List, Open, Send};
 use dsh_abi::host::Control;
 use dsh_abi::log::*;
 use dsh_abi::message::Message;
+use dsh_abi::models::Choose;
 use dsh_abi::session::Appended;
-use dsh_abi::{Call, Context, Handover, Result, bail, code, transcript};
+use dsh_abi::{Call, Context, Handover, Result, ResultExt, bail, code, transcript};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
@@ -56,6 +58,18 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
             .await?;
         call.send(&"the history will be compacted before the next request".into()).await.map(|()| 0)
     })?;
+    let this = Rc::clone(&remote);
+    ctx.provide_member("model", &(), async move |request, call| this.model(request, call).await)?;
+    let this = Rc::clone(&remote);
+    ctx.provide_member("cancel", &(), async move |_: Control, call| {
+        call.call(&Cancel {
+            agent: this.agent(&call).await?.id,
+            by: Canceller { kind: "user".into() },
+        })
+        .await
+        .map(|()| 0)
+    })?;
+    questions::register(&ctx)?;
     approvals::register(&ctx)
 }
 
@@ -86,6 +100,13 @@ impl Remote {
         })
         .await?;
         call.send(&line).await.map(|()| 0)
+    }
+
+    async fn model(&self, Control { args, .. }: Control, call: Call<Control>) -> Result<u8> {
+        let agent = self.agent(&call).await?;
+        let choice = Choose::from_words(&agent.id, &args)
+            .context(|| "use: dsh-host ctl model [PROVIDER/MODEL] [EFFORT]")?;
+        call.send(&call.in_scope(agent.scope).call(&choice).await?.to_string()).await.map(|()| 0)
     }
 
     async fn tail(&self, Control { id, args, .. }: Control, call: Call<Control>) -> Result<u8> {
@@ -126,8 +147,10 @@ fn show(event: &Record, json: bool, call: &Call<Control>) -> Result<()> {
         _ if event.mask().is_some() => None,
         UserMessage::TYPE => {
             let UserMessage(message) = event.payload()?;
-            (message.source.kind == "user")
-                .then(|| format!("# {}", transcript::plain(&message.text())))
+            match message.source.kind == "user" {
+                true => Some(format!("# {}", transcript::plain(&message.text()))),
+                false => transcript::progress(event)?,
+            }
         }
         AssistantMessage::TYPE => {
             Some(transcript::plain(&event.payload::<AssistantMessage>()?.message.text()))

@@ -19,12 +19,15 @@ Options:
       --resume ID             Go on with that session; the start of its id will do
       --compact               Summarise the history first
   -m, --model PROVIDER/MODEL  Use this model; DSH_MODEL sets the default
+      --effort LEVEL          How hard it thinks: off, low, medium, high or max
+  -i, --image FILE            Add a picture to the task; may be repeated
       --sandbox MODE          read-only, workspace-write (the default) or danger-full-access
-      --allow PERMISSION      Approve this for the session: network, path:PATH, tool:NAME, ...
+      --allow PERMISSION      Approve this for the session: network, path:PATH, host:NAME, ...
       --max-steps N           End a turn after this many steps; the default is 2000
       --max-tokens N          ... or this many tokens
       --max-cost DOLLARS      ... or this cost
       --timeout TIME          ... or this time, such as 90s or 10m
+      --linger TIME           After the answer, wait this long for jobs; the default is 10s
       --preset FILE           Give the agent the rows of this layer
   -h, --help                  Print this
 
@@ -39,6 +42,9 @@ pub struct Arguments {
     pub json: bool,
     pub session: Session,
     pub model: Option<CallConfig>,
+    pub effort: Option<String>,
+    pub images: Vec<std::path::PathBuf>,
+    pub linger_ms: Option<u64>,
     pub sandbox: Option<SandboxMode>,
     pub allow: Vec<String>,
     pub preset: Option<std::path::PathBuf>,
@@ -85,6 +91,11 @@ impl Arguments {
                 }
                 Long("timeout") => {
                     arguments.limits.timeout_ms = Some(parser.value()?.parse_with(milliseconds)?)
+                }
+                Long("effort") => arguments.effort = Some(parser.value()?.string()?),
+                Long("image") | Short('i') => arguments.images.push(parser.value()?.into()),
+                Long("linger") => {
+                    arguments.linger_ms = Some(parser.value()?.parse_with(milliseconds)?)
                 }
                 Long("preset") => arguments.preset = Some(parser.value()?.into()),
                 Long("allow") => arguments.allow.push(parser.value()?.string()?),

@@ -5,29 +5,33 @@ mod output;
 mod report;
 
 use arguments::{Arguments, Session};
-use dsh_abi::agents::{Advance, Cancel, List, Open, Send, Status};
+use dsh_abi::agents::{Advance, Background, Cancel, List, Open, Outstanding, Send, Status};
 use dsh_abi::approval::Granted;
 use dsh_abi::budget::{CompactionRequested, Limits};
 use dsh_abi::host::{Main, Reloaded};
+use dsh_abi::images::Prepare;
 use dsh_abi::log::{Canceller, Notice, Queue};
-use dsh_abi::message::Message;
-use dsh_abi::{Bytes, Call, Context, Descriptor, Error, Handover, Result, bail, code, store};
-use futures_util::task::AtomicWaker;
+use dsh_abi::message::{Block, Message};
+use dsh_abi::models::Choose;
+use dsh_abi::{
+    Bytes, Call, Context, Descriptor, Error, Handover, Notify, Result, ResultExt, bail, code, store,
+};
+use futures_util::future::select;
 use output::Output;
 use report::Run;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io::{IsTerminal, Read, Write};
+use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
+use std::time::Duration;
 
 const MAX_TASK_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 struct Headless {
     saved: RefCell<Saved>,
-    main: AtomicWaker,
+    changes: Notify,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -52,6 +56,11 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
+/// Of the work that may never end.
+fn names(work: impl IntoIterator<Item = Background>) -> String {
+    work.into_iter().filter(|it| !it.ends).map(|it| it.name).collect::<Vec<_>>().join(", ")
+}
+
 fn is_pipe(file: &Descriptor) -> bool {
     file.metadata().is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_fifo(&it.file_type()))
 }
@@ -74,27 +83,54 @@ impl Headless {
             let _hold = call.hold_state().await;
             self.begin(arguments, main, &call).await?;
         }
-        if let Some(agent) =
-            self.wait(|run| run.agent.clone().filter(|_| run.output.closed), &call).await?
-        {
+        let unread = |run: &Run| run.agent.clone().filter(|_| run.output.closed);
+        let ended =
+            select(pin!(self.wait(unread, &call)), pin!(self.linger(&call))).await.factor_first().0;
+        if let Some(agent) = ended? {
             call.call(&Cancel { agent, by: Canceller { kind: "user".into() } }).await?;
+            self.update(|run| run.give_up())?;
             self.wait(|_| None::<()>, &call).await?;
         }
         Ok(self.inspect(Run::exit_code).unwrap_or(1))
+    }
+
+    /// A turn that completes is the last only if no background work will start another.
+    async fn linger(&self, ctx: &Context) -> Result<Option<String>> {
+        loop {
+            let answered = || {
+                self.inspect(|run| {
+                    Some((run.agent.clone()?, run.linger_ms)).filter(|_| run.answered)
+                })
+            };
+            let (agent, patience) = self.changes.until(answered).await;
+            let ctx = ctx.in_scope(ctx.of_agent(&agent).await?.scope());
+            let patience = Duration::from_millis(patience);
+            let jobs = names(
+                ctx.parallel(&Outstanding { agent: agent.clone() }).await?.into_iter().flatten(),
+            );
+            if !jobs.is_empty() && !patience.is_zero() {
+                self.update(|run| {
+                    run.say(format!(
+                        "* waiting up to {patience:?} for {jobs}; --linger changes that"
+                    ))
+                })?;
+            }
+            let left = names(ctx.until_quiet(&agent, patience).await?);
+            let _hold = ctx.hold_state().await;
+            self.update(|run| run.conclude(&left))?;
+        }
     }
 
     /// Keeps the output flowing until `found` gives something, or else the run is over.
     async fn wait<T>(&self, found: impl Fn(&Run) -> Option<T>, ctx: &Context) -> Result<Option<T>> {
         loop {
             let blocked_on = || self.inspect(|run| run.output.blocked_on());
-            poll_fn(|waker| {
-                self.main.register(waker.waker());
-                let idle = blocked_on().is_none()
-                    && self.inspect(&found).is_none()
-                    && self.inspect(Run::exit_code).is_none();
-                if idle { Poll::Pending } else { Poll::Ready(()) }
-            })
-            .await;
+            let due = || {
+                blocked_on().is_some()
+                    || self.inspect(&found).is_some()
+                    || self.inspect(Run::exit_code).is_some()
+            };
+            self.changes.until(|| due().then_some(())).await;
             let Some(stream) = blocked_on() else { return Ok(self.inspect(&found)) };
             ctx.writable(&stream).await?;
             let _hold = ctx.hold_state().await;
@@ -104,7 +140,19 @@ impl Headless {
 
     async fn begin(&self, arguments: Arguments, main: Main, ctx: &Context) -> Result<()> {
         let Arguments {
-            task, json, session, model, sandbox, allow, preset, limits, compact, ..
+            task,
+            json,
+            session,
+            model,
+            sandbox,
+            allow,
+            preset,
+            limits,
+            compact,
+            effort,
+            images,
+            linger_ms,
+            ..
         } = arguments;
         let task = match (task.trim().is_empty(), &session) {
             (true, Session::New) => {
@@ -113,12 +161,28 @@ impl Headless {
             (true, _) => "Continue.".into(),
             (false, _) => task,
         };
+        let mut message = Message::user(task);
+        for path in &images {
+            let prepared = async {
+                ctx.call(&Prepare { file: std::fs::read(main.cwd.join(path))?.into() }).await
+            };
+            let image = prepared
+                .await
+                .context(|| path.display())
+                .map_err(|error| Error::new(code::USAGE, error))?;
+            message.content.push(Block::Image(image));
+        }
         let resume = match session {
             Session::New => None,
             Session::Named(id) => Some(ctx.find_session(&id).await?),
             Session::Latest => {
                 let here = store::List { cwd: Some(main.cwd.clone()), ..store::List::default() };
-                let latest = ctx.call(&here).await?.into_iter().next().map(|summary| summary.id);
+                let latest = ctx
+                    .call(&here)
+                    .await?
+                    .into_iter()
+                    .find(|it| it.parent.is_none())
+                    .map(|summary| summary.id);
                 let none = format!(
                     "there is no session to continue in {}; leave out --continue",
                     main.cwd.display()
@@ -128,7 +192,7 @@ impl Headless {
         };
         self.saved.replace(Saved {
             input: Vec::new(),
-            run: Some(Run::new(Output::new(main.stdout)?, json)),
+            run: Some(Run::new(Output::new(main.stdout)?, json, linger_ms.unwrap_or(10_000))),
         });
         let agent = ctx
             .call(&Open {
@@ -137,10 +201,19 @@ impl Headless {
                 model,
                 sandbox,
                 preset: preset.map(|path| main.cwd.join(path)),
+                parent: None,
             })
             .await?;
         self.update(|run| run.follow(&agent.id))?;
         let (log, ctx) = (ctx.log(&agent.id), ctx.in_scope(agent.scope));
+        if effort.is_some() || !images.is_empty() {
+            let model = ctx.call(&Choose { agent: agent.id.clone(), model: None, effort }).await?;
+            if !images.is_empty()
+                && !ctx.about_provider(&model.provider).await?.takes_images(&model.model)
+            {
+                bail!(code::USAGE => "{model} is not known to take images; pick another, or name it in `imageModels` of its provider's row");
+            }
+        }
         if !allow.is_empty() {
             Granted::extend(&log, allow).await?;
         }
@@ -155,13 +228,7 @@ impl Headless {
             log.append(&Notice { text: format!("this session works in {}", workspace.display()) })
                 .await?;
         }
-        ctx.call(&Send {
-            agent: agent.id,
-            message: Message::user(task),
-            queue: Queue::NextTurn,
-            wake: true,
-        })
-        .await
+        ctx.call(&Send { agent: agent.id, message, queue: Queue::NextTurn, wake: true }).await
     }
 
     async fn read_task(&self, stdin: &Descriptor, ctx: &Context) -> Result<String> {
@@ -202,7 +269,7 @@ impl Headless {
         let Some(run) = &mut self.saved.borrow_mut().run else { return Ok(()) };
         let changed = change(run);
         run.output.write();
-        self.main.wake();
+        self.changes.changed();
         changed
     }
 }

@@ -3,6 +3,7 @@
 use crate::output::Output;
 use dsh_abi::agents::Status;
 use dsh_abi::approval::{Decided, Outcome};
+use dsh_abi::host::Reloaded;
 use dsh_abi::log::*;
 use dsh_abi::session::Appended;
 use dsh_abi::{Result, code, transcript};
@@ -13,6 +14,9 @@ use std::collections::BTreeSet;
 pub struct Run {
     pub output: Output,
     json: bool,
+    pub linger_ms: u64,
+    /// The latest turn has completed.
+    pub answered: bool,
     pub agent: Option<String>,
     /// The events of opening the session, which come before its id is known.
     #[serde(skip)]
@@ -26,9 +30,20 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(output: Output, json: bool) -> Self {
+    pub fn new(output: Output, json: bool, linger_ms: u64) -> Self {
         let (agent, early, answer, end, unanswered, exit_code) = Default::default();
-        Self { output, json, agent, early, answer, end, unanswered, exit_code }
+        Self {
+            output,
+            json,
+            linger_ms,
+            answered: false,
+            agent,
+            early,
+            answer,
+            end,
+            unanswered,
+            exit_code,
+        }
     }
 
     pub fn follow(&mut self, agent: &str) -> Result<()> {
@@ -40,7 +55,7 @@ impl Run {
     pub fn show(&mut self, Appended { session, events }: Appended) -> Result<()> {
         match &self.agent {
             Some(agent) if *agent == session => {}
-            Some(_) => return Ok(()),
+            Some(_) => return events.iter().try_for_each(|event| self.show_child(&session, event)),
             None => {
                 self.early.push((session, events));
                 return Ok(());
@@ -57,11 +72,10 @@ impl Run {
             {
                 self.answer = text;
             }
-            let unanswered =
-                event.read::<Decided>()?.filter(|it| it.outcome == Outcome::Unavailable);
-            self.unanswered.extend(unanswered.map(|decided| decided.permission));
+            self.note_refusal(event)?;
             if event.kind == TurnStart::TYPE {
-                self.answer.clear();
+                self.print_answer();
+                self.answered = false;
             }
             self.end = event.read::<TurnEnd>()?.map(|end| end.reason).or(self.end.take());
             if self.json {
@@ -71,28 +85,71 @@ impl Run {
         Ok(())
     }
 
-    pub fn finish(&mut self, status: Status) -> Result<()> {
-        if status.running || self.agent.as_ref() != Some(&status.agent) || self.exit_code.is_some()
-        {
-            return Ok(());
+    fn show_child(&mut self, session: &str, event: &Record) -> Result<()> {
+        if let Some(lines) = transcript::progress(event)?.filter(|_| event.kind != Reloaded::TYPE) {
+            lines.lines().for_each(|line| self.output.say(format!("  {session:.4}| {line}")));
         }
-        let end = status
-            .fault
-            .map(|error| EndReason::Error { error })
-            .or(self.end.take())
-            .unwrap_or(EndReason::Interrupted);
-        // Only a whole answer is printed, so a retry never repeats text.
-        if matches!(end, EndReason::Completed | EndReason::MaxTokens)
+        self.note_refusal(event)
+    }
+
+    fn note_refusal(&mut self, event: &Record) -> Result<()> {
+        let unanswered = event.read::<Decided>()?.filter(|it| it.outcome == Outcome::Unavailable);
+        self.unanswered.extend(unanswered.map(|decided| decided.permission));
+        Ok(())
+    }
+
+    pub fn say(&mut self, line: String) -> Result<()> {
+        self.output.say(line);
+        Ok(())
+    }
+
+    /// Only a whole answer is printed, so a retry never repeats text.
+    fn print_answer(&mut self) {
+        let answer = std::mem::take(&mut self.answer);
+        if matches!(self.end, Some(EndReason::Completed | EndReason::MaxTokens))
             && !self.json
-            && !self.answer.is_empty()
+            && !answer.is_empty()
         {
-            let answer = std::mem::take(&mut self.answer);
             self.output.print(if self.output.is_terminal() {
                 transcript::plain(&answer)
             } else {
                 answer
             });
         }
+    }
+
+    pub fn finish(&mut self, status: Status) -> Result<()> {
+        if status.running || self.agent.as_ref() != Some(&status.agent) {
+            return Ok(());
+        }
+        self.end = status.fault.map(|error| EndReason::Error { error }).or(self.end.take());
+        self.print_answer();
+        self.answered = self.end == Some(EndReason::Completed);
+        if !self.answered {
+            self.close();
+        }
+        Ok(())
+    }
+
+    /// Ends a run that has its answer, with these jobs still running.
+    pub fn conclude(&mut self, left: &str) -> Result<()> {
+        if self.answered && !left.is_empty() {
+            self.output.say(format!("* ending {left}"));
+        }
+        self.give_up()
+    }
+
+    /// Waits for no further turn.
+    pub fn give_up(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.answered) {
+            self.close();
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) {
+        let (None, Some(agent)) = (self.exit_code, self.agent.clone()) else { return };
+        let end = self.end.take().unwrap_or(EndReason::Interrupted);
         let exit_code = match &end {
             EndReason::Completed if self.unanswered.is_empty() => 0,
             EndReason::Completed => 3,
@@ -104,20 +161,19 @@ impl Run {
         if let Some(trouble) = transcript::trouble(&end) {
             self.output.say(format!(
                 "dsh-host: {trouble}\nTo go on from here: dsh-host headless --resume {}",
-                status.agent
+                agent
             ));
         }
         if !self.unanswered.is_empty() {
             let quoted =
                 |permission: &String| format!(" --allow '{}'", permission.replace('\'', "'\\''"));
             let flags = transcript::plain(&self.unanswered.iter().map(quoted).collect::<String>());
-            let resume = format!("dsh-host headless --resume {}{flags}", status.agent);
+            let resume = format!("dsh-host headless --resume {}{flags}", agent);
             self.output.say(format!(
                 "dsh-host: nobody could give an approval, so it was refused. To permit it: {resume}"
             ));
         }
         self.exit_code = Some(exit_code);
-        Ok(())
     }
 
     /// Known once the turn has ended and all has been written.

@@ -89,8 +89,9 @@ impl Recording {
         Ok(recording)
     }
 
+    /// What came from outside the loop: the words of the person, and the results of background work.
     fn typed(&self) -> impl Iterator<Item = &Said> {
-        self.said.iter().filter(|said| said.message.source.kind == "user")
+        self.said.iter().filter(|said| ["user", "background"].contains(&&*said.message.source.kind))
     }
 
     /// The first thing that the person said in each turn.
@@ -216,6 +217,7 @@ fn render(message: &Message) -> String {
         Block::Text { text } | Block::Reasoning { text } => text.clone(),
         Block::ToolCall(call) => format!("call {} {}", call.name, call.arguments),
         Block::ToolResult { content, .. } => text_of(content),
+        Block::Image(_) => "[image]".into(),
         Block::Unknown => String::new(),
     };
     message.content.iter().map(block).collect::<Vec<_>>().join("\n")

@@ -1,7 +1,7 @@
 //! The world's services, each of which borrows the worker for its call's grant.
 
-use crate::pool::{Borrow, GiveBack, Loan, Pool, Return};
-use crate::{Config, git, policy, protocol};
+use crate::pool::{Borrow, GiveBack, Loan, Pool, Return, Use};
+use crate::{Config, policy, processes, protocol};
 use dsh_abi::message::new_id;
 use dsh_abi::prompt::{Placement, Section};
 use dsh_abi::world::{self, DENIED, Grant, SandboxMode};
@@ -14,28 +14,32 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
     Pool::start(ctx, config)?;
     ctx.provide(exec);
     ctx.provide(publish);
+    processes::provide(ctx);
+    ctx.provide(async |world::Which { programs }, _| {
+        Ok(programs.into_iter().filter(|it| is_installed(it)).collect())
+    });
+    ctx.provide(async |request: world::ReadFolder, call| {
+        check_exists(&request.path, &call)?;
+        touch(&call, &request.path.clone(), Use::Read, protocol::ReadFolder(request)).await
+    });
     ctx.provide(async |request: world::Spill, call| {
-        touch(&call, Path::new(""), false, protocol::Spill(request)).await
+        touch(&call, Path::new(""), Use::Read, protocol::Spill(request)).await
     });
     ctx.provide(async |request: world::Stat, call| {
-        touch(&call, &request.path.clone(), false, protocol::Stat(request)).await
+        touch(&call, &request.path.clone(), Use::Read, protocol::Stat(request)).await
     });
     ctx.provide(async |request: world::Read, call| {
-        // Asking for a file that is not there should not cost the start of a worker.
-        let path = Grant::of(&call)?.workspace.join(&request.path);
-        if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            return Err(crate::worker::files::not_found(&request.path));
-        }
-        touch(&call, &path, false, protocol::Read(request)).await
+        check_exists(&request.path, &call)?;
+        touch(&call, &request.path.clone(), Use::Read, protocol::Read(request)).await
     });
     ctx.provide(async |request: world::Write, call| {
-        touch(&call, &request.path.clone(), true, protocol::Write(request)).await
+        touch(&call, &request.path.clone(), Use::Write, protocol::Write(request)).await
     });
     ctx.provide(async |request: world::Glob, call| {
-        touch(&call, &request.path.clone(), false, protocol::Glob(request)).await
+        touch(&call, &request.path.clone(), Use::Read, protocol::Glob(request)).await
     });
     ctx.provide(async |request: world::Grep, call| {
-        touch(&call, &request.path.clone(), false, protocol::Grep(request)).await
+        touch(&call, &request.path.clone(), Use::Read, protocol::Grep(request)).await
     });
     ctx.provide_member("world", &Placement { order: 50 }, async |Section(about), _| {
         let grant = Grant { mode: about.mode, workspace: about.cwd, ..Grant::default() };
@@ -47,8 +51,23 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
     Ok(())
 }
 
+/// Asking for what is not there should not cost the start of a worker.
+fn check_exists(path: &Path, ctx: &Context) -> Result<()> {
+    match Grant::of(ctx)?.workspace.join(path).symlink_metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(crate::worker::files::not_found(path))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
 async fn exec(request: world::Exec, call: Call<world::Exec>) -> Result<world::Exit> {
-    let (ticket, loan, ended) = ask(&call, true, &protocol::Exec(request)).await?;
+    let (ticket, loan, ended) = ask(&call, Use::Write, &protocol::Exec(request)).await?;
     let protocol::Ended { mut exit, busy, last_words } = ended?;
     ticket.give_back(if busy { Return::MayBeBusy } else { Return::Quiet }).await?;
     // With a loopback of its own, the sandbox also looks like a machine whose servers are down.
@@ -74,16 +93,16 @@ async fn publish(
         .or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
     let outside = listener.local_addr()?.port();
     let (ticket, _, bridged) =
-        ask(&call, false, &protocol::Bridge { listener: listener.into(), port }).await?;
+        ask(&call, Use::Read, &protocol::Bridge { listener: listener.into(), port }).await?;
     bridged.and(ticket.give_back(Return::StartedNothing).await).map(|()| outside)
 }
 
-async fn touch<S, W>(call: &Call<S>, path: &Path, writes: bool, request: W) -> Result<S::Reply>
+async fn touch<S, W>(call: &Call<S>, path: &Path, purpose: Use, request: W) -> Result<S::Reply>
 where
     S: Service,
     W: Service<Item = S::Item, Reply = S::Reply>,
 {
-    let (ticket, loan, result) = ask(call, writes, &request).await?;
+    let (ticket, loan, result) = ask(call, purpose, &request).await?;
     if ticket.state != Return::Crashed {
         ticket.give_back(Return::StartedNothing).await?;
     }
@@ -104,19 +123,17 @@ where
     })
 }
 
-async fn ask<S: Service, W: Service<Item = S::Item>>(
+pub async fn ask<S: Service, W: Service<Item = S::Item>>(
     call: &Call<S>,
-    writes: bool,
+    purpose: Use,
     request: &W,
 ) -> Result<(Ticket, Loan, Result<W::Reply>)> {
     let (grant, mut may_repeat) = (Grant::of(call)?, true);
     loop {
         let mut ticket = Ticket { ctx: call.root(), id: new_id(), state: Return::MayBeBusy };
         let loan =
-            call.call(&Borrow { ticket: ticket.id.clone(), grant: grant.clone(), writes }).await?;
-        let audit = git::Audit::begin(&grant, &loan.protected, writes);
+            call.call(&Borrow { ticket: ticket.id.clone(), grant: grant.clone(), purpose }).await?;
         let result = call.in_scope(loan.scope).call(request).forward(call).await;
-        drop(audit);
         if let Some(error) = result.as_ref().err().filter(|error| error.is(code::CRASHED)) {
             ticket.state = Return::Crashed;
             if error.facts.contains_key("delivered") && std::mem::take(&mut may_repeat) {
@@ -128,7 +145,7 @@ async fn ask<S: Service, W: Service<Item = S::Item>>(
 }
 
 /// Gives the worker back when the call ends, also if it is cancelled.
-struct Ticket {
+pub struct Ticket {
     ctx: Context,
     id: String,
     state: Return,
@@ -136,7 +153,7 @@ struct Ticket {
 
 impl Ticket {
     /// Awaited, so that a person's edit right after the result is not held.
-    async fn give_back(mut self, state: Return) -> Result<()> {
+    pub async fn give_back(mut self, state: Return) -> Result<()> {
         let ticket = std::mem::take(&mut self.id);
         self.ctx.parallel(&GiveBack { ticket, state }).await.map(drop)
     }

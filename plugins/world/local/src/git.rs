@@ -2,6 +2,7 @@
 
 use crate::paths::real;
 use dsh_abi::world::{Grant, SandboxMode};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -100,8 +101,9 @@ fn controls(git: &Path, depth: usize) -> Vec<PathBuf> {
     found
 }
 
-/// Looks, when it is dropped, at what a call has done to the controls that no mount protects: those
-/// that did not exist, and all of them where there are no mounts.
+/// Looks at what a worker has done to the controls that no mount protects: those that did not exist,
+/// and all of them where there are no mounts.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Audit {
     git: PathBuf,
     unprotected: Vec<PathBuf>,
@@ -110,12 +112,12 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn begin(grant: &Grant, protected: &[PathBuf], writes: bool) -> Option<Self> {
+    pub fn begin(grant: &Grant, protected: &[PathBuf]) -> Option<Self> {
         let git = grant.workspace.join(".git");
         let approved = |path: &PathBuf| grant.writable.iter().any(|open| path.starts_with(open));
         let mut unprotected = CONTROLS.map(|name| git.join(name)).to_vec();
         unprotected.retain(|path| !protected.contains(path) && !approved(path));
-        (writes && grant.mode == SandboxMode::WorkspaceWrite).then(|| {
+        (grant.mode == SandboxMode::WorkspaceWrite).then(|| {
             let mut audit =
                 Self { git, unprotected, before: BTreeMap::new(), config: String::new() };
             (audit.before, audit.config) = (audit.files(), audit.config());
@@ -152,16 +154,14 @@ impl Audit {
             .map(|bytes| String::from_utf8_lossy(&bytes).into())
             .unwrap_or_default()
     }
-}
 
-impl Drop for Audit {
-    fn drop(&mut self) {
-        for (path, _) in
-            self.files().into_iter().filter(|(path, now)| self.before.get(path) != Some(now))
-        {
+    /// Deals with each change since the last look.
+    pub fn check(&mut self) {
+        let (files, config) = (self.files(), self.config());
+        for (path, _) in files.iter().filter(|(path, now)| self.before.get(*path) != Some(now)) {
             if !path.ends_with("config") {
                 let aside = path.with_added_extension("blocked");
-                let moved = fs::rename(&path, &aside).map_or_else(
+                let moved = fs::rename(path, &aside).map_or_else(
                     |error| format!("cannot be set aside ({error})"),
                     |()| format!("is now {}", aside.display()),
                 );
@@ -171,7 +171,6 @@ impl Drop for Audit {
                 );
                 continue;
             }
-            let config = self.config();
             let added: Vec<_> = config
                 .lines()
                 .filter(|line| !self.config.lines().any(|old| old == *line))
@@ -179,7 +178,7 @@ impl Drop for Audit {
             let runs_code = added.iter().any(|line| {
                 RUNS_CODE.iter().any(|word| line.to_lowercase().replace("[ ", "[").contains(word))
             });
-            if runs_code || (self.before.contains_key(&path) && !added.is_empty()) {
+            if runs_code || (self.before.contains_key(path) && !added.is_empty()) {
                 let warning = if runs_code { ", and may make your git run a program" } else { "" };
                 tracing::warn!(
                     "{} changed during the agent's call{warning}. It gained:\n{}",
@@ -188,5 +187,6 @@ impl Drop for Audit {
                 );
             }
         }
+        (self.before, self.config) = (files, config);
     }
 }

@@ -6,10 +6,10 @@
 
 mod front;
 mod git;
-mod launch;
 mod paths;
 mod policy;
 mod pool;
+mod processes;
 mod protocol;
 mod worker;
 

@@ -137,6 +137,8 @@ pub fn resolve(grant: &Grant, temporary: &Path, config: &Config, ctx: &Context) 
     }
     let mut readable: Vec<_> =
         config.readable.iter().flat_map(|path| expand(path, &homes)).collect();
+    // Skills come with scripts and notes for the agent to use.
+    readable.extend(Some(ctx.home().join("skills")).filter(|it| it.is_dir()).map(|it| real(&it)));
     hidden.retain(|path| !readable.contains(path));
     readable.retain(|path| hidden.iter().any(|outer| path.starts_with(outer)));
     readable.push(real(ctx.library()));

@@ -1,12 +1,13 @@
 //! One worker for each grant, started on demand and ended when idle. The workers, their temporary
 //! folders and the processes in them outlive a reload of this row.
 
-use crate::launch::{self, Started};
+use crate::git::Audit;
 use crate::{Config, policy, protocol};
-use dsh_abi::host::{EffectId, OpenFolder, Outcome, Release, Reloaded};
+use dsh_abi::agents::Closed;
+use dsh_abi::host::{EffectId, Launch, Mount, OpenFolder, Outcome, Release, Reloaded};
 use dsh_abi::sandbox::Policy;
 use dsh_abi::world::{Diagnose, Grant, SandboxMode};
-use dsh_abi::{Call, Context, Handover, Result, ResultExt, Scope, event, service};
+use dsh_abi::{Call, Context, Handover, Result, ResultExt, Sandboxed, Scope, event, service};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
@@ -22,8 +23,33 @@ const IDLE_ROUNDS: u32 = 60;
 pub struct Borrow {
     pub ticket: String,
     pub grant: Grant,
-    pub writes: bool,
+    pub purpose: Use,
 }
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Use {
+    Read,
+    Write,
+    /// It starts a process that outlives the call.
+    Keep,
+}
+
+/// Gives the workers that keep processes of an agent, each with its grant.
+#[derive(Serialize, Deserialize)]
+pub struct Keepers {
+    pub owner: String,
+}
+
+service!(Keepers = "world-local/keepers" -> Vec<(Scope, Grant)>);
+
+/// Counts an agent's processes of one kind.
+#[derive(Serialize, Deserialize)]
+pub struct Number {
+    pub owner: String,
+    pub kind: String,
+}
+
+service!(Number = "world-local/number" -> u64);
 service!(Borrow = "world-local/borrow" -> Loan);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,7 +60,6 @@ pub struct Loan {
     pub limits: String,
     pub denials: Vec<String>,
     pub hidden: Vec<PathBuf>,
-    pub protected: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +85,11 @@ struct Worker {
     loan: Loan,
     /// The folders that the host knows to be open to it.
     open: Vec<EffectId>,
+    /// What its sandbox really protects, and the watch on the rest while its folders are open.
+    protected: Vec<PathBuf>,
+    audit: Option<Audit>,
+    /// It has processes or their output, and so stays until its agent is closed.
+    keeps: bool,
     in_repository: bool,
     may_be_busy: bool,
     /// It was started before a reload.
@@ -75,6 +105,27 @@ pub struct State {
     tickets: BTreeMap<String, Option<Scope>>,
     /// The private temporary folder of each workspace.
     temporary: BTreeMap<PathBuf, PathBuf>,
+    /// By agent and kind.
+    numbers: BTreeMap<String, BTreeMap<String, u64>>,
+}
+
+impl Worker {
+    async fn end(mut self, ctx: &Context) -> Result<()> {
+        let ended = ctx.call(&Release { effect: self.loan.scope.into() }).await;
+        self.audit.iter_mut().for_each(Audit::check);
+        ended
+    }
+}
+
+fn mount(grant: &Grant, env: Option<BTreeMap<String, String>>) -> Mount {
+    Mount {
+        id: "worker".into(),
+        config: serde_json::json!({ "workerFor": grant.workspace }),
+        launch: Some(Launch { env, ..Launch::default() }),
+        confine: Some(vec![protocol::NAMES.into()]),
+        kept: true,
+        ..Mount::default()
+    }
 }
 
 impl State {
@@ -113,7 +164,7 @@ impl Pool {
             let State { workers, temporary, .. } =
                 if root.handed_over() { State::default() } else { this.state.take() };
             for worker in workers {
-                root.call(&Release { effect: worker.loan.scope.into() }).await?;
+                worker.end(&root).await?;
             }
             temporary
                 .values()
@@ -121,6 +172,18 @@ impl Pool {
         });
         pool.provide(Self::borrow);
         pool.listen(Self::give_back);
+        pool.listen(Self::end_workers);
+        pool.provide(async |pool, Keepers { owner }, _| {
+            let state = pool.state.borrow();
+            let keepers = state.workers.iter().filter(|it| it.keeps && it.grant.owner == owner);
+            Ok(keepers.map(|it| (it.loan.scope, it.grant.clone())).collect())
+        });
+        pool.provide(async |pool, Number { owner, kind }, _| {
+            let mut state = pool.state.borrow_mut();
+            let number = state.numbers.entry(owner).or_default().entry(kind).or_default();
+            *number += 1;
+            Ok(*number)
+        });
         // The sandboxes and the declared secrets may be others now.
         pool.listen(async |pool, reload: Reloaded, _| {
             pool.state
@@ -132,7 +195,7 @@ impl Pool {
         });
         pool.provide(async |pool, Diagnose {}, call| {
             let grant = Grant::of(&call)?;
-            launch::try_all(&grant, &pool.policy(&grant, &call)?, &call.root()).await
+            call.root().try_sandboxes(&mount(&grant, None), &pool.policy(&grant, &call)?).await
         });
         Rc::clone(&pool).tend(ctx);
         Ok(())
@@ -140,7 +203,7 @@ impl Pool {
 
     async fn borrow(
         self: Rc<Self>,
-        Borrow { ticket, grant, writes }: Borrow,
+        Borrow { ticket, grant, purpose }: Borrow,
         call: Call<Borrow>,
     ) -> Result<Loan> {
         self.state.borrow_mut().tickets.insert(ticket.clone(), None);
@@ -151,7 +214,8 @@ impl Pool {
         };
         let scope = worker.loan.scope;
         self.state.borrow_mut().tickets.entry(ticket).and_modify(|lent| *lent = Some(scope));
-        if writes && worker.open.is_empty() {
+        if purpose != Use::Read && worker.open.is_empty() {
+            worker.audit = Audit::begin(&worker.grant, &worker.protected);
             for path in worker.policy.writable {
                 if path.exists() {
                     worker
@@ -162,6 +226,8 @@ impl Pool {
         }
         if let Some(stored) = self.state.borrow_mut().worker(scope) {
             (stored.open, stored.idle_rounds) = (worker.open, 0);
+            stored.audit = stored.audit.take().or(worker.audit);
+            stored.keeps |= purpose == Use::Keep;
         }
         drop(changing);
         self.tend(&ctx);
@@ -208,7 +274,8 @@ impl Pool {
         let policy = self.policy(&grant, ctx)?;
         let confined = grant.mode != SandboxMode::DangerFullAccess;
         let env = policy::environment(&policy, confined, &self.config, ctx).await?;
-        let Started { scope, denials, gaps } = launch::best(&grant, &policy, env, ctx).await?;
+        let Sandboxed { scope, denials, gaps } =
+            ctx.mount_sandboxed(&mount(&grant, Some(env)), confined.then_some(&policy)).await?;
         let gaps = gaps.iter().map(|gap| &*gap.what).collect::<Vec<_>>().join("; ");
         if !gaps.is_empty() && self.warned.replace(gaps.clone()) != gaps {
             tracing::warn!(
@@ -223,7 +290,6 @@ impl Pool {
             limits: policy::describe(&grant),
             denials,
             hidden,
-            protected,
         };
         let worker = Worker {
             in_repository: crate::git::exists(&grant.workspace),
@@ -231,6 +297,9 @@ impl Pool {
             policy,
             loan,
             open: Vec::new(),
+            protected,
+            audit: None,
+            keeps: false,
             may_be_busy: false,
             stale: false,
             crashed: false,
@@ -256,17 +325,33 @@ impl Pool {
         self.tidy(scope, &ctx).await
     }
 
+    /// Ending a worker is what surely ends all that was started in it.
+    async fn end_workers(self: Rc<Self>, Closed { agent }: Closed, ctx: Context) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        self.state.borrow_mut().numbers.remove(&agent);
+        let workers: Vec<_> =
+            self.state.borrow_mut().workers.extract_if(.., |it| it.grant.owner == agent).collect();
+        for worker in workers {
+            worker.end(&ctx.root()).await?;
+        }
+        Ok(())
+    }
+
     /// Closes the folders of a worker in which nothing runs, and ends one that has had its day.
     async fn tidy(&self, scope: Scope, ctx: &Context) -> Result<()> {
         let _changing = self.changing.lock().await;
         let effects = {
             let mut state = self.state.borrow_mut();
             let lent = state.is_lent(scope);
-            let Some(worker) = state.worker(scope).filter(|it| !lent && !it.may_be_busy) else {
+            let Some(worker) = state.worker(scope) else { return Ok(()) };
+            worker.audit.iter_mut().for_each(Audit::check);
+            if lent || worker.may_be_busy {
                 return Ok(());
-            };
-            let open = std::mem::take(&mut worker.open);
-            if worker.crashed || worker.stale || worker.idle_rounds >= IDLE_ROUNDS {
+            }
+            let (open, _) = (std::mem::take(&mut worker.open), worker.audit.take());
+            if worker.crashed
+                || (!worker.keeps && (worker.stale || worker.idle_rounds >= IDLE_ROUNDS))
+            {
                 state.workers.retain(|worker| worker.loan.scope != scope);
                 vec![scope.into()]
             } else {
@@ -279,14 +364,14 @@ impl Pool {
         Ok(())
     }
 
-    /// Looks after the workers for as long as there are any.
+    /// Looks after the workers for as long as any may need it.
     fn tend(self: Rc<Self>, ctx: &Context) {
         if self.tended.replace(true) {
             return;
         }
         let root = ctx.clone();
         ctx.spawn("tend workers", async move {
-            while !self.state.borrow().workers.is_empty() {
+            while self.state.borrow().workers.iter().any(|it| !it.keeps || !it.open.is_empty()) {
                 root.sleep(ROUND).await?;
                 let workers = self.state.borrow().workers.clone();
                 for worker in workers {

@@ -1,7 +1,7 @@
 //! What the front asks of a worker.
 
 use dsh_abi::world::{self, Exit, Found, Match, Printed};
-use dsh_abi::{Bytes, service};
+use dsh_abi::{Bytes, processes, service};
 use serde::{Deserialize, Serialize};
 
 /// All that a worker may register or call.
@@ -55,3 +55,32 @@ service!(Grep = "worker/grep" -> Found<Match>);
 #[derive(Serialize, Deserialize)]
 pub struct IsBusy {}
 service!(IsBusy = "worker/is-busy" -> bool);
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadFolder(pub world::ReadFolder);
+service!(ReadFolder = "worker/read-folder" -> std::collections::BTreeSet<String>);
+
+/// With the id that the process is to have.
+#[derive(Serialize, Deserialize)]
+pub struct Spawn(pub String, pub processes::Spawn);
+service!(Spawn = "worker/spawn" -> ());
+
+#[derive(Serialize, Deserialize)]
+pub struct List(pub processes::List);
+service!(List = "worker/process/list" -> Vec<processes::Process>);
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadOutput(pub processes::Read);
+service!(ReadOutput = "worker/process/read" -> processes::Output);
+
+#[derive(Serialize, Deserialize)]
+pub struct WriteInput(pub processes::Write);
+service!(WriteInput = "worker/process/write" -> ());
+
+#[derive(Serialize, Deserialize)]
+pub struct Signal(pub processes::Signal);
+service!(Signal = "worker/process/signal" -> ());
+
+#[derive(Serialize, Deserialize)]
+pub struct Wait(pub processes::Wait);
+service!(Wait = "worker/process/wait" -> Exit);

@@ -50,6 +50,12 @@ impl Children {
         exit
     }
 
+    pub fn signal_group(&self, leader: Pid, signal: Signal) {
+        if self.groups.borrow().contains(&leader) {
+            let _ = killpg(leader, signal);
+        }
+    }
+
     /// Collects the processes that have ended, and tells whether any still runs.
     pub fn reap(&self) -> bool {
         let busy = loop {

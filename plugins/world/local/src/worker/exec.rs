@@ -12,11 +12,13 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 use std::io::{ErrorKind, Read};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-const TERM_TO_KILL: Duration = Duration::from_secs(3);
+pub const TERM_TO_KILL: Duration = Duration::from_secs(3);
 const READ_BYTES: usize = 64 << 10;
 /// A pipe holds no more, so what comes after that is from a process in the background.
 const BYTES_AFTER_EXIT: usize = 1 << 20;
@@ -56,13 +58,7 @@ pub async fn run(request: world::Exec, children: &Children, call: &Call<Exec>) -
     {
         drained += count;
     }
-    let exit = match status {
-        Some(WaitStatus::Exited(_, code)) => Exit { code: Some(code), ..Exit::default() },
-        Some(WaitStatus::Signaled(_, signal, _)) => {
-            Exit { signal: Some(signal.to_string()), ..Exit::default() }
-        }
-        _ => Exit { signal: Some("SIGRT".into()), ..Exit::default() },
-    };
+    let exit = exit_of(status);
     // A program that succeeded may well have printed such words from a file.
     let telling = if exit.code == Some(0) { &pipes[1..] } else { &pipes[..] };
     let last_words = telling.iter().map(|pipe| String::from_utf8_lossy(&pipe.last)).collect();
@@ -73,30 +69,55 @@ pub async fn run(request: world::Exec, children: &Children, call: &Call<Exec>) -
     })
 }
 
-fn spawn(request: &world::Exec, ctx: &Context) -> Result<(Group, [Pipe; 2])> {
-    let Some((program, arguments)) = request.argv.split_first() else {
+pub fn exit_of(status: Option<WaitStatus>) -> Exit {
+    match status {
+        Some(WaitStatus::Exited(_, code)) => Exit { code: Some(code), ..Exit::default() },
+        Some(WaitStatus::Signaled(_, signal, _)) => {
+            Exit { signal: Some(signal.to_string()), ..Exit::default() }
+        }
+        _ => Exit { signal: Some("SIGRT".into()), ..Exit::default() },
+    }
+}
+
+pub fn command(argv: &[String], cwd: Option<&Path>) -> Result<Command> {
+    let Some((program, arguments)) = argv.split_first() else {
         bail!("there is no program to run")
     };
     let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0);
-    if let Some(folder) = &request.cwd {
+    command.args(arguments);
+    if let Some(folder) = cwd {
         if !folder.is_dir() {
             bail!(world::NOT_FOUND => "the folder {} does not exist", folder.display());
         }
         command.current_dir(folder);
     }
+    Ok(command)
+}
 
-    let mut child = match command.spawn() {
+pub fn launch(command: &mut Command) -> Result<Child> {
+    match command.spawn() {
         Err(error) if error.kind() == ErrorKind::ArgumentListTooLong => {
             bail!("the command is too long for the system; write it to a file, and run that")
         }
-        child => child.context(|| format!("cannot run `{program}`"))?,
-    };
+        child => child.context(|| format!("cannot run `{}`", command.get_program().display())),
+    }
+}
+
+pub fn nonblocking(end: Descriptor) -> Result<Descriptor> {
+    fcntl(&*end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    Ok(end)
+}
+
+fn spawn(request: &world::Exec, ctx: &Context) -> Result<(Group, [Pipe; 2])> {
+    let mut command = command(&request.argv, request.cwd.as_deref())?;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    if let Some(input) = &request.input {
+        // A file, so that a program which never reads it holds nothing up.
+        let file = tempfile::tempfile()?;
+        file.write_all_at(input, 0)?;
+        command.stdin(file);
+    }
+    let mut child = launch(&mut command)?;
     let group = Group { leader: Pid::from_raw(child.id() as i32), doomed: true };
     let stdout = Pipe::new(child.stdout.take().map(Into::into), Printed::Stdout, ctx)?;
     Ok((group, [stdout, Pipe::new(child.stderr.take().map(Into::into), Printed::Stderr, ctx)?]))
@@ -146,9 +167,7 @@ impl Pipe {
         printed: fn(Bytes) -> Printed,
         ctx: &Context,
     ) -> Result<Self> {
-        if let Some(source) = &source {
-            fcntl(&**source, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        }
+        let source = source.map(nonblocking).transpose()?;
         Ok(Self { source, printed, last: Vec::new(), spill: Spilling::default(), ctx: ctx.root() })
     }
 }

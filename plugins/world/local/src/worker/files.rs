@@ -3,11 +3,13 @@
 use crate::protocol;
 use dsh_abi::world::{self, DENIED, NOT_FOUND, STALE};
 use dsh_abi::{Call, Error, Result, bail};
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+const MAX_NAMES: usize = 10_000;
 const PIECE_BYTES: u64 = 64 << 10;
 
 pub fn not_found(path: &Path) -> Error {
@@ -48,6 +50,15 @@ pub async fn read(path: &Path, call: &Call<protocol::Read>) -> Result<String> {
         }
         call.send(&piece.into()).await?;
     }
+}
+
+pub fn names_in(folder: &Path) -> Result<BTreeSet<String>> {
+    let entries = folder.read_dir().map_err(|error| failure("list", folder, error))?;
+    Ok(entries
+        .flatten()
+        .filter_map(|it| it.file_name().into_string().ok())
+        .take(MAX_NAMES)
+        .collect())
 }
 
 pub fn locate(path: &Path) -> Result<world::Located> {

@@ -1,7 +1,7 @@
 //! Splits a stream of server-sent events.
 
-use dsh_abi::models::code;
-use dsh_abi::{Result, bail};
+use crate::models::code;
+use crate::{Result, bail};
 
 const MAX_EVENT_BYTES: usize = 64 << 20;
 const MAX_STRAY_BYTES: usize = 16 << 10;

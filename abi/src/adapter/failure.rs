@@ -1,15 +1,15 @@
 //! Gives a provider's errors their codes.
 
-use dsh_abi::Error;
-use dsh_abi::http::Response;
-use dsh_abi::models::code;
+use crate::Error;
+use crate::http::Response;
+use crate::models::code;
 use serde_json::Value;
 use std::time::{Duration, SystemTime};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
-const EXCERPT_BYTES: usize = 400;
+const EXCERPT_CHARS: usize = 400;
 
-const OVERFLOW: [&str; 7] = [
+const OVERFLOW: [&str; 8] = [
     "available context size",
     "maximum context length",
     "prompt is too long",
@@ -17,6 +17,7 @@ const OVERFLOW: [&str; 7] = [
     "exceeds the context window",
     "exceed_context_size",
     "context window exceeded",
+    "exceed context limit",
 ];
 /// What comes just before the size of the window, where an error gives it.
 const BEFORE_WINDOW: [&str; 3] =
@@ -53,8 +54,24 @@ pub fn of_plain_body(body: &str) -> Error {
             format_args!("the answer is not an event stream: {}", excerpt(body)),
         );
     }
-    let status = json["error"]["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+    let status = match json["error"]["type"].as_str().or(json["error"]["code"].as_str()) {
+        Some("rate_limit_error" | "rate_limit_exceeded") => Some(429),
+        Some("invalid_request_error" | "invalid_prompt") => Some(400),
+        _ => json["error"]["code"].as_u64().and_then(|code| u16::try_from(code).ok()),
+    };
     classify(status.filter(|status| (400..600).contains(status)).unwrap_or(500), body)
+}
+
+pub fn is_about_signatures(error: &Error) -> bool {
+    let message = error.message.to_lowercase();
+    let words = [
+        "signature",
+        "`thinking` block",
+        "thinking block",
+        "encrypted content",
+        "encrypted_content",
+    ];
+    error.is(code::INVALID_REQUEST) && words.iter().any(|word| message.contains(word))
 }
 
 fn classify(status: u16, body: &str) -> Error {
@@ -99,7 +116,7 @@ fn wait(header: &str) -> Option<Duration> {
 }
 
 pub fn excerpt(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(EXCERPT_BYTES)];
+    let kept = &text[..text.char_indices().nth(EXCERPT_CHARS).map_or(text.len(), |it| it.0)];
     let words = kept.split_whitespace().collect::<Vec<_>>().join(" ");
     match words {
         _ if words.is_empty() => "no reason was given".into(),

@@ -5,6 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 #[test]
 fn an_edit_changes_only_what_it_names() {
+    let Some(rig) = super::rig() else { return };
     type Case<'a> = (&'a [u8], &'a str, &'a str, &'a [u8]);
     let cases: [Case; 7] = [
         (b"one\ncaf\xe9\n", "one", "two", b"two\ncaf\xe9\n"),
@@ -15,7 +16,6 @@ fn an_edit_changes_only_what_it_names() {
         (b"a\r\nb\r\nc\r\n", "b\n", "", b"a\r\nc\r\n"),
         (b"a\nb\n", "a\r\nb", "\u{e9}\r\n\u{e8}", "\u{e9}\n\u{e8}\n".as_bytes()),
     ];
-    let rig = Rig::new();
     let edit = |(at, (before, old, new, _)): (usize, &Case)| {
         rig.write(&format!("workspace/{at}"), before);
         [
@@ -36,7 +36,7 @@ fn an_edit_changes_only_what_it_names() {
 
 #[test]
 fn an_edit_that_is_not_clear_changes_nothing() {
-    let rig = Rig::new();
+    let Some(rig) = super::rig() else { return };
     rig.write("workspace/f", "x x aaa");
     let edit = |old| ("edit", json!({"file_path": "f", "old_string": old, "new_string": "y"}));
     let all = ("edit", with(edit("x").1, "replace_all", true));
@@ -56,7 +56,7 @@ fn an_edit_that_is_not_clear_changes_nothing() {
 
 #[test]
 fn a_write_keeps_modes_and_links_and_makes_folders() {
-    let rig = Rig::new();
+    let Some(rig) = super::rig() else { return };
     let script = rig.write("workspace/run.sh", "old");
     std::fs::set_permissions(&script, PermissionsExt::from_mode(0o751)).unwrap();
     symlink("run.sh", rig.workspace.join("link")).unwrap();
@@ -74,7 +74,7 @@ fn a_write_keeps_modes_and_links_and_makes_folders() {
 
 #[test]
 fn a_huge_line_is_cut_between_characters_and_marked() {
-    let rig = Rig::new();
+    let Some(rig) = super::rig() else { return };
     rig.write("workspace/big", format!("{}needle{}", "語".repeat(900_000), "語".repeat(900_000)));
     let results =
         rig.tools(&[("grep", json!({"pattern": "needle"})), ("read", json!({"file_path": "big"}))]);
@@ -89,7 +89,7 @@ fn a_huge_line_is_cut_between_characters_and_marked() {
 
 #[test]
 fn reading_goes_page_by_page() {
-    let rig = Rig::new();
+    let Some(rig) = super::rig() else { return };
     rig.write(
         "workspace/lines",
         format!("\u{feff}{}", (1..=2500).map(|n| format!("line {n}\r\n")).collect::<String>()),
@@ -122,7 +122,7 @@ fn reading_goes_page_by_page() {
 
 #[test]
 fn searches_find_what_ripgrep_would() {
-    let rig = Rig::new();
+    let Some(rig) = super::rig() else { return };
     let files = [
         (".git/config", "hit"),
         (".gitignore", "out/\n"),
@@ -167,7 +167,7 @@ fn searches_find_what_ripgrep_would() {
 
 #[test]
 fn only_a_file_that_was_seen_as_it_is_can_be_changed() {
-    let rig = Rig::new();
+    let Some(rig) = super::rig() else { return };
     rig.write("workspace/f", "theirs");
     let write = |content| ("write", json!({"file_path": "./f", "content": content}));
     let edit = ("edit", json!({"file_path": "f", "old_string": "i", "new_string": "I"}));

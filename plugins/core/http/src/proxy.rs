@@ -1,0 +1,91 @@
+//! The proxies that `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY` name.
+
+use crate::connect::Stream;
+use crate::origin::Origin;
+use dsh_abi::{Result, bail};
+use futures_util::{AsyncReadExt, AsyncWriteExt};
+use hyper::Uri;
+use hyper::header::HeaderValue;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use std::cell::OnceCell;
+use tokio_socks::io::Compat;
+use tokio_socks::tcp::Socks5Stream;
+
+const MAX_HEAD_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Proxies(OnceCell<Matcher>);
+
+impl Proxies {
+    /// A proxy has another loopback than ours, so a local model is never asked through one.
+    pub fn choose(&self, uri: &Uri, target: &Origin) -> Option<Proxy> {
+        let matcher = (!target.is_this_machine()).then(|| self.0.get_or_init(Matcher::from_env))?;
+        matcher.intercept(uri).map(Proxy)
+    }
+}
+
+pub struct Proxy(Intercept);
+
+impl Proxy {
+    pub fn origin(&self) -> Origin {
+        Origin::of_proxy(self.0.uri())
+    }
+
+    pub fn authorization(&self) -> Option<&HeaderValue> {
+        self.0.basic_auth()
+    }
+
+    /// Whether requests go to the proxy itself, and not through a tunnel.
+    pub fn relays(&self, target: &Origin) -> bool {
+        !target.secure && matches!(self.0.uri().scheme_str(), Some("http" | "https"))
+    }
+
+    pub async fn tunnel(&self, stream: Stream, target: &Origin) -> Result<Stream> {
+        let to = (target.bare_host(), target.port);
+        let socks = match (self.0.uri().scheme_str().unwrap_or_default(), self.0.raw_auth()) {
+            _ if self.relays(target) => return Ok(stream),
+            ("http" | "https", _) => return self.connect(stream, target).await,
+            ("socks5" | "socks5h", None) => {
+                Socks5Stream::connect_with_socket(Compat::new(stream), to).await?
+            }
+            ("socks5" | "socks5h", Some((user, password))) => {
+                Socks5Stream::connect_with_password_and_socket(
+                    Compat::new(stream),
+                    to,
+                    user,
+                    password,
+                )
+                .await?
+            }
+            (other, _) => bail!("{other} is not supported; use http, https or socks5"),
+        };
+        Ok(socks.into_inner().into_inner())
+    }
+
+    async fn connect(&self, mut stream: Stream, target: &Origin) -> Result<Stream> {
+        let credentials = self.authorization().and_then(|value| value.to_str().ok());
+        let credentials =
+            credentials.map(|it| format!("proxy-authorization: {it}\r\n")).unwrap_or_default();
+        stream
+            .write_all(
+                format!("CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{credentials}\r\n")
+                    .as_bytes(),
+            )
+            .await?;
+        stream.flush().await?;
+        // In TLS the client speaks first, so nothing follows the head yet.
+        let (mut head, mut piece) = (Vec::new(), [0; 1024]);
+        while !head.windows(4).any(|end| end == b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
+            let count @ 1.. = stream.read(&mut piece).await? else { bail!("it hung up") };
+            head.extend_from_slice(&piece[..count]);
+        }
+        let head = String::from_utf8_lossy(&head);
+        match head.lines().next().and_then(|line| line.split_once(' ')).unwrap_or_default().1 {
+            status if status.starts_with('2') => Ok(stream),
+            status if status.starts_with("407") => {
+                bail!("it wants a password; write http://USER:PASSWORD@HOST:PORT")
+            }
+            status => bail!("it answered `{status:.80}`"),
+        }
+    }
+}

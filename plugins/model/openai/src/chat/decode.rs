@@ -1,0 +1,167 @@
+//! From Chat Completions events to chunks.
+
+use super::Replay;
+use dsh_abi::adapter::{Decoded, Decoder};
+use dsh_abi::message::{Chunk, Finish};
+use dsh_abi::models::code;
+use dsh_abi::{Result, bail};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+#[derive(Deserialize)]
+struct Event {
+    choices: Option<Vec<Choice>>,
+    usage: Option<Value>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    delta: Option<Delta>,
+    finish_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Delta {
+    content: Option<String>,
+    refusal: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    reasoning_details: Option<Vec<Map<String, Value>>>,
+    tool_calls: Option<Vec<CallDelta>>,
+}
+
+#[derive(Deserialize)]
+struct CallDelta {
+    index: Option<u64>,
+    id: Option<String>,
+    function: Option<Function>,
+    #[serde(flatten)]
+    extra: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct Function {
+    name: Option<String>,
+    arguments: Option<Value>,
+}
+
+struct OpenCall {
+    block: usize,
+    index: Option<u64>,
+    /// The id as the provider gave it, which may be empty or repeated.
+    given: String,
+    id: String,
+}
+
+#[derive(Default)]
+pub struct Events {
+    text: Option<usize>,
+    reasoning: Option<usize>,
+    calls: Vec<OpenCall>,
+    replay: Replay,
+}
+
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
+}
+
+fn finish(reason: &str) -> Result<Finish> {
+    match reason {
+        "length" => Ok(Finish::MaxTokens),
+        "stop" | "tool_calls" | "function_call" | "eos" | "end_turn" => Ok(Finish::Stop),
+        "error" | "insufficient_system_resource" => {
+            bail!(code::SERVER => "the server broke off the reply")
+        }
+        other => Decoded::stopped(other),
+    }
+}
+
+impl Decoder for Events {
+    fn accept(&mut self, text: &str, reply: &mut Decoded) -> Result<()> {
+        let event: Event = Decoded::parse(text)?;
+        if event.error.is_some() {
+            return Err(Decoded::failure(text));
+        }
+        if let Some(counts) = event.usage {
+            reply.usage =
+                crate::usage(&counts, "prompt_tokens", "completion_tokens").or(reply.usage);
+        }
+        if let Some(Choice { delta, finish_reason }) = event.choices.into_iter().flatten().next() {
+            delta.into_iter().for_each(|delta| self.add(delta, reply));
+            if let Some(reason) = given(finish_reason) {
+                reply.finish = Some(finish(&reason));
+            }
+        }
+        Ok(())
+    }
+
+    fn replay_state(self) -> Value {
+        json!(Some(self.replay).filter(|replay| *replay != Replay::default()))
+    }
+}
+
+impl Events {
+    fn add(&mut self, delta: Delta, reply: &mut Decoded) {
+        let usual = given(delta.reasoning_content);
+        let is_usual = usual.is_some();
+        if let Some(text) = usual.or(given(delta.reasoning)) {
+            self.replay.plain_reasoning_field = !is_usual;
+            let index = *self.reasoning.get_or_insert_with(|| reply.open_block());
+            reply.push(Chunk::ReasoningDelta { index, text });
+        }
+        if let Some(text) = given(delta.content).or(given(delta.refusal)) {
+            let index = *self.text.get_or_insert_with(|| reply.open_block());
+            reply.push(Chunk::TextDelta { index, text });
+        }
+        delta.reasoning_details.into_iter().flatten().for_each(|piece| self.add_detail(piece));
+        delta.tool_calls.into_iter().flatten().for_each(|call| self.add_call(call, reply));
+    }
+
+    /// Text comes in pieces, and its signature last. An encrypted detail comes whole.
+    fn add_detail(&mut self, piece: Map<String, Value>) {
+        let continues = |last: &&mut Value| {
+            let same = ["type", "index"].iter().all(|key| last.get(key) == piece.get(*key));
+            same && !piece.contains_key("data")
+        };
+        let Some(last) = self.replay.reasoning_details.last_mut().filter(continues) else {
+            return self.replay.reasoning_details.push(piece.into());
+        };
+        for (key, value) in piece.into_iter().filter(|(_, value)| !value.is_null() && value != "") {
+            match (&mut last[&key], value) {
+                (Value::String(text), Value::String(more)) if key == "text" || key == "summary" => {
+                    text.push_str(&more)
+                }
+                (field, value) => *field = value,
+            }
+        }
+    }
+
+    /// A new id starts a new call, whatever its index says.
+    fn add_call(
+        &mut self,
+        CallDelta { index, id, function, mut extra }: CallDelta,
+        reply: &mut Decoded,
+    ) {
+        let (id, Function { name, arguments }) =
+            (id.unwrap_or_default(), function.unwrap_or_default());
+        let continues = |call: &OpenCall| {
+            (index.is_none() || call.index == index) && (id.is_empty() || call.given == id)
+        };
+        let at = self.calls.iter().rposition(continues).unwrap_or_else(|| {
+            let (block, unique) = reply.open_call(&id);
+            self.calls.push(OpenCall { block, index, given: id, id: unique });
+            self.calls.len() - 1
+        });
+        let (index, id) = (self.calls[at].block, self.calls[at].id.clone());
+        extra.retain(|key, value| key != "type" && !value.is_null());
+        if !extra.is_empty() {
+            self.replay.call_fields.entry(id.clone()).or_default().extend(extra);
+        }
+        let arguments_delta = match arguments {
+            Some(Value::String(text)) => text,
+            other => other.map(|value| value.to_string()).unwrap_or_default(),
+        };
+        reply.push(Chunk::ToolCallDelta { index, id, name: given(name), arguments_delta });
+    }
+}

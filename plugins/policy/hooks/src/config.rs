@@ -1,0 +1,108 @@
+//! The common hook format. Its files hold other programs' settings too, which are passed over.
+
+use dsh_abi::{Error, Result, code};
+use regex_lite::{Regex, RegexBuilder};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+const MOMENTS: [&str; 6] =
+    ["PreToolUse", "PostToolUse", "UserPromptSubmit", "SessionStart", "Stop", "SubagentStop"];
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Config {
+    /// By moment: PreToolUse, PostToolUse, UserPromptSubmit, SessionStart, Stop or SubagentStop.
+    hooks: BTreeMap<String, Vec<Group>>,
+    #[serde(flatten)]
+    _others: Map<String, Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Group {
+    /// A regular expression for the whole name of a tool. Empty or `*` fits all.
+    #[serde(default)]
+    matcher: String,
+    /// What to run.
+    hooks: Vec<Written>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Written {
+    /// Only `command` is supported.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    /// Run with `bash -c` in the workspace, with the event as JSON on standard input.
+    #[serde(default)]
+    command: String,
+    /// In seconds. The default is 600.
+    timeout: Option<f64>,
+    /// Runs it outside the agent's sandbox, so that whatever it runs from the workspace can do anything.
+    #[serde(default)]
+    unconfined: bool,
+    #[serde(flatten)]
+    _others: Map<String, Value>,
+}
+
+pub struct Hook {
+    pub moment: String,
+    matcher: Regex,
+    pub command: String,
+    pub timeout_ms: u64,
+    pub unconfined: bool,
+}
+
+impl Hook {
+    pub fn fits(&self, name: &str) -> bool {
+        self.matcher.is_match(name)
+    }
+}
+
+impl Config {
+    pub fn compile(self) -> Result<Vec<Hook>> {
+        let mut hooks = Vec::new();
+        for (moment, groups) in self.hooks {
+            let invalid = |message: String| {
+                Error::new(code::BAD_CONFIG, message).with("path", vec!["hooks", &moment])
+            };
+            if !MOMENTS.contains(&&*moment) {
+                // A misspelt guard must not be taken for one of the format's many other moments.
+                if let Some(meant) = MOMENTS
+                    .iter()
+                    .find(|known| known.eq_ignore_ascii_case(&moment.replace(['_', '-'], "")))
+                {
+                    return Err(invalid(format!("write it `{meant}`")));
+                }
+                tracing::warn!(
+                    "hooks for `{moment}` never run; the moments are {}",
+                    MOMENTS.join(", ")
+                );
+                continue;
+            }
+            for Group { matcher, hooks: written } in groups {
+                let pattern = if ["", "*"].contains(&&*matcher) { ".*" } else { &matcher };
+                let matcher =
+                    RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(true).build();
+                let matcher = matcher.map_err(|error| {
+                    invalid(format!("the matcher `{pattern}` is invalid: {error}"))
+                })?;
+                for Written { kind, command, timeout, unconfined, .. } in written {
+                    if kind.is_some_and(|kind| kind != "command") || command.trim().is_empty() {
+                        return Err(invalid(
+                            "each hook needs the type `command`, and a `command`".into(),
+                        ));
+                    }
+                    let timeout_ms = (timeout.unwrap_or(600.0) * 1000.0) as u64;
+                    hooks.push(Hook {
+                        moment: moment.clone(),
+                        matcher: matcher.clone(),
+                        command,
+                        timeout_ms,
+                        unconfined,
+                    });
+                }
+            }
+        }
+        Ok(hooks)
+    }
+}

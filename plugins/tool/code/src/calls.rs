@@ -1,0 +1,128 @@
+//! Runs a program, and each of its calls through the whole pipeline.
+
+use crate::engine::{self, Run, Settle, Step};
+use dsh_abi::log::{LogEvent, Record};
+use dsh_abi::message::{Block, text_of};
+use dsh_abi::tools::{About, Dispatch, Invoke, ToolContext, code};
+use dsh_abi::{Context, Result, bail};
+use futures_util::StreamExt;
+use futures_util::future::{Either, select};
+use futures_util::stream::FuturesUnordered;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::VecDeque;
+use std::pin::pin;
+
+const AT_ONCE: usize = 10;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Started {
+    parent_call_id: String,
+    sub_call_id: String,
+    name: String,
+    arguments: Value,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Ended {
+    #[serde(flatten)]
+    call: Started,
+    is_error: bool,
+    content: Vec<Block>,
+}
+
+impl LogEvent for Started {
+    const TYPE: &'static str = "tool/code-dispatch-start";
+}
+
+impl LogEvent for Ended {
+    const TYPE: &'static str = "tool/code-dispatch";
+}
+
+/// As in a step, only calls of tools that change nothing overlap, and they start in order.
+pub async fn run(
+    program: &Run,
+    offered: &[String],
+    printed: &mut String,
+    call: &ToolContext,
+) -> Result<()> {
+    let overlapping = overlapping(call).await?;
+    let engine = call.enclose(serde_json::json!({ "enclosed": true }), engine::NAMES).await?;
+    let (mut steps, mut waiting, mut running) =
+        (engine.call(program), VecDeque::<(u32, String, String)>::new(), FuturesUnordered::new());
+    let mut exclusive = false;
+    loop {
+        let shares = |next: &(u32, String, String)| overlapping.contains(&next.1);
+        while let Some(next) = waiting.pop_front_if(|next| {
+            running.is_empty() || (!exclusive && shares(next) && running.len() < AT_ONCE)
+        }) {
+            exclusive = !shares(&next);
+            running.push(dispatch(next, offered, call));
+        }
+        let settled = pin!(async {
+            match running.next().await {
+                Some(settled) => settled,
+                None => std::future::pending().await,
+            }
+        });
+        match select(pin!(steps.item()), settled).await {
+            Either::Left((step, _)) => match step? {
+                Some(Step::Print(text)) => *printed += &(text + "\n"),
+                Some(Step::Call { id, name, arguments }) => {
+                    waiting.push_back((id, name, arguments))
+                }
+                None => return Ok(()),
+            },
+            Either::Right((settled, _)) => engine.call(&settled?).await?,
+        }
+    }
+}
+
+async fn overlapping(ctx: &Context) -> Result<Vec<String>> {
+    let tools = ctx.members::<Invoke>().await?.into_iter();
+    Ok(tools
+        .filter(|it| serde_json::from_str(it.about.get()).is_ok_and(|about: About| about.parallel))
+        .map(|it| it.name)
+        .collect())
+}
+
+/// Fails only if the call could not be logged.
+async fn dispatch(
+    (id, name, arguments): (u32, String, String),
+    offered: &[String],
+    call: &ToolContext,
+) -> Result<Settle> {
+    let (log, arguments) =
+        (call.log(&call.agent), serde_json::from_str(&arguments).unwrap_or_default());
+    let started = Started {
+        parent_call_id: call.call_id.clone(),
+        sub_call_id: format!("{}:{id}", call.call_id),
+        name,
+        arguments,
+    };
+    log.write(vec![Record::new(&started)?], true).await?;
+    let result = async {
+        if !offered.contains(&started.name) {
+            bail!(code::UNKNOWN_TOOL => "there is no tool `{}`; the tools are: {}", started.name, offered.join(", "));
+        }
+        if !started.arguments.is_object() {
+            bail!(code::INVALID_ARGS => "`{}` takes one object", started.name);
+        }
+        let (call_id, name, arguments) =
+            (started.sub_call_id.clone(), started.name.clone(), started.arguments.clone());
+        call.call(&Dispatch(Invoke {
+            agent: call.agent.clone(),
+            call_id,
+            name,
+            arguments,
+            parent: Some(call.call_id.clone()),
+        }))
+        .await
+    };
+    let result = result.await.map(|output| text_of(&output.content)).map_err(|error| error.message);
+    let content = vec![Block::Text { text: result.clone().unwrap_or_else(|message| message) }];
+    log.append(&Ended { call: started, is_error: result.is_err(), content }).await?;
+    Ok(Settle { id, result })
+}

@@ -1,0 +1,89 @@
+//! Offers the tools of MCP servers. The person names each server, so they run outside the sandbox.
+
+mod config;
+mod connection;
+mod listing;
+mod process;
+mod server;
+mod transport;
+
+use config::Config;
+use connection::Connection;
+use dsh_abi::{Context, Error, Result, code, secrets};
+use futures_util::future::{join_all, try_join_all};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use server::Server;
+use std::rc::Rc;
+
+#[derive(Deserialize, JsonSchema)]
+struct Nothing {}
+
+async fn apply(ctx: Context, config: Config) -> Result<()> {
+    ctx.needs::<secrets::Get>();
+    // Effects are undone in reverse: first the servers, then their requests, and last the runtime.
+    ctx.use_tokio().await?;
+    let (http, mut servers, mut secrets) = (transport::Http::start(&ctx), Vec::new(), Vec::new());
+    for (name, spec) in config.mcp_servers.into_iter().filter(|(_, spec)| !spec.disabled) {
+        if let Some(problem) = spec.problem() {
+            return Err(
+                Error::new(code::BAD_CONFIG, problem).with("path", vec!["mcpServers", &name])
+            );
+        }
+        secrets.extend(spec.secrets());
+        servers.push(Server::new(name, Connection::new(spec, http.clone()), &ctx)?);
+    }
+    secrets.sort();
+    secrets.dedup();
+    secrets.iter().try_for_each(|name| ctx.declare_secret(name).map(drop))?;
+
+    let servers: Rc<[_]> = servers.into();
+    let all = servers.clone();
+    ctx.on_undo("stop MCP servers", async move {
+        join_all(all.iter().map(|server| server.connection.close())).await;
+        Ok(())
+    });
+    let (all, root) = (servers.clone(), ctx.clone());
+    ctx.spawn("follow MCP servers", async move {
+        try_join_all(all.iter().map(|server| server.follow(&root))).await.map(drop)
+    });
+    offer_waiting(servers, &ctx)
+}
+
+dsh_abi::plugin!(apply);
+
+/// A new server's tools are not known in time for the first request, so the model can wait for them.
+fn offer_waiting(servers: Rc<[Rc<Server>]>, ctx: &Context) -> Result<()> {
+    let plain: String = ctx
+        .row()
+        .chars()
+        .take(50)
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+        .collect();
+    let (name, all) = (format!("{plain}_wait"), servers.clone());
+    let withheld = name.clone();
+    ctx.listen(async move |_: dsh_abi::tools::Withhold, _| {
+        Ok(if all.iter().any(|server| server.is_awaited()) {
+            Vec::new()
+        } else {
+            vec![withheld.clone()]
+        })
+    });
+    let names: Vec<_> = servers.iter().map(|server| &*server.name).collect();
+    let description = format!(
+        "The MCP servers ({}) are starting. Call this to wait for their tools.",
+        names.join(", ")
+    );
+    ctx.tool(&name, &description, async move |Nothing {}, _| {
+        let mut report = String::new();
+        for server in servers.iter() {
+            let started = server.news.until(|| server.started.borrow().clone()).await;
+            report += &format!(
+                "{}: {}\n",
+                server.name,
+                started.map_or_else(|error| error.message, |()| "ready".into())
+            );
+        }
+        Ok(report)
+    })
+}

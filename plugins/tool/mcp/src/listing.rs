@@ -1,0 +1,99 @@
+//! A server's tools, in a form that every provider accepts.
+
+use dsh_abi::{Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+const MAX_NAME_BYTES: usize = 64;
+const MAX_DESCRIPTION_CHARS: usize = 4000;
+const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tool {
+    /// The server's own name for it.
+    pub name: String,
+    pub description: String,
+    pub schema: Value,
+    pub read_only: bool,
+}
+
+pub fn digest(value: &impl Serialize) -> String {
+    hex::encode(Sha256::digest(json!(value).to_string()))
+}
+
+impl Tool {
+    pub fn of(listed: &Value) -> Result<Self> {
+        let (Some(name), Value::Object(mut schema)) =
+            (listed["name"].as_str(), listed["inputSchema"].clone())
+        else {
+            bail!("it needs a name, and an object as its `inputSchema`");
+        };
+        if schema.entry("type").or_insert(json!("object")) != "object" {
+            bail!("its arguments are not an object");
+        }
+        schema.entry("properties").or_insert(json!({}));
+        // Providers refuse these at the top, and the server checks its arguments anyway.
+        schema.retain(|key, _| {
+            !["$schema", "anyOf", "oneOf", "allOf", "not", "enum"].contains(&&**key)
+        });
+        let mut schema = schema.into();
+        check(&mut schema)?;
+        let description = listed["description"]
+            .as_str()
+            .unwrap_or_default()
+            .chars()
+            .take(MAX_DESCRIPTION_CHARS)
+            .collect();
+        Ok(Self {
+            name: name.into(),
+            description,
+            schema,
+            read_only: listed["annotations"]["readOnlyHint"] == true,
+        })
+    }
+
+    /// It depends on nothing but the two names, so no other tool can change it.
+    pub fn offered_name(&self, server: &str) -> String {
+        let whole = format!("mcp__{server}__{}", self.name);
+        let plain = whole.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        if plain == whole && plain.len() <= MAX_NAME_BYTES && !format!("{server}_").contains("__") {
+            return plain;
+        }
+        format!("{plain:.55}_{:.8}", digest(&[server, &self.name]))
+    }
+}
+
+/// Finds the faults over which a provider refuses the whole request.
+fn check(schema: &mut Value) -> Result<()> {
+    let fields = match schema {
+        Value::Bool(_) => return Ok(()),
+        Value::Object(fields) => fields,
+        other => bail!("its schema has {other:.60} where a schema should be"),
+    };
+    if fields.get("type").is_some_and(|kind| kind == "array") {
+        fields.entry("items").or_insert(json!({}));
+    }
+    let is_type = |name: &Value| TYPES.iter().any(|known| name == known);
+    for (key, value) in fields {
+        match (&**key, value) {
+            ("type", Value::Array(names)) if names.iter().all(is_type) => {}
+            ("type", name) if is_type(name) => {}
+            ("required", Value::Array(names)) if names.iter().all(Value::is_string) => {}
+            ("enum", Value::Array(_)) => {}
+            ("properties" | "$defs" | "definitions", Value::Object(inner)) => {
+                inner.values_mut().try_for_each(check)?
+            }
+            ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(inner)) => {
+                inner.iter_mut().try_for_each(check)?
+            }
+            ("items" | "additionalProperties", inner) => check(inner)?,
+            ("type" | "required" | "enum" | "properties" | "anyOf" | "oneOf" | "allOf", value) => {
+                bail!("its schema has an invalid `{key}`: {:.60}", value.to_string())
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Finding and reading skills.
+
+use dsh_abi::log::Notice;
+use dsh_abi::prompt::Assemble;
+use dsh_abi::world::{NOT_FOUND, ReadFolder};
+use dsh_abi::{Context, Error, Result, bail, code};
+use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+const MAX_SKILLS: usize = 500;
+const MAX_BYTES: usize = 256 << 10;
+const MAX_DESCRIPTION_CHARS: usize = 1024;
+
+pub enum Root {
+    /// Read through the world, so that a link there cannot put a private file into the prompt.
+    Workspace(PathBuf),
+    Own(PathBuf),
+}
+
+pub struct Skill {
+    pub description: String,
+    pub body: String,
+    pub file: PathBuf,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct FrontMatter {
+    name: Option<String>,
+    description: String,
+    disable_model_invocation: bool,
+}
+
+/// The first root that has a name wins.
+pub async fn read(
+    roots: &[Root],
+    about: &Assemble,
+    ctx: &Context,
+) -> Result<Rc<BTreeMap<String, Skill>>> {
+    let (ctx, mut skills, mut troubles) =
+        (ctx.restricted(&about.grant())?, BTreeMap::new(), Vec::new());
+    for root in roots {
+        let (Root::Workspace(folder) | Root::Own(folder)) = root;
+        let mut note = |path: &Path, error: Error| {
+            let harmless = [NOT_FOUND, code::NO_SERVICE].contains(&&*error.code)
+                || error.message.contains("Not a directory");
+            troubles.extend((!harmless).then(|| (path.to_owned(), error)));
+        };
+        for entry in
+            root.names(folder, &ctx).await.map_err(|error| note(folder, error)).unwrap_or_default()
+        {
+            let (name, file) = match entry.strip_suffix(".md") {
+                _ if entry.starts_with('.') || entry == "README.md" => continue,
+                Some(name) => (name, folder.join(&entry)),
+                None => (&*entry, folder.join(&entry).join("SKILL.md")),
+            };
+            if skills.len() == MAX_SKILLS {
+                note(
+                    folder,
+                    Error::msg(format_args!(
+                        "there may be {MAX_SKILLS} skills, so the rest is not read"
+                    )),
+                );
+                break;
+            }
+            match root.bytes(&file, &ctx).await.and_then(|bytes| parse(name, &bytes, &file)) {
+                Ok(Some((name, skill))) => _ = skills.entry(name).or_insert(skill),
+                Ok(None) => {}
+                Err(error) => note(&file, error),
+            }
+        }
+    }
+    for (path, error) in troubles {
+        let text = format!("the skill in {} is left out: {error}", path.display());
+        ctx.log(&about.agent).append(&Notice { text }).await?;
+    }
+    Ok(skills.into())
+}
+
+impl Root {
+    async fn names(&self, folder: &Path, ctx: &Context) -> Result<BTreeSet<String>> {
+        match self {
+            Self::Workspace(_) => ctx.call(&ReadFolder { path: folder.into() }).await,
+            Self::Own(_) => Ok(folder
+                .read_dir()
+                .map_err(own)?
+                .flatten()
+                .filter_map(|it| it.file_name().into_string().ok())
+                .collect()),
+        }
+    }
+
+    async fn bytes(&self, file: &Path, ctx: &Context) -> Result<Vec<u8>> {
+        if let Self::Workspace(_) = self {
+            return Ok(ctx.read_file(file, MAX_BYTES).await?.0);
+        }
+        let mut bytes = Vec::new();
+        if std::fs::File::open(file)
+            .map_err(own)?
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?
+            > MAX_BYTES
+        {
+            bail!("it is over the limit of {MAX_BYTES} bytes");
+        }
+        Ok(bytes)
+    }
+}
+
+fn own(error: std::io::Error) -> Error {
+    Error::new(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { code::FAILED }, error)
+}
+
+fn parse(name: &str, bytes: &[u8], file: &Path) -> Result<Option<(String, Skill)>> {
+    if bytes.contains(&0) {
+        bail!("it is not UTF-8; save it in that encoding");
+    }
+    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+    let opened = text.trim_start_matches('\u{feff}').trim_start().strip_prefix("---");
+    let Some((front, body)) = opened.and_then(|rest| rest.split_once("\n---")) else {
+        bail!("it must start with `name:` and `description:`, between two lines of `---`");
+    };
+    let front: FrontMatter = serde_yaml::from_str(front).map_err(|error| {
+        Error::msg(format_args!(
+            "its front matter is not YAML ({error}); quote a description that has `: ` in it"
+        ))
+    })?;
+    let one_line = |text: &str, most| {
+        text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(most).collect::<String>()
+    };
+    let description = one_line(&front.description, MAX_DESCRIPTION_CHARS);
+    if description.is_empty() {
+        bail!("it has no `description`");
+    }
+    let skill = Skill { description, body: body.trim().into(), file: file.into() };
+    Ok((!front.disable_model_invocation)
+        .then(|| (one_line(front.name.as_deref().unwrap_or(name), 64), skill)))
+}

@@ -1,0 +1,76 @@
+//! Skills: instructions that the model loads when it needs them. They are only text.
+
+mod catalog;
+
+use catalog::Root;
+use dsh_abi::prompt::{PerTurn, Placement, Section};
+use dsh_abi::{Context, Result, bail};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Config {
+    /// Further folders of skills, on this machine. They come after the workspace's and before the home's.
+    folders: Vec<PathBuf>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    name: String,
+}
+
+async fn apply(ctx: Context, config: Config) -> Result<()> {
+    let in_home = |path: PathBuf| {
+        path.strip_prefix("~")
+            .ok()
+            .zip(std::env::home_dir())
+            .map_or(path.clone(), |(rest, home)| home.join(rest))
+    };
+    let own =
+        config.folders.into_iter().chain([ctx.home().join("skills"), "~/.agents/skills".into()]);
+    let workspace = [".dsh/skills", ".agents/skills"].map(|folder| Root::Workspace(folder.into()));
+    let roots: Vec<_> = workspace.into_iter().chain(own.map(in_home).map(Root::Own)).collect();
+    let catalogs = PerTurn::new(&ctx);
+    let skills = Rc::new(async move |about, ctx: Context| {
+        catalogs.get(&about, catalog::read(&roots, &about, &ctx)).await
+    });
+
+    let all = skills.clone();
+    ctx.provide_member("skills", &Placement { order: 150 }, async move |Section(about), call| {
+        let lines: String = all(about, (*call).clone())
+            .await?
+            .iter()
+            .map(|(name, it)| format!("\n- {name}: {}", it.description))
+            .collect();
+        Ok(if lines.is_empty() {
+            lines
+        } else {
+            format!("When a skill fits the task, first load it with `skill`:{lines}")
+        })
+    })?;
+    let all = skills.clone();
+    ctx.offer_only_if(&["skill"], async move |asked, ctx| {
+        Ok(!all(asked.about, ctx).await?.is_empty())
+    });
+    ctx.parallel_tool(
+        "skill",
+        "Load a skill's instructions.",
+        async move |Arguments { name }, call| {
+            let all =
+                skills(call.log(&call.agent).state().await?.assemble(), (*call).clone()).await?;
+            let Some(skill) = all.get(&name) else {
+                bail!(
+                    "there is no skill `{name}`; there are: {}",
+                    all.keys().cloned().collect::<Vec<_>>().join(", ")
+                );
+            };
+            let folder = skill.file.parent().unwrap_or(&skill.file).display();
+            Ok(format!("The skill's own files are in {folder}.\n\n{}", skill.body))
+        },
+    )
+}
+
+dsh_abi::plugin!(apply);

@@ -1,0 +1,248 @@
+//! Real terminals, for programs that need one. The world keeps each process and its output, so after
+//! a reload the screen is simply worked out again.
+
+mod screen;
+
+use dsh_abi::agents::Closed;
+use dsh_abi::processes::{Io, List, Output, Read, Signal, Spawn, Wait, Write};
+use dsh_abi::tools::ToolContext;
+use dsh_abi::{Context, Result, bail};
+use futures_util::lock::Mutex;
+use schemars::JsonSchema;
+use screen::{COLUMNS, ROWS, Screen};
+use serde::Deserialize;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+const KIND: &str = "terminal";
+const MAX_RESULT_BYTES: usize = 48_000;
+/// How long a program that waits for keys must be quiet. One that works has them turned off.
+const PROMPT_SILENCE_MS: u64 = 250;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    /// `terminal_send` returns once a program that is not at a prompt has been quiet for this long.
+    silence_ms: u64,
+    /// It returns after this long in any case.
+    timeout_ms: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { silence_ms: 3000, timeout_ms: 30_000 }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Open {
+    #[serde(rename = "type")]
+    _kind: Option<Kind>,
+    name: Option<String>,
+    cwd: Option<PathBuf>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Shell,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Send {
+    #[serde(rename = "sessionId")]
+    id: String,
+    /// Keys, such as \u001b for Esc. Empty only waits.
+    text: String,
+    /// Press Enter. The default is true.
+    submit: Option<bool>,
+    run_in_background: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Page {
+    #[serde(rename = "sessionId")]
+    id: String,
+    /// Lines back from the end.
+    offset: Option<f64>,
+    count: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Interrupt {
+    #[serde(rename = "sessionId")]
+    id: String,
+    signal: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Close {
+    #[serde(rename = "sessionId")]
+    id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Nothing {}
+
+#[derive(Default)]
+struct Terminal {
+    screen: Screen,
+    /// How much of the output the screen has been given.
+    shown: u64,
+}
+
+struct Terminals {
+    config: Config,
+    open: RefCell<BTreeMap<[String; 2], Rc<Mutex<Terminal>>>>,
+}
+
+async fn apply(ctx: Context, config: Config) -> Result<()> {
+    ctx.needs::<Spawn>();
+    let terminals = Rc::new(Terminals { config, open: RefCell::default() });
+    let this = terminals.clone();
+    ctx.listen(async move |Closed { agent }, _| {
+        this.open.borrow_mut().retain(|[owner, _], _| *owner != agent);
+        Ok(())
+    });
+    let (this, opening) = (
+        terminals.clone(),
+        "Open a shell in a terminal, for REPLs, editors and other interactive programs.",
+    );
+    ctx.tool("terminal_open", opening, async move |open, call| this.open(open, &call).await)?;
+    let (this, sending) =
+        (terminals.clone(), "Type in a terminal, wait until it is quiet, and give what it shows.");
+    ctx.tool("terminal_send", sending, async move |send, call| this.send(send, &call).await)?;
+    let this = terminals.clone();
+    ctx.tool("terminal_read", "Give a terminal's last lines.", async move |page, call| {
+        this.read(page, &call).await
+    })?;
+    let signalling = "Send SIGINT, SIGTERM, SIGKILL, SIGTSTP or SIGHUP to a terminal's program.";
+    ctx.tool("terminal_signal", signalling, async |Interrupt { id, signal }, call| {
+        call.call(&Signal { id, signal }).await.map(|()| "Sent.")
+    })?;
+    ctx.tool(
+        "terminal_close",
+        "End a terminal and its programs.",
+        async move |Close { id }, call| {
+            terminals.open.borrow_mut().remove(&[call.agent.clone(), id.clone()]);
+            call.call(&Wait { id, stop: true }).await.map(|_| "Closed.")
+        },
+    )?;
+    ctx.parallel_tool("terminal_list", "List open terminals.", async |Nothing {}, call| {
+        let all = call.call(&List { kind: KIND.into() }).await?;
+        let lines: String = all
+            .iter()
+            .filter(|it| it.exit.is_none())
+            .map(|it| format!("{} {}\n", it.id, it.label))
+            .collect();
+        Ok(if lines.is_empty() { "No terminal is open.".into() } else { lines })
+    })
+}
+
+dsh_abi::plugin!(apply);
+
+impl Terminals {
+    fn get(&self, id: &str, call: &ToolContext) -> Rc<Mutex<Terminal>> {
+        self.open.borrow_mut().entry([call.agent.clone(), id.into()]).or_default().clone()
+    }
+
+    async fn open(&self, Open { name, cwd, .. }: Open, call: &ToolContext) -> Result<String> {
+        let env = [("TERM", "xterm-256color"), ("PS1", "\\W\\$ "), ("HISTFILE", "")];
+        let spawn = Spawn {
+            kind: KIND.into(),
+            label: name.unwrap_or_default(),
+            argv: ["bash", "--noprofile", "--norc", "-i"].map(String::from).into(),
+            cwd: cwd.filter(|folder| !folder.as_os_str().is_empty()),
+            env: env.map(|(name, value)| (name.into(), value.into())).into(),
+            io: Io::Terminal(ROWS.get(), COLUMNS.get()),
+        };
+        let id = call.call(&spawn).await?;
+        // A new connection to a remote world counts from 1 again.
+        let shared = self.get(&id, call);
+        let mut terminal = shared.lock().await;
+        *terminal = Terminal::default();
+        terminal.follow(&id, self.config.silence_ms, call).await?;
+        Ok(format!("Opened {id}, of {COLUMNS}x{ROWS}.\n{}", terminal.screen.news()))
+    }
+
+    async fn send(
+        &self,
+        Send { id, text, submit, run_in_background }: Send,
+        call: &ToolContext,
+    ) -> Result<String> {
+        let shared = self.get(&id, call);
+        let mut terminal = shared.lock().await;
+        terminal.follow(&id, 0, call).await?;
+        let (limit, started) = (Duration::from_millis(self.config.timeout_ms), Instant::now());
+        let enter = if submit.unwrap_or(!text.is_empty()) { "\r" } else { "" };
+        let keys = text.replace("\r\n", "\r").replace('\n', "\r") + enter;
+        let Some(written) =
+            call.timeout(limit, call.call(&Write { id: id.clone(), bytes: keys.into() })).await
+        else {
+            bail!("{id} takes no more input; its program is not reading");
+        };
+        written?;
+        if run_in_background == Some(true) {
+            return Ok("Sent. See the result with terminal_read.".into());
+        }
+        let mut last_output = Instant::now();
+        let note = loop {
+            let output = terminal.follow(&id, PROMPT_SILENCE_MS, call).await?;
+            match output.exit {
+                Some(exit) => break format!("\n[the terminal has ended, {exit}]"),
+                None if started.elapsed() >= limit => break "\n[still running]".into(),
+                None if !output.bytes.is_empty() => last_output = Instant::now(),
+                None if output.takes_keys => break String::new(),
+                None if last_output.elapsed().as_millis() >= self.config.silence_ms.into() => {
+                    break "\n[quiet: it is still running, or waits for a line]".into();
+                }
+                None => {}
+            }
+        };
+        Ok(tail(&terminal.screen.news()) + &note)
+    }
+
+    async fn read(&self, Page { id, offset, count }: Page, call: &ToolContext) -> Result<String> {
+        let shared = self.get(&id, call);
+        let mut terminal = shared.lock().await;
+        let ended = terminal
+            .follow(&id, 0, call)
+            .await?
+            .exit
+            .map(|exit| format!("; the terminal has ended, {exit}"));
+        let text = terminal.screen.text_from(0);
+        let lines: Vec<_> = text.lines().collect();
+        let end = lines.len().saturating_sub(offset.unwrap_or(0.0) as usize);
+        let start =
+            end.saturating_sub(count.filter(|count| *count >= 1.0).unwrap_or(200.0) as usize);
+        let page = tail(&lines[start..end].join("\n"));
+        Ok(format!(
+            "{page}\n[lines {}-{end} of {}{}]",
+            end.min(start + 1),
+            lines.len(),
+            ended.unwrap_or_default()
+        ))
+    }
+}
+
+impl Terminal {
+    async fn follow(&mut self, id: &str, wait_ms: u64, ctx: &Context) -> Result<Output> {
+        let output = ctx.call(&Read { id: id.into(), from: Some(self.shown), wait_ms }).await?;
+        let answers = self.screen.show(&output.bytes);
+        // What is shown again after a reload has been answered before.
+        if std::mem::replace(&mut self.shown, output.end) > 0 && !answers.is_empty() {
+            ctx.detach(Write { id: id.into(), bytes: answers.into() });
+        }
+        Ok(output)
+    }
+}
+
+fn tail(text: &str) -> String {
+    match text.ceil_char_boundary(text.len().saturating_sub(MAX_RESULT_BYTES)) {
+        0 => text.into(),
+        start => format!("[… {start} bytes cut; terminal_read pages back …]\n{}", &text[start..]),
+    }
+}

@@ -1,0 +1,83 @@
+//! The services for processes that outlive their call. Each lives in one of its agent's workers.
+
+use crate::front::ask;
+use crate::pool::{Keepers, Number, Return, Use};
+use crate::protocol;
+use dsh_abi::processes::{List, Process, Read, Signal, Spawn, UNKNOWN, Wait, Write};
+use dsh_abi::world::{DENIED, Grant};
+use dsh_abi::{Call, Context, Error, Result, Service, bail, code};
+
+const MAX_RUNNING: usize = 10;
+
+pub fn provide(ctx: &Context) {
+    ctx.provide(spawn);
+    ctx.provide(async |List { kind }, call| list(kind, &call).await);
+    ctx.provide(async |request: Signal, call| {
+        route(request.id.clone(), false, protocol::Signal(request), &call).await
+    });
+    ctx.provide(async |request: Write, call| {
+        route(request.id.clone(), true, protocol::WriteInput(request), &call).await
+    });
+    ctx.provide(async |request: Read, call| {
+        route(request.id.clone(), false, protocol::ReadOutput(request), &call).await
+    });
+    ctx.reattaching().provide(async |request: Wait, call| {
+        route(request.id.clone(), false, protocol::Wait(request), &call).await
+    });
+}
+
+async fn spawn(request: Spawn, call: Call<Spawn>) -> Result<String> {
+    let all = list(request.kind.clone(), &call).await?;
+    let running: Vec<_> = all.iter().filter(|it| it.exit.is_none()).map(|it| &*it.id).collect();
+    if running.len() >= MAX_RUNNING {
+        bail!(
+            "{MAX_RUNNING} are running, which is the limit; first end one of {}",
+            running.join(", ")
+        );
+    }
+    let number =
+        call.call(&Number { owner: Grant::of(&call)?.owner, kind: request.kind.clone() }).await?;
+    let id = format!("{}-{number}", request.kind);
+    let (ticket, _, started) = ask(&call, Use::Keep, &protocol::Spawn(id.clone(), request)).await?;
+    started.and(ticket.give_back(Return::MayBeBusy).await).map(|()| id)
+}
+
+fn is_gone(error: &Error) -> bool {
+    error.is(UNKNOWN) || error.is(code::NO_SERVICE) || error.facts.contains_key("delivered")
+}
+
+async fn list(kind: String, ctx: &Context) -> Result<Vec<Process>> {
+    let (request, mut all) = (protocol::List(List { kind }), Vec::new());
+    for (scope, _) in ctx.call(&Keepers { owner: Grant::of(ctx)?.owner }).await? {
+        match ctx.in_scope(scope).call(&request).await {
+            Err(error) if is_gone(&error) => {}
+            listed => all.extend(listed?),
+        }
+    }
+    all.sort_by(|a: &Process, b| (a.id.len(), &a.id).cmp(&(b.id.len(), &b.id)));
+    Ok(all)
+}
+
+/// Input steers a process, so it would lend the caller all that the process may do.
+async fn route<W: Service>(
+    id: String,
+    steers: bool,
+    request: W,
+    ctx: &Context,
+) -> Result<W::Reply> {
+    let (grant, mut passed_over) = (Grant::of(ctx)?, false);
+    for (scope, theirs) in ctx.call(&Keepers { owner: grant.owner.clone() }).await? {
+        if steers && !grant.covers(&theirs) {
+            passed_over = true;
+            continue;
+        }
+        match ctx.in_scope(scope).call(&request).await {
+            Err(error) if is_gone(&error) => {}
+            answer => return answer,
+        }
+    }
+    if passed_over {
+        bail!(DENIED => "`{id}` is not among the processes that this call may steer; it may have been started with a wider grant");
+    }
+    bail!(UNKNOWN => "there is no `{id}`; those of an earlier run or connection have ended with it")
+}

@@ -1,0 +1,95 @@
+//! Starts the far end, after copying this program there if need be.
+//!
+//! The command only ever gets the word `sh`, and the script goes to that on standard input. So it does
+//! not matter whether the command quotes its arguments, as `docker exec` does, or not, as `ssh`.
+
+use crate::Config;
+use crate::wire::{GREETING, Reader, nonblocking};
+use dsh_abi::{Context, Descriptor, Result, ResultExt, bail};
+use std::env::consts::{ARCH, OS};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::process::{Child, Command, Stdio};
+
+const MISSING: &str = "dsh-world missing";
+
+/// The command, which is killed and reaped when this is dropped.
+pub struct Carrier(Child);
+
+impl Carrier {
+    /// Gives its input, its output and its errors.
+    pub fn start(config: &Config) -> Result<(Self, [Descriptor; 3])> {
+        let mut command = Command::new(&config.command[0]);
+        command
+            .args(&config.command[1..])
+            .arg("sh")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut carrier = Self(command.spawn().context(|| "cannot run it")?);
+        let Child { stdin, stdout, stderr, .. } = &mut carrier.0;
+        let (Some(input), Some(output), Some(errors)) =
+            (stdin.take(), stdout.take(), stderr.take())
+        else {
+            bail!("it has no pipes")
+        };
+        Ok((
+            carrier,
+            [nonblocking(input.into())?, nonblocking(output.into())?, nonblocking(errors.into())?],
+        ))
+    }
+}
+
+impl Drop for Carrier {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "'\\''"))
+}
+
+pub async fn greet(
+    config: &Config,
+    input: &Descriptor,
+    output: &mut Reader,
+    ctx: &Context,
+) -> Result<()> {
+    let mut program =
+        File::open(std::env::current_exe()?).context(|| "this program's file cannot be read")?;
+    let about = program.metadata()?;
+    let (size, name) =
+        (about.size(), format!("{}-{}-{}", env!("CARGO_PKG_VERSION"), about.size(), about.mtime()));
+    // One line, which the shell has read whole before anything else is sent.
+    let script = match &config.binary {
+        Some(binary) => format!("exec {} world\n", quoted(binary)),
+        None => format!(
+            "d=\"${{XDG_CACHE_HOME:-$HOME/.cache}}/dsh-host\"; f=\"$d/{name}\"; if [ ! -x \"$f\" ]; then \
+             mkdir -p \"$d\" && printf '\\n%s %s\\n' '{MISSING}' \"$(uname -sm)\" && head -c {size} > \"$f.$$\" && \
+             [ $(wc -c < \"$f.$$\") -eq {size} ] && chmod 700 \"$f.$$\" && mv \"$f.$$\" \"$f\" || {{ rm -f \"$f.$$\"; exit 1; }}; \
+             find \"$d\" -type f -mtime +7 -exec rm -f {{}} +; fi; exec \"$f\" world\n"
+        ),
+    };
+    ctx.write_all(input, script.as_bytes()).await?;
+    loop {
+        let line = output.line(ctx).await?;
+        if line == GREETING {
+            return Ok(());
+        }
+        let Some(platform) = line.strip_prefix(MISSING) else { continue };
+        if platform.trim().to_lowercase().replace("darwin", "macos").replace("arm64", "aarch64")
+            != format!("{OS} {ARCH}")
+        {
+            bail!(
+                "it is{platform}, so this program cannot run there; install dsh-host there, and name it as `binary`"
+            );
+        }
+        let mut piece = vec![0; 1 << 20];
+        while let count @ 1.. = program.read(&mut piece)? {
+            ctx.write_all(input, &piece[..count]).await?;
+        }
+    }
+}

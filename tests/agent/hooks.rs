@@ -1,0 +1,117 @@
+//! The person's own scripts.
+
+use crate::support::*;
+
+fn rig(moment: &str, matcher: &str, commands: &[&str]) -> Rig {
+    let (rig, hooks) =
+        (Rig::new(), commands.iter().map(|command| json!({"type": "command", "command": command})));
+    let settings = json!({"model": "other", "hooks": {moment: [{"matcher": matcher, "hooks": hooks.collect::<Value>()}]}});
+    rig.write("user/state/hooks.json", settings.to_string());
+    rig
+}
+
+fn saying(json: Value) -> String {
+    format!("echo '{json}'")
+}
+
+#[test]
+fn a_hook_sees_each_call_once_and_denies_it_by_its_exit_code() {
+    let script = "tee -a \"${CLAUDE_PROJECT_DIR}/seen\" | grep -q 'rm ' && { echo 'not that' >&2; exit 2; }; echo >> seen";
+    let rig = rig("PreToolUse", "Bash|Write", &[script])
+        .patched(json!([{"id": "approval", "config": {"allow": ["network"]}}]));
+    let typed = ("terminal_send", json!({"sessionId": "terminal-1", "text": "rm x"}));
+    let results = rig.tools(&[
+        escalated(bash("echo fine"), "network"),
+        ("glob", json!({"pattern": "x"})),
+        bash("rm -r ."),
+        typed,
+    ]);
+    assert_eq!(results[..3], ["fine\n", "No matches.\n", "Error: the call was denied: not that"]);
+    assert_eq!(results[3], results[2]);
+    let seen: Vec<Value> = serde_json::Deserializer::from_slice(&rig.read("workspace/seen"))
+        .into_iter()
+        .flatten()
+        .collect();
+    assert_eq!(each(&seen, "/tool_input/command"), json!(["echo fine", "rm -r .", "rm x"]));
+    let facts = json!([
+        seen[0]["hook_event_name"],
+        seen[0]["tool_name"],
+        seen[0]["cwd"],
+        seen[0]["session_id"]
+    ]);
+    assert_eq!(facts, json!(["PreToolUse", "Bash", rig.workspace, rig.session_id()]));
+}
+
+#[test]
+fn a_hook_can_deny_or_ask_and_never_allow() {
+    let decide = |word: &str| {
+        saying(
+            json!({"hookSpecificOutput": {"permissionDecision": word, "permissionDecisionReason": "Because."}}),
+        )
+    };
+    let outcome = |commands: &[&str], call| {
+        let rig = rig("PreToolUse", "", commands);
+        rig.run(&["headless", "--patch", &rig.script(&[call]), "--json", "go"])
+            .tool_results()
+            .remove(0)
+    };
+    assert_has(
+        &outcome(&[&decide("allow"), &decide("deny"), &decide("allow")], bash("true")),
+        &["denied: Because."],
+    );
+    assert_has(&outcome(&[&decide("ask")], bash("true")), &["needs the person's approval"]);
+    assert_has(
+        &outcome(&[&decide("allow")], escalated(bash("true"), "network")),
+        &["needs the person's approval"],
+    );
+    assert_has(&outcome(&["./misspelt.sh"], bash("true")), &["denied", "exit code: 127"]);
+    assert_has(&outcome(&["touch ../outside"], bash("true")), &["denied", "\"unconfined\": true"]);
+    assert_eq!(outcome(&["exit 1"], bash("echo ran")), "ran\n");
+}
+
+#[test]
+fn hooks_add_context_at_a_prompt_and_around_a_call() {
+    let context = |text: &str| json!([{"hooks": [{"command": saying(json!({"hookSpecificOutput": {"additionalContext": text}}))}]}]);
+    let hooks = json!({
+        "SessionStart": context("At the start."),
+        "UserPromptSubmit": [{"hooks": [{"command": "grep -q secret && exit 2; touch ../outside; echo At the prompt.", "unconfined": true}]}],
+        "PreToolUse": context("Before."),
+        "PostToolUse": [{"hooks": [{"command": "grep -o 'printed' | tail -1 >&2; exit 2"}]}],
+    });
+    let rig = Rig::new().patched(json!([{"id": "hooks", "config": {"hooks": hooks}}]));
+    let mut talk = rig.converse(&[]);
+    talk.call("bash", json!({"command": "echo print''ed"}));
+    let seen = each(&talk.request().messages()[1..], "/content");
+    assert_eq!(
+        seen,
+        json!([
+            "go",
+            "At the start.",
+            "At the prompt.",
+            "",
+            "printed\n\n[hook] printed",
+            "Before."
+        ])
+    );
+    talk.end().success();
+    rig.run(&["headless", "a secret"]).exits(3, &["a hook refused the prompt"]);
+}
+
+#[test]
+fn a_stop_hook_keeps_the_turn_going_and_any_can_end_it() {
+    let once = format!(
+        "grep -q '\"stop_hook_active\":true' || {}",
+        saying(json!({"decision": "block", "reason": "Run the tests."}))
+    );
+    let stopping = rig("Stop", "", &[&once]);
+    let mut talk = stopping.converse(&[]);
+    talk.answer("Finished.");
+    assert_has(&talk.resume(), &["Run the tests."]);
+    assert_eq!(talk.end().success().stdout, "Done.\n");
+
+    let rig =
+        rig("PreToolUse", "*", &[&saying(json!({"continue": false, "stopReason": "Enough."}))]);
+    rig.run(&["headless", "--patch", &rig.script(&[bash("touch ran")]), "go"])
+        .exits(130, &["a hook ends the turn: Enough."]);
+    assert!(!rig.workspace.join("ran").exists());
+}

@@ -43,7 +43,7 @@ pub use interfaces::*;
 #[doc(hidden)]
 pub use sdk::gate;
 pub use sdk::{
-    Call, Context, Effect, Enclosure, Event, Handover, Next, Notify, Pending, Pin, Received,
+    Call, Context, Effect, Enclosure, Event, Handover, Memo, Next, Notify, Pending, Pin, Received,
     Sandboxed, Scope, Service, StateHold, Stateful,
 };
 pub use wire::{Bytes, Descriptor, pack, unpack};

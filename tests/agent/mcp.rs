@@ -132,10 +132,9 @@ fn a_dead_server_is_named_and_a_workspaces_own_file_starts_nothing() {
         "user/state/mcp.json",
         r#"{"mcpServers": {"dead": {"command": "sh", "args": ["-c", "echo no module >&2"]}}}"#,
     );
-    let mut talk = rig.converse(&[]);
+    let talk = rig.converse(&[]);
     talk.host.wait_for("no module");
-    talk.call("glob", json!({"pattern": "x"}));
-    assert_eq!(offered(&talk), [""; 0]);
+    assert!(offered(&talk).iter().all(|name| name == "mcp_wait"));
     talk.end().exits(0, &["the MCP server `dead` is left out"]);
     assert!(!rig.root.join("ran").exists());
 

@@ -110,7 +110,7 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
                 .filter(|row| row["name"].as_str().unwrap().ends_with(&format!("/{plugin}-2.so")));
             // Their own tests use the successor: a turn like this one has no call for them.
             let unused =
-                ["tool-terminal", "tool-todo", "tool-web", "model-anthropic"].contains(&&**plugin);
+                ["tool-mcp", "tool-terminal", "tool-todo", "tool-web", "model-anthropic"].contains(&&**plugin);
             assert!(
                 new.any(|row| unused || row["calls"] != 0),
                 "the new instance of {plugin} was never called"

@@ -219,8 +219,6 @@ pub struct State {
     pub loop_instructed: bool,
     /// How many of the latest steps in this turn have had no reply from the model.
     pub silent_steps: u32,
-    /// The tools that the latest request showed.
-    pub tools: Vec<String>,
     /// How many messages wait for a turn of their own.
     pub queued_turns: usize,
     /// How many messages wait for the next step.
@@ -250,6 +248,17 @@ impl State {
         grant
     }
 }
+
+/// Fails, and names those that it did show, unless the latest request showed this tool.
+#[derive(Serialize, Deserialize)]
+pub struct CheckOffered {
+    /// The session.
+    pub session: String,
+    /// The tool.
+    pub tool: String,
+}
+
+service!(CheckOffered = "session/check-offered" -> ());
 
 /// Gives the messages that the next step would take from the inbox.
 #[derive(Serialize, Deserialize)]

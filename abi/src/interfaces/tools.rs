@@ -302,7 +302,8 @@ impl Context {
         self.add_tool(name, description, true, run)
     }
 
-    /// Offers these tools only to an agent for which `can_work` is true. It is asked at each step.
+    /// Offers these tools only to an agent for which `can_work` is true. It is asked once a
+    /// turn, and again when the tools, the model or the sandbox mode change.
     pub fn offer_only_if(
         &self,
         tools: &'static [&str],

@@ -7,6 +7,8 @@ use crate::{Error, Result, ResultExt, code};
 use dsh_abi_raw::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -206,6 +208,37 @@ impl<R: DeserializeOwned, I> Future for Pending<R, I> {
     fn poll(mut self: std::pin::Pin<&mut Self>, waker: &mut task::Context) -> Poll<Result<R>> {
         let result = ready!(self.channel.poll_result(waker))?;
         Poll::Ready(self.channel.decode(&result))
+    }
+}
+
+/// What was made of a call's result, kept for as long as the result stays the same. It spares a
+/// call that is made at every step the parsing. The result must have no attachments.
+pub struct Memo<T>(RefCell<VecDeque<(Bytes, Rc<T>)>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<T> Memo<T> {
+    /// Agents with different presets get different results.
+    const KEPT: usize = 8;
+
+    /// Awaits the call, and runs `make` unless its result is one of the last few.
+    pub async fn of<R: DeserializeOwned>(
+        &self,
+        mut call: Pending<R>,
+        make: impl FnOnce(R) -> Result<T>,
+    ) -> Result<Rc<T>> {
+        let result = poll_fn(|waker| call.channel.poll_result(waker)).await?;
+        if let Some((_, made)) = self.0.borrow().iter().find(|(json, _)| *json == result.json) {
+            return Ok(made.clone());
+        }
+        let (made, mut kept) = (Rc::new(make(call.channel.decode(&result)?)?), self.0.borrow_mut());
+        kept.truncate(Self::KEPT - 1);
+        kept.push_front((result.json, made.clone()));
+        Ok(made)
     }
 }
 

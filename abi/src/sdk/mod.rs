@@ -14,7 +14,7 @@ mod register;
 mod state;
 mod waiting;
 
-pub use call::{Call, Pending, Pin};
+pub use call::{Call, Memo, Pending, Pin};
 pub use confined::{Enclosure, Sandboxed};
 pub use context::{Context, Effect, Scope};
 pub use intercept::{Next, Received};

@@ -54,7 +54,10 @@ impl Message {
 
     pub fn encode(value: &(impl Serialize + ?Sized)) -> Result<Self> {
         let mut message = Self::default();
-        message.json = message.attached(|| serde_json::to_vec(value))?.into();
+        // Most messages fit, so that they are not moved as they grow.
+        let mut json = Vec::with_capacity(512);
+        message.attached(|| serde_json::to_writer(&mut json, value))?;
+        message.json = json.into();
         Ok(message)
     }
 

@@ -6,6 +6,7 @@ use super::held::Markers;
 use crate::home::RunFolder;
 use dsh_abi::{Result, ResultExt, bail};
 use sha2::{Digest, Sha256};
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
@@ -86,6 +87,8 @@ struct Watched {
     /// It came from a pipe, which gives its bytes only once.
     piped: bool,
     read: bool,
+    /// The way to it, as of the last look at it. Every command asks whether that is exposed.
+    way: OnceCell<Vec<PathBuf>>,
 }
 
 /// Where `plugin dev` builds a source folder.
@@ -199,6 +202,7 @@ impl Files {
 
     fn current(&mut self, path: &Path, may_be_pipe: bool) -> Result<Content> {
         let file = self.watched.entry(path.into()).or_default();
+        file.way.take();
         let about = match path.metadata() {
             _ if file.piped => return Ok(file.content.clone()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -230,7 +234,9 @@ impl Files {
         let inside = |step: &PathBuf| self.open.iter().any(|folder| step.starts_with(folder));
         let around =
             self.trees.contains(path) && self.open.iter().any(|folder| folder.starts_with(path));
-        around || (!self.open.is_empty() && super::watcher::way_to(path).iter().any(inside))
+        let (unwatched, find) = (OnceCell::new(), || super::watcher::way_to(path));
+        let way = self.watched.get(path).map_or(&unwatched, |file| &file.way);
+        around || (!self.open.is_empty() && way.get_or_init(find).iter().any(inside))
     }
 
     fn mark(&mut self, path: &Path, content: &Content) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Makes a step's model request, and logs everything that the model is sent and says.
 
+mod header;
 mod request;
 
 use dsh_abi::log::ModelChosen;
@@ -31,9 +32,9 @@ async fn apply(
     ctx.needs::<tools::Resolve>();
     let misnamed = |error| Error::new(code::BAD_CONFIG, error).with("path", vec!["default"]);
     let default = CallConfig { reasoning_effort, max_tokens, ..default.parse().map_err(misnamed)? };
-    let usual = default.clone();
+    let (usual, headers) = (default.clone(), header::Headers::new(default));
     ctx.provide(async move |choice, call| choose(choice, &usual, &call).await);
-    ctx.provide(async move |request, call| request::make(request, &default, &call).await);
+    ctx.provide(async move |request, call| request::make(request, &headers, &call).await);
     ctx.provide(async |request: Configure, _| Ok(request.config));
     ctx.provide(async |CheckProvider { provider }, call| check_provider(&provider, &call).await);
     ctx.provide(async |Stream(request), call| {

@@ -1,10 +1,11 @@
 //! From the log to a reply, and back into the log.
 
+use crate::header::{Headers, Prepared};
 use dsh_abi::log::*;
 use dsh_abi::message::{Assembly, Block, Chunk, Finish, Message};
 use dsh_abi::models::*;
-use dsh_abi::session::{Latest, Log, State};
-use dsh_abi::{Context, RawJson, Result, tools};
+use dsh_abi::session::Log;
+use dsh_abi::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 /// After this many replies in a row whose calls were cut off, the model is not asked again.
@@ -12,17 +13,17 @@ const MAX_CUTS: u32 = 3;
 
 pub async fn make(
     Request { agent, side }: Request,
-    default: &CallConfig,
+    headers: &Headers,
     ctx: &Context,
 ) -> Result<Reply> {
     let log = ctx.log(&agent);
     let state = log.state().await?;
-    let (at, header) = (state.at, header(&agent, state, default, ctx).await?);
-    let before = log.write(header_change(&agent, &header, ctx).await?, true).await?;
+    let (at, header) = (state.at, headers.now(&agent, state, ctx).await?);
+    let before = log.write(headers.change(&agent, &header, ctx).await?, true).await?;
     let instruction = side.as_ref().and_then(|side| side.instruction.clone());
     let extra: Vec<_> =
         instruction.map(|text| Message::from_plugin(ctx.plugin(), text)).into_iter().collect();
-    let request = Stream(Generate { session: agent, at, before, header, extra });
+    let request = Prepared { session: agent, at, before, header, extra };
 
     let (mut stream, mut assembly) = (ctx.call(&request), Assembly::default());
     while let Some(chunk) = stream.item().await? {
@@ -33,7 +34,7 @@ pub async fn make(
         assembly.add(event.chunk);
     }
     let (Generated { finish, replay_state }, usage) = (stream.await?, assembly.usage);
-    let Stream(Generate { header: Header { config, .. }, extra, .. }) = request;
+    let (config, extra) = (request.header.config, request.extra);
     let mut message = Message::assistant(&config.provider, &config.model, assembly.into_blocks());
     message.source.replay_state = replay_state;
     let mut reply = Reply { message, finish, usage };
@@ -48,34 +49,6 @@ pub async fn make(
     let finished = AssistantChunk { at, chunk: Chunk::Finish { reason: reply.finish.clone() } };
     log.write(vec![Record::new(&finished)?, Record::new(&reply.logged(at))?], false).await?;
     Ok(reply)
-}
-
-async fn header(agent: &str, state: State, default: &CallConfig, ctx: &Context) -> Result<Header> {
-    let system = ctx.call(&state.assemble());
-    let chosen = ctx.log(agent).latest::<ModelChosen>().await?;
-    let config = chosen.map_or_else(|| default.clone(), |ModelChosen(config)| config);
-    let config = ctx.call(&Configure { agent: agent.into(), at: state.at, config }).await?;
-    let tools =
-        ctx.call(&tools::Resolve { agent: agent.into(), model: config.clone(), for_code: false });
-    Ok(Header { config, system: system.await?, tools: tools.await? })
-}
-
-async fn header_change(agent: &str, header: &Header, ctx: &Context) -> Result<Vec<Record>> {
-    #[derive(Deserialize)]
-    struct Logged {
-        header: RawJson,
-    }
-    let reason = match ctx
-        .call(&Latest { session: agent.into(), kind: RequestHeader::TYPE.into() })
-        .await?
-    {
-        None => "initial",
-        Some(last) if last.payload::<Logged>()?.header.get() != serde_json::to_string(header)? => {
-            "change"
-        }
-        Some(_) => return Ok(Vec::new()),
-    };
-    Ok(vec![Record::new(&RequestHeader { header: header.clone(), reason: reason.into() })?])
 }
 
 /// A reply ended at the output limit in the middle of a tool call.

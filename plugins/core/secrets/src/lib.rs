@@ -62,8 +62,11 @@ fn set(name: &str, value: Option<String>, ctx: &Context) -> Result<()> {
 
 /// Services quote the token that they were sent, and a tool may pass that on.
 async fn find_leaks(Redact { texts }: Redact, ctx: Context) -> Result<Vec<String>> {
-    let names = ctx.declared_secrets().await?;
-    let values = names.iter().filter_map(|name| get(name, &ctx).ok()?);
+    let (names, any_stored) = (ctx.declared_secrets().await?, ctx.home().join("secrets").exists());
+    let values = names
+        .iter()
+        .filter(|name| any_stored || var(name).is_ok())
+        .filter_map(|name| get(name, &ctx).ok()?);
     Ok(values
         .filter(|value| {
             value.len() >= SHORTEST_MASKED && texts.iter().any(|text| text.contains(value))

@@ -24,6 +24,8 @@ pub struct Fold {
     pub step_open: bool,
     /// The model of the latest request.
     pub asked: CallConfig,
+    /// The tools that it showed.
+    pub tools: Vec<String>,
     /// The reply that is streaming.
     pub partial: Assembly,
     /// The calls that have no result yet, each with whether it has started.
@@ -191,7 +193,7 @@ impl Fold {
             }
             Change::Header(model, tools) => {
                 self.asked = model.clone();
-                (state.model, state.tools, self.header_bytes) =
+                (state.model, self.tools, self.header_bytes) =
                     (model, tools, event.data.get().len())
             }
             Change::Splice(InboxSpliced { target, start, removed_count, inserted, .. }) => {

@@ -37,6 +37,14 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     sessions.provide(async |this, GetState { session }, call| {
         Ok(this.get(&session, &call).await?.fold.borrow().state())
     });
+    sessions.provide(async |this, CheckOffered { session, tool }, call| {
+let session = this.get(&session, &call).await?;
+let offered = &session.fold.borrow().tools;
+if !offered.contains(&tool) {
+dsh_abi::bail!(dsh_abi::tools::code::UNKNOWN_TOOL => "there is no tool `{tool}`; the tools are: {}", offered.join(", "));
+}
+Ok(())
+});
     sessions.provide(async |this, PeekInbox { session }, call| {
         Ok(this.get(&session, &call).await?.fold.borrow().inbox())
     });

@@ -1,5 +1,6 @@
 //! The way of one call: wrappers, approvals, guards, the tool, and what may still change its result.
 
+use crate::registry::Registry;
 use dsh_abi::approval::{Question, parts};
 use dsh_abi::message::Block;
 use dsh_abi::tools::*;
@@ -119,7 +120,7 @@ async fn escalation(
     if invoke.arguments[permissions].is_null() {
         return Ok(None);
     }
-    let tools = crate::registered(ctx).await?;
+    let tools = Registry::default().tools(ctx).await?;
     if !tools
         .iter()
         .any(|(name, about)| *name == invoke.name && about.parameters.get().contains(permissions))

@@ -1,15 +1,21 @@
 //! Runs a step's calls, overlapping where tools allow it, and logs results in the model's order.
 
+use crate::registry::Registry;
 use dsh_abi::log::{Record, ToolCalled, ToolResult};
 use dsh_abi::message::{Message, ToolCall};
-use dsh_abi::session::State;
+use dsh_abi::session::{CheckOffered, State};
 use dsh_abi::tools::{Dispatch, Invoke, Run, code};
-use dsh_abi::{Context, Error, Result, bail};
+use dsh_abi::{Context, Error, Result};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use serde_json::Value;
 
-pub async fn run(Run { agent, calls }: Run, at_once: usize, ctx: &Context) -> Result<()> {
+pub async fn run(
+    Run { agent, calls }: Run,
+    at_once: usize,
+    registry: &Registry,
+    ctx: &Context,
+) -> Result<()> {
     let log = ctx.log(&agent);
     let state = log.state().await?;
     let (mut waiting, mut running) = (calls.iter().peekable(), FuturesOrdered::new());
@@ -20,7 +26,7 @@ pub async fn run(Run { agent, calls }: Run, at_once: usize, ctx: &Context) -> Re
             .peek()
             .filter(|_| running.is_empty() || !(exclusive || running.len() >= at_once))
         {
-            let overlaps = calls.len() > 1 && may_overlap(call, ctx).await?;
+            let overlaps = calls.len() > 1 && may_overlap(call, registry, ctx).await?;
             if !overlaps && !running.is_empty() {
                 break;
             }
@@ -32,11 +38,8 @@ pub async fn run(Run { agent, calls }: Run, at_once: usize, ctx: &Context) -> Re
     }
 }
 
-async fn may_overlap(call: &ToolCall, ctx: &Context) -> Result<bool> {
-    Ok(crate::registered(ctx)
-        .await?
-        .iter()
-        .any(|(name, about)| *name == call.name && about.parallel))
+async fn may_overlap(call: &ToolCall, registry: &Registry, ctx: &Context) -> Result<bool> {
+    Ok(registry.tools(ctx).await?.iter().any(|(name, about)| *name == call.name && about.parallel))
 }
 
 /// Fails only if the call could not be logged, and then it has not run.
@@ -45,7 +48,8 @@ async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> 
     let called = ToolCalled { at, call_id: id, name, arguments };
     ctx.log(agent).write(vec![Record::new(&called)?], true).await?;
     let output = async {
-        let arguments = check(call, &state.tools)?;
+        ctx.call(&CheckOffered { session: agent.into(), tool: call.name.clone() }).await?;
+        let arguments = arguments_of(call)?;
         ctx.call(&Dispatch(Invoke {
             agent: agent.into(),
             call_id: called.call_id,
@@ -64,10 +68,7 @@ async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> 
     })
 }
 
-fn check(call: &ToolCall, offered: &[String]) -> Result<Value> {
-    if !offered.contains(&call.name) {
-        bail!(code::UNKNOWN_TOOL => "there is no tool `{}`; the tools are: {}", call.name, offered.join(", "));
-    }
+fn arguments_of(call: &ToolCall) -> Result<Value> {
     let text = Some(call.arguments.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
     let problem = match serde_json::from_str(text) {
         Ok(object @ Value::Object(_)) => return Ok(object),

@@ -54,6 +54,9 @@ dsh_abi::plugin!(apply);
 
 /// A new server's tools are not known in time for the first request, so the model can wait for them.
 fn offer_waiting(servers: Rc<[Rc<Server>]>, ctx: &Context) -> Result<()> {
+    if !servers.iter().any(|server| server.is_awaited()) {
+        return Ok(());
+    }
     let plain: String = ctx
         .row()
         .chars()

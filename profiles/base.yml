@@ -75,4 +75,5 @@
     # These two start once their file exists.
     - {id: mcp, name: tool-mcp, configFile: <home>/mcp.json}
     - {id: hooks, name: policy-hooks, configFile: <home>/hooks.json}
+    - {id: common, name: ui-common}
     - {id: control, name: ui-control}

@@ -3,5 +3,6 @@
 mod agent;
 mod authoring;
 mod generated;
+mod interfaces;
 mod kernel;
 mod support;

@@ -1,7 +1,8 @@
 //! The one error type that crosses between plugins.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 /// A result whose error can cross to another plugin.
@@ -42,7 +43,7 @@ pub struct Error {
     pub row: Option<String>,
     /// Further facts, such as an HTTP `status`.
     #[serde(flatten)]
-    pub facts: Map<String, Value>,
+    pub facts: BTreeMap<String, Value>,
 }
 
 impl Error {

@@ -32,6 +32,8 @@
 pub mod adapter;
 mod error;
 mod interfaces;
+pub mod options;
+pub mod rpc;
 mod sdk;
 pub mod testing;
 #[doc(hidden)]

@@ -3,11 +3,11 @@
 use crate::control::{self, Ctl};
 use crate::layers::Sources;
 use crate::link::worker;
-use crate::{Bundle, author, logging, run, suggest};
+use crate::{Bundle, author, completion, logging, run, suggest};
 use anyhow::{Context, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 use dsh_abi::transcript::plain;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
 const USAGE_ERROR: u8 = 2;
 
@@ -31,14 +31,28 @@ enum Command {
     /// Inspect or change a host that is running
     Ctl(Ctl),
     /// Write, check, ship and install plugins
-    #[command(subcommand)]
+    #[command(subcommand, after_help = PLUGIN_EXAMPLES)]
     Plugin(author::Command),
+    /// Print a script that completes these commands in a shell
+    #[command(
+        after_help = "Examples:\n  source <(dsh-host completions bash)\n  dsh-host completions fish | source"
+    )]
+    Completions { shell: completion::Shell },
 }
 
 const EXAMPLES: &str = "\
-A bundled profile is a command too.
+Bundled profiles, which are commands too:
+  chat      Work with the agent in this terminal; the default
+  headless  Do one task, and print the answer
+  sdk       Serve JSON-RPC to a program
+  acp       Serve an editor
+  session   Work with stored sessions
+  secret    Store keys
+  doctor    Check this machine
+  demo      Show a loop swap and a rollback
 
 Examples:
+  dsh-host --continue                   Chat on in this folder's latest session
   dsh-host demo                         Watch a loop swap and a rollback; needs no key
   dsh-host headless 'Fix the tests'     Do one task in this folder
   dsh-host run my.yml --dump-config     Show the rows that a profile gives
@@ -52,7 +66,16 @@ Host options, which come before ARGS:
       --patch FILE   Apply one more layer; may be repeated
       --dump-config  Print the composed rows, and start nothing
       --safe         Use bundled plugins only
-  -v                 Log more; may be repeated. RUST_LOG works too";
+  -v                 Log more; may be repeated. RUST_LOG works too
+
+Examples:
+  dsh-host run my.yml
+  dsh-host run headless --patch strict.yml 'Fix the tests'";
+
+const PLUGIN_EXAMPLES: &str = "\
+Examples:
+  dsh-host plugin new greet && cd greet && dsh-host plugin dev
+  dsh-host plugin add greet-0.1.0.tar.gz";
 
 pub struct RunOptions {
     pub sources: Sources,
@@ -94,12 +117,18 @@ fn dispatch(bundle: &'static Bundle) -> anyhow::Result<u8> {
     {
         return worker::run(setup);
     }
+    if let Some((completion::COMMAND, typed)) =
+        words.split_first().map(|(first, rest)| (&**first, rest))
+    {
+        return print(&completion::candidates(typed, bundle)?).map(|()| 0);
+    }
     if let Some(options) = run_options(&words, bundle)? {
         logging::install(options.verbosity);
         return run::run(options, bundle);
     }
     match Cli::parse().command {
         Command::Run { .. } => bail!("name a profile first: dsh-host run PROFILE [OPTIONS] [ARGS]"),
+        Command::Completions { shell } => print(completion::script(shell)).map(|()| 0),
         Command::Ctl(ctl) => control::ask(ctl),
         Command::Plugin(command) => Ok(author::run(command, bundle)?.unwrap_or_else(|error| {
             complain(&error);
@@ -130,7 +159,8 @@ fn run_options(words: &[String], bundle: &Bundle) -> anyhow::Result<Option<RunOp
             "-v" | "-vv" | "-vvv" => verbosity += option.len() - 1,
             "--verbose" => verbosity += 1,
             _ if profile.is_some() => break,
-            _ if word.starts_with('-') => return Ok(None),
+            "-h" | "--help" | "-V" | "--version" => return Ok(None),
+            _ if word.starts_with('-') => break,
             "run" if !after_run => after_run = true,
             _ if after_run || bundle.profile(word).is_some() => profile = Some(word.clone()),
             _ => return check_command(word, bundle).map(|()| None),
@@ -143,7 +173,8 @@ fn run_options(words: &[String], bundle: &Bundle) -> anyhow::Result<Option<RunOp
         verbosity,
         args: rest.to_vec(),
     };
-    Ok(profile.map(options))
+    let chats = !after_run && std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    Ok(profile.or(chats.then(|| "chat".into())).map(options))
 }
 
 fn check_command(word: &str, bundle: &Bundle) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 
 mod author;
 mod cli;
+mod completion;
 mod control;
 mod home;
 mod kernel;

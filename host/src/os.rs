@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -49,6 +50,38 @@ pub fn take_standard_streams() -> io::Result<(OwnedFd, OwnedFd)> {
     nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
     nix::unistd::dup2_stdout(io::stderr())?;
     Ok((input, output))
+}
+
+/// A crash runs no undo, and would leave the person with a terminal that does not echo.
+pub fn restore_terminal_after_a_crash(input: &OwnedFd) {
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+    static FOUND: OnceLock<(OwnedFd, libc::termios)> = OnceLock::new();
+
+    extern "C" fn restore(signal: libc::c_int) {
+        const PLAIN_PASTES: &[u8] =
+            b"\x1b[?2004l\r\ndsh-host has crashed. `--continue` goes on where it was.\r\n";
+        let Some((terminal, modes)) = FOUND.get() else { return };
+        // SAFETY: these calls are safe in a signal handler, and their arguments live for ever.
+        unsafe {
+            libc::tcsetattr(terminal.as_raw_fd(), libc::TCSANOW, modes);
+            libc::write(terminal.as_raw_fd(), PLAIN_PASTES.as_ptr().cast(), PLAIN_PASTES.len());
+            libc::raise(signal);
+        }
+    }
+
+    let (Ok(modes), Ok(terminal)) = (nix::sys::termios::tcgetattr(input), input.try_clone()) else {
+        return;
+    };
+    FOUND.get_or_init(|| (terminal, modes.into()));
+    let action = SigAction::new(
+        SigHandler::Handler(restore),
+        SaFlags::SA_RESETHAND | SaFlags::SA_ONSTACK,
+        SigSet::empty(),
+    );
+    for signal in [Signal::SIGABRT, Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL] {
+        // SAFETY: see the handler.
+        let _ = unsafe { sigaction(signal, &action) };
+    }
 }
 
 pub fn watch(descriptor: Descriptor, interest: Interest) -> io::Result<AsyncFd<Descriptor>> {

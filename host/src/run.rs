@@ -27,6 +27,7 @@ pub fn run(options: RunOptions, bundle: &'static Bundle) -> anyhow::Result<u8> {
     let cwd = std::env::current_dir()
         .map_err(|error| anyhow!("the current folder cannot be used: {error}"))?;
     let (stdin, stdout) = os::take_standard_streams()?;
+    os::restore_terminal_after_a_crash(&stdin);
     let main = Main { args: options.args, cwd, stdin: stdin.into(), stdout: stdout.into() };
     let runtime = crate::runtime()?;
     let life = runtime.spawn_local(async move {

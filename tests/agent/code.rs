@@ -98,3 +98,20 @@ fn cancelling_ends_the_program_and_its_calls() {
     assert!(!talk.host.wait().exits(130, &[]).stderr.contains("undoing"));
     assert_eq!(processes_with(&mark), 0);
 }
+
+#[test]
+fn nothing_that_a_program_prints_or_fails_at_is_hidden() {
+    let results = rig(json!({})).tools(&[
+        program("async function main() { await tools.read({file_path: 'none'}) }; main()"),
+        program("const a = {n: 1n}; a.own = a; console.table([new Map([[1, 2]]), new Set([1]), /a/, a, a])"),
+        program("1;\n2;\nnull.x"),
+        program("return (await tools.bash({command: 'seq 20000'})).trim().split('\\n').length"),
+    ]);
+    assert_has(&results[0], &["the program failed", "none does not exist"]);
+    assert_eq!(
+        results[1],
+        "[[[1,2]],[1],\"/a/\",{\"n\":\"1\",\"own\":\"[circular]\"},{\"n\":\"1\",\"own\":\"[circular]\"}]\n"
+    );
+    assert_has(&results[2], &["(line 3)"]);
+    assert_eq!(results[3], "20000\n");
+}

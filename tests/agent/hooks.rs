@@ -115,3 +115,32 @@ fn a_stop_hook_keeps_the_turn_going_and_any_can_end_it() {
         .exits(130, &["a hook ends the turn: Enough."]);
     assert!(!rig.workspace.join("ran").exists());
 }
+
+#[test]
+fn settings_as_other_programs_write_them_work_or_say_why_not() {
+    let rig = rig(
+        "PreToolUse",
+        "Bash",
+        &["echo banner; echo '{\"decision\": \"block\", \"reason\": \"smile\"}'"],
+    );
+    rig.replace("user/state/hooks.json", "smile", "\\ud83d\\ude00");
+    assert_has(&rig.bash("true"), &["denied: 😀"]);
+    rig.replace("user/state/hooks.json", "\"model\"", "\"disableAllHooks\": true, \"model\"");
+    assert_eq!(rig.bash("echo ran"), "ran\n");
+    rig.write("user/state/hooks.json", "{\"permissions\": {}}");
+    rig.write(
+        "user/state/mcp.json",
+        json!({"mcpServers": {"old": {"type": "sse", "url": "x", "env": {"PORT": 80}}}})
+            .to_string(),
+    );
+    assert_eq!(rig.bash("echo ran"), "ran\n");
+    rig.write("user/state/hooks.json", "{\"PreToolUse\": []}");
+    rig.run(&["headless", "go"]).exits(2, &["go under `hooks`"]);
+    self::rig("PreToolUse", "Bash(git push*)", &["true"])
+        .run(&["headless", "go"])
+        .exits(2, &["would never fit"]);
+
+    let rig = self::rig("SessionStart", "resume", &["echo resumed"]);
+    assert_eq!(rig.turn(&["one"], "Fine."), json!(["one"]));
+    assert_has(&rig.turn(&["--continue", "two"], "Fine.").to_string(), &["resumed"]);
+}

@@ -201,3 +201,18 @@ fn another_product_is_a_child_over_acp() {
     talk.host.wait().exits(130, &[]);
     assert_eq!(processes_with(&mark), 0);
 }
+
+#[test]
+fn a_childs_answer_outlasts_its_reply_to_a_job() {
+    let rig = Rig::new();
+    let (mut talk, gate) = (rig.converse(&[]), rig.gate());
+    talk.call("subagent", task("work", false));
+    talk.call("bash", json!({"command": gate.command, "run_in_background": true}));
+    let running = gate.reached();
+    talk.answer("The answer.");
+    drop(running);
+    assert_has(&talk.resume(), &["has ended"]);
+    talk.answer("Nothing to add.");
+    assert_eq!(talk.resume(), "The answer.\n\nNothing to add.");
+    talk.end().success();
+}

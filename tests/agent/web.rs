@@ -23,6 +23,11 @@ fn a_page_comes_as_markdown_after_redirects_and_bad_ones_fail_alone() {
         (200, "content-type: text/html; charset=ISO-8859-1", html),
     ]);
     assert_eq!(page, format!("<url>{}/c%20d</url>\n# Café\n\nSee [this](/x).", site.url));
+    let html = b"<meta charset='latin1'><table><tr><td>\xe9<td>b<tr><td>c<td>d</table><pre>a_b\n  *c*</pre>";
+    assert_has(
+        &fetch(&[(200, "content-type: text/html", html)]),
+        &["| é | b |\n", "| c | d |", "```\na_b\n  *c*\n```"],
+    );
     assert_has(&fetch(&[(404, "content-type: text/plain", b"gone")]), &["HTTP 404: gone"]);
     assert_has(&fetch(&[(200, "content-type: image/png", b"")]), &["not text"]);
     assert_has(&fetch(&[(302, "location: file:///a", b"")]), &["not an http or https address"]);

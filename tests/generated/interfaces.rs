@@ -120,8 +120,9 @@ fn roles(files: &[(String, syn::File)]) -> BTreeMap<(String, String), Vec<String
             let defines = |file: &syn::File| {
                 file.items.iter().any(|item| matches!(item, Item::Struct(it) if it.ident == owner))
             };
+            // An enum that a macro makes is not described here.
             let homes = || files.iter().filter(|(_, file)| defines(file)).map(|(name, _)| name);
-            let home = homes().find(|home| *home == module).or(homes().next()).unwrap();
+            let home = homes().find(|home| *home == module).or(homes().next()).unwrap_or(module);
             roles
                 .entry((home.clone(), owner.into()))
                 .or_default()

@@ -109,8 +109,8 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
             let mut new = rows
                 .filter(|row| row["name"].as_str().unwrap().ends_with(&format!("/{plugin}-2.so")));
             // Their own tests use the successor: a turn like this one has no call for them.
-            let unused =
-                ["tool-mcp", "tool-terminal", "tool-todo", "tool-web", "model-anthropic"].contains(&&**plugin);
+            let unused = ["tool-mcp", "tool-terminal", "tool-todo", "tool-web", "model-anthropic"]
+                .contains(&&**plugin);
             assert!(
                 new.any(|row| unused || row["calls"] != 0),
                 "the new instance of {plugin} was never called"
@@ -151,7 +151,17 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
 fn each_bundled_plugin_is_reloaded_without_a_trace() {
     let mut undisturbed = std::collections::HashMap::new();
     // These serve no such turn, and have tests of their own.
-    let apart = ["ui-secret", "ui-doctor", "ui-session", "ui-replay", "loop-acp"];
+    let apart = [
+        "ui-secret",
+        "ui-doctor",
+        "ui-session",
+        "ui-replay",
+        "loop-acp",
+        "ui-common",
+        "ui-chat",
+        "ui-sdk",
+        "ui-acp",
+    ];
     for plugin in bundled_plugins().into_iter().filter(|plugin| !apart.contains(&&**plugin)) {
         let expected = undisturbed
             .entry(entries_for(&plugin, &Rig::new()).to_string())

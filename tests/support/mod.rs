@@ -1,17 +1,21 @@
 //! What the tests and the benchmarks share.
 
+mod client;
 mod libraries;
 mod model;
 mod process;
 mod remote;
 mod rig;
 mod sessions;
+mod terminal;
 
+pub use client::*;
 pub use libraries::*;
 pub use model::*;
 pub use process::*;
 pub use rig::*;
 pub use serde_json::{Value, json};
+pub use terminal::*;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -19,6 +19,8 @@ pub struct Open {
     pub cwd: PathBuf,
     /// The stored session to go on with.
     pub resume: Option<String>,
+    /// The id of a new session, if it is not to be a random one.
+    pub id: Option<String>,
     /// Changes the session's model.
     pub model: Option<CallConfig>,
     /// Changes the session's sandbox mode.
@@ -42,6 +44,13 @@ pub struct Agent {
     pub parent: Option<String>,
 }
 
+/// An agent has been opened, and has not yet logged anything.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Opened(pub Agent);
+
+event!(Opened = "agent/opened");
+
 /// Cancels an agent and its children, and closes each when it has stopped. Their sessions stay.
 #[derive(Serialize, Deserialize)]
 pub struct Close {
@@ -56,6 +65,9 @@ service!(Close = "agents/close" -> ());
 pub struct Closed {
     /// The agent.
     pub agent: String,
+    /// For a subagent: its parent.
+    #[serde(default)]
+    pub parent: Option<String>,
 }
 
 event!(Closed = "agent/closed");

@@ -183,6 +183,26 @@ pub struct Rollback {
 }
 service!(Rollback = "host/rollback" -> ());
 
+/// Gives a row another plugin, as `ctl set` does, and says what has changed.
+#[derive(Serialize, Deserialize)]
+pub struct Set {
+    /// The row's id.
+    pub row: String,
+    /// A bundled or installed name, or a path.
+    pub name: String,
+}
+service!(Set = "host/set" -> String);
+
+/// Applies changes now, held ones included, as `ctl reload` does. Only a person may ask for that.
+#[derive(Serialize, Deserialize)]
+pub struct Reload {}
+service!(Reload = "host/reload" -> String);
+
+/// Gives what `ctl status --json` prints.
+#[derive(Serialize, Deserialize)]
+pub struct Inspect {}
+service!(Inspect = "host/inspect" -> Value);
+
 /// Counts the other calls under way in the call's scope and below.
 #[derive(Serialize, Deserialize)]
 pub struct CountCalls {

@@ -1,7 +1,8 @@
 //! Pictures for models.
 
-use crate::message::Image;
-use crate::{Bytes, service};
+use crate::message::{Block, Image};
+use crate::{Bytes, Context, Error, Result, bail, code, service};
+use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
 /// The largest file that is taken for a picture.
@@ -16,3 +17,27 @@ pub struct Prepare {
 }
 
 service!(Prepare = "images/prepare" -> Image);
+
+impl Context {
+    /// Checks what a client sends as a person's message: text, and pictures, which are prepared.
+    pub async fn prepare_content(&self, mut blocks: Vec<Block>) -> Result<Vec<Block>> {
+        for block in &mut blocks {
+            match block {
+                Block::Text { .. } => {}
+                Block::Image(image) => {
+                    let prepared = async {
+                        self.call(&Prepare { file: BASE64_STANDARD.decode(&image.data)?.into() })
+                            .await
+                    };
+                    *image = prepared.await.map_err(|error| {
+                        Error::new(code::USAGE, format_args!("a picture: {error}"))
+                    })?;
+                }
+                _ => bail!(code::USAGE => "a message has only text and pictures"),
+            }
+        }
+        blocks.retain(|block| !matches!(block, Block::Text { text } if text.trim().is_empty()));
+
+        Ok(blocks)
+    }
+}

@@ -3,6 +3,9 @@
 pub mod agents;
 pub mod approval;
 pub mod budget;
+pub mod commands;
+pub mod entry;
+pub mod feed;
 pub mod host;
 pub mod http;
 pub mod images;

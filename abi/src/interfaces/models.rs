@@ -265,3 +265,13 @@ pub struct Generated {
 #[serde(transparent)]
 pub struct Stream(pub Generate);
 service!(Stream = "llm/stream" -> Generated, yields Chunk);
+
+/// Refuses what no provider knows, since that would fail every request from here on.
+pub fn check_effort(effort: &str) -> crate::Result<()> {
+    const EFFORTS: [&str; 9] =
+        ["default", "off", "none", "minimal", "low", "medium", "high", "xhigh", "max"];
+    if !EFFORTS.contains(&effort) && effort.parse::<u32>().is_err() {
+        crate::bail!(crate::code::USAGE => "`{effort}` is neither a PROVIDER/MODEL nor an effort: {}, or a number of tokens", EFFORTS.join(", "));
+    }
+    Ok(())
+}

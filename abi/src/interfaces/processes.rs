@@ -13,6 +13,14 @@ pub const UNKNOWN: &str = "PROCESS_UNKNOWN";
 /// How much of a process's latest output is kept.
 pub const KEPT_BYTES: usize = 4 << 20;
 
+/// Fails for the id of a process of another kind, which has tools of its own.
+pub fn check_kind(id: &str, kind: &str) -> Result<()> {
+    if id.rsplit_once('-').is_none_or(|(start, _)| start != kind) {
+        bail!(UNKNOWN => "there is no `{id}` here; this tool takes ids such as {kind}-1");
+    }
+    Ok(())
+}
+
 /// Starts a process, and gives its id: the kind, a dash, and a number that counts from 1.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -39,7 +39,7 @@ impl<T: Clone + 'static> PerTurn<T> {
     pub fn new(ctx: &Context) -> Rc<Self> {
         let values = Rc::new(Self(RefCell::default()));
         let heard = values.clone();
-        ctx.listen(async move |Closed { agent }, _| {
+        ctx.listen(async move |Closed { agent, .. }, _| {
             heard.0.borrow_mut().remove(&agent);
             Ok(())
         });

@@ -5,15 +5,6 @@ use crate::log::LogEvent;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// An interface that could put questions to the person now answers this with `true`.
-#[derive(Serialize, Deserialize)]
-pub struct Attended {
-    /// The agent that would ask.
-    pub agent: String,
-}
-
-event!(Attended = "questions/attended" -> Option<bool>);
-
 /// Puts questions. The answer has the chosen labels, or the person's own words, for each.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ask {

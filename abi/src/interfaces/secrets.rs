@@ -130,3 +130,11 @@ pub fn has_password(value: &str) -> bool {
     let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());
     authority.and_then(|part| part.rsplit_once('@')).is_some_and(|(user, _)| user.contains(':'))
 }
+
+impl crate::Context {
+    /// The name, if no secret has it.
+    pub async fn missing_secret(&self, name: Option<String>) -> crate::Result<Option<String>> {
+        let Some(name) = name else { return Ok(None) };
+        Ok(self.call(&Get { name: name.clone() }).await?.is_none().then_some(name))
+    }
+}

@@ -77,7 +77,8 @@ pub fn now() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
-/// Stores a whole log that was made elsewhere, once it is known to fold.
+/// Stores a whole log that was made elsewhere, once it is known to fold. Queued input is thrown
+/// away, since it was meant for the session that it was sent to.
 #[derive(Serialize, Deserialize)]
 pub struct Restore {
     /// Its first line.
@@ -98,9 +99,55 @@ pub struct Create {
     pub cwd: PathBuf,
     /// For a subagent: the session that delegates to it.
     pub parent: Option<String>,
+    /// Its id, if that is not to be a random one.
+    pub id: Option<String>,
 }
 
 service!(Create = "session/create" -> String);
+
+/// Copies a session up to the end of a turn, and gives the copy's id.
+#[derive(Serialize, Deserialize)]
+pub struct Fork {
+    /// The session.
+    pub session: String,
+    /// The turn. The default is the last one that has ended.
+    pub turn: Option<u32>,
+}
+
+service!(Fork = "session/fork" -> String);
+
+/// Gives what a session and its subagents have used, by `PROVIDER/MODEL`.
+#[derive(Serialize, Deserialize)]
+pub struct Used {
+    /// The session.
+    pub session: String,
+}
+
+service!(Used = "session/used" -> BTreeMap<String, Usage>);
+
+/// Background work has begun or ended. What a resumed agent still had is reported to it as lost.
+#[derive(Serialize, Deserialize)]
+pub struct Underway {
+    /// What the model knows it as.
+    pub name: String,
+    /// Whether it runs from here on.
+    pub running: bool,
+}
+
+impl LogEvent for Underway {
+    const TYPE: &'static str = "background/underway";
+}
+
+/// Where commands and relative paths start from here on. What the agent may do stays the same.
+#[derive(Serialize, Deserialize)]
+pub struct WorkingDirectory {
+    /// The folder.
+    pub cwd: PathBuf,
+}
+
+impl LogEvent for WorkingDirectory {
+    const TYPE: &'static str = "session/working-directory";
+}
 
 /// Writes a session out and lets go of it, so that another process can go on with it.
 #[derive(Serialize, Deserialize)]
@@ -195,6 +242,12 @@ pub struct State {
     pub earlier_steps: u32,
     /// The workspace.
     pub cwd: PathBuf,
+    /// Where relative paths start, if that is elsewhere.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub working_directory: Option<PathBuf>,
+    /// The background work that has begun and not ended.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub underway: BTreeSet<String>,
     /// The agent's sandbox mode.
     pub mode: SandboxMode,
     /// What the person has approved for the session.
@@ -242,6 +295,7 @@ impl State {
             mode: Some(self.mode),
             workspace: Some(self.cwd.clone()),
             owner: Some(self.id.clone()),
+            cwd: self.working_directory.clone(),
             ..Restriction::default()
         };
         self.granted.iter().for_each(|permission| _ = grant.widen(permission));

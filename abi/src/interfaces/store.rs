@@ -118,6 +118,11 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Whether nothing has been said in it.
+    pub fn is_blank(&self) -> bool {
+        self.turns == 0 && self.title.is_empty()
+    }
+
     /// That of a log with no events.
     pub fn of(header: &SessionHeader) -> Self {
         Self {
@@ -181,6 +186,25 @@ impl Context {
             piece.text().lines().try_for_each(&mut take)?;
         }
         Ok(())
+    }
+
+    /// The events in about the last `bytes` of an open session's log.
+    pub async fn read_tail(&self, session: &str, bytes: usize) -> Result<Vec<Record>> {
+        self.log(session).write(Vec::new(), true).await?;
+        let (mut pieces, mut kept) =
+            (self.call(&Read { session: session.into(), salvage: false }), Vec::new());
+        while let Some(piece) = pieces.item().await? {
+            kept.extend_from_slice(&piece);
+            if kept.len() > bytes.saturating_mul(2) {
+                kept.drain(..kept.len() - bytes);
+            }
+        }
+        // The first line is the header, or has been cut.
+        let lines = kept[kept.len().saturating_sub(bytes)..].split(|byte| *byte == b'\n').skip(1);
+        lines
+            .filter(|line| !line.is_empty())
+            .map(|line| Ok(serde_json::from_slice(line)?))
+            .collect()
     }
 
     /// A whole stored log.

@@ -80,6 +80,19 @@ pub struct Invoke {
 }
 service!(Invoke = "tool/" -> Output);
 
+/// The end of what a running call has printed so far. It is not logged.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// The agent.
+    pub agent: String,
+    /// The call's id.
+    pub call_id: String,
+    /// The last lines.
+    pub tail: String,
+}
+event!(Progress = "tools/progress");
+
 /// Runs one call through the whole pipeline: [`Execute`], [`PostExecute`] and [`Redact`].
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
@@ -239,6 +252,8 @@ pub struct ToolContext {
     pub agent: String,
     /// The call's id.
     pub call_id: String,
+    /// The call that makes this one, if a program does and not the model.
+    pub parent: Option<String>,
     tool: String,
     call: Call<Invoke>,
 }
@@ -246,8 +261,8 @@ pub struct ToolContext {
 impl ToolContext {
     /// For a tool that is provided by hand: the context of a call, and its arguments.
     pub fn of(invoke: Invoke, call: Call<Invoke>) -> (Self, Value) {
-        let Invoke { agent, call_id, name: tool, arguments, .. } = invoke;
-        (Self { agent, call_id, tool, call }, arguments)
+        let Invoke { agent, call_id, name: tool, arguments, parent } = invoke;
+        (Self { agent, call_id, parent, tool, call }, arguments)
     }
 
     /// Asks the person whether this call may do what `action` says, and fails unless they agree.

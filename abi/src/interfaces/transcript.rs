@@ -19,7 +19,10 @@ pub fn progress(event: &Record) -> Result<Option<String>> {
             let working = message.tool_calls().next().is_some();
             Some(message.text()).filter(|text| working && !text.trim().is_empty())
         }
-        ToolCalled::TYPE => Some(call(&event.payload()?)),
+        ToolCalled::TYPE => {
+            let call: ToolCalled = event.payload()?;
+            Some(format!("> {} {}", call.name, excerpt(&subject(&call))))
+        }
         ToolResult::TYPE => result(&event.payload()?),
         Retry::TYPE => {
             let Retry { retry, max_retries, delay_ms, failure, .. } = event.payload()?;
@@ -108,17 +111,23 @@ pub fn plain(text: &str) -> String {
     safe
 }
 
-fn call(call: &ToolCalled) -> String {
+/// A length of time, in its largest unit.
+pub fn age(milliseconds: u64) -> String {
+    let seconds = milliseconds / 1000;
+    let unit =
+        [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= *size);
+    let (size, letter) = unit.unwrap_or((1, 's'));
+    format!("{}{letter}", seconds / size)
+}
+
+/// What a call is about, such as its command or its file.
+pub fn subject(call: &ToolCalled) -> String {
     let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
     let subject =
         ["command", "pattern", "file_path", "url", "text", "description", "name", "job_id"]
             .iter()
             .find_map(|key| arguments[key].as_str());
-    format!(
-        "> {} {}",
-        call.name,
-        excerpt(subject.unwrap_or(if call.name == "todo_write" { "" } else { &call.arguments }))
-    )
+    subject.unwrap_or(if call.name == "todo_write" { "" } else { &call.arguments }).into()
 }
 
 fn result(result: &ToolResult) -> Option<String> {

@@ -43,6 +43,20 @@ pub enum SandboxMode {
     DangerFullAccess,
 }
 
+impl SandboxMode {
+    /// Each of them, from least to most.
+    pub const ALL: [Self; 3] = [Self::ReadOnly, Self::WorkspaceWrite, Self::DangerFullAccess];
+
+    /// What it allows, for a person who chooses.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "Reads files, and changes none",
+            Self::WorkspaceWrite => "Also writes in the workspace; asks for anything else",
+            Self::DangerFullAccess => "No sandbox: it can do all that you can",
+        }
+    }
+}
+
 impl fmt::Display for SandboxMode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(out)
@@ -77,6 +91,9 @@ pub struct Restriction {
     /// The agent that owns the processes. The last entry that names one counts.
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
+    /// Where relative paths start. It allows nothing, and the last entry that names one counts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cwd: Option<PathBuf>,
 }
 
 impl Restriction {
@@ -112,6 +129,9 @@ pub struct Grant {
     pub workspace: PathBuf,
     /// The agent that owns the processes, if any does.
     pub owner: String,
+    /// Where relative paths start, itself from the workspace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cwd: PathBuf,
 }
 
 impl Grant {
@@ -138,18 +158,20 @@ impl Grant {
             .reduce(|a, b| &a & &b)
             .unwrap_or_default();
         let owner = restrictions.iter().rev().find_map(|it| it.owner.clone()).unwrap_or_default();
-        Ok(Self { mode, network, writable, workspace: workspace.clone(), owner })
+        let cwd = restrictions.iter().rev().find_map(|it| it.cwd.clone()).unwrap_or_default();
+        Ok(Self { mode, network, writable, workspace: workspace.clone(), owner, cwd })
     }
 
     /// The one restriction that leaves just this.
     pub fn restriction(self) -> Restriction {
-        let Self { mode, network, writable, workspace, owner } = self;
+        let Self { mode, network, writable, workspace, owner, cwd } = self;
         Restriction {
             mode: Some(mode),
             network,
             writable,
             workspace: Some(workspace),
             owner: Some(owner),
+            cwd: Some(cwd).filter(|cwd| !is_default(cwd)),
         }
     }
 
@@ -292,6 +314,11 @@ pub struct Read {
 service!(Read = "world/read" -> String, yields Bytes);
 
 impl Context {
+    /// The same context, with relative paths that start from the workspace wherever the agent works.
+    pub fn at_workspace(&self) -> Result<Self> {
+        self.restricted(&Restriction { cwd: Some(PathBuf::new()), ..Restriction::default() })
+    }
+
     /// Reads a whole file, and gives its bytes and its version. Fails if it has over `limit` bytes.
     pub async fn read_file(
         &self,
@@ -332,6 +359,9 @@ pub struct Glob {
     pub path: PathBuf,
     /// The most paths to give.
     pub limit: usize,
+    /// Leave out what git ignores.
+    #[serde(default, rename = "obeyGit")]
+    pub obey_git: bool,
 }
 service!(Glob = "world/glob" -> Found<String>);
 

@@ -20,6 +20,20 @@ impl<T: Into<OwnedFd>> From<T> for Descriptor {
     }
 }
 
+impl Descriptor {
+    /// Decides whether reads and writes wait, for everyone who shares the open file.
+    pub fn set_blocking(&self, blocks: bool) -> std::io::Result<()> {
+        // The standard library has this only for sockets, and it works on any file.
+        std::os::unix::net::UnixStream::from(OwnedFd::from(self.try_clone()?))
+            .set_nonblocking(!blocks)
+    }
+
+    /// The same, with reads and writes that do not wait.
+    pub fn nonblocking(self) -> std::io::Result<Self> {
+        self.set_blocking(false).map(|()| self)
+    }
+}
+
 impl AsRawFd for Descriptor {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()

@@ -2,7 +2,7 @@
 
 mod client;
 mod server;
-mod status;
+pub mod status;
 
 pub use client::{ask, swap_everywhere};
 pub use server::serve;
@@ -12,13 +12,20 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Plugins add commands. The bundled profiles have:
-  send TASK                   Queue a task for the host's agent
-  tail [--json]               Follow what its agents do
-  compact                     Summarise the history before the next request
-  call TOOL [KEY=VALUE|JSON]  Call a tool, with no model
-  approve [--session|--workspace], refuse [REASON]
-                              Answer the oldest approval that waits")]
+Commands of the bundled plugins:
+  send TASK                        Queue a task for the host's agent
+  tail [--json]                    Follow what its agents do
+  cancel                           Stop its turn
+  model [PROVIDER/MODEL] [EFFORT]  Show or switch its model
+  compact                          Summarise the history before the next request
+  call TOOL [KEY=VALUE|JSON]       Call a tool, with no model
+  approve [--session|--workspace]  Allow the oldest call that waits
+  refuse [REASON]                  Refuse it
+  answer ANSWER...                 Answer the oldest questions
+
+Examples:
+  dsh-host ctl set loop loop-plan
+  dsh-host ctl call bash command='make test'")]
 pub struct Ctl {
     /// Which host, if several are running
     #[arg(long, global = true)]

@@ -47,6 +47,9 @@ pub fn parse_value(label: &str, bytes: &[u8]) -> Result<Value> {
 }
 
 pub fn parse_config(path: &Path, bytes: &[u8]) -> Result<Sourced<Value>> {
+    if bytes.is_empty() {
+        dsh_abi::bail!("{}: the file is empty; one that sets nothing is `{{}}`", path.display());
+    }
     let layer = Layer::parse(path.display().to_string(), Some(path), bytes)?;
     Ok(Sourced { value: layer.value.clone(), origin: layer.root() })
 }

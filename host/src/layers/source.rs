@@ -70,7 +70,14 @@ impl Layer {
             let hint = if tabs { "; indent with spaces, not tabs" } else { "" };
             Error::msg(format_args!("{label}{line}: invalid YAML: {error}{hint}"))
         };
-        let mut value: serde_yaml::Value = serde_yaml::from_str(&self.text).map_err(invalid)?;
+        let mut value: serde_yaml::Value = match serde_yaml::from_str(&self.text) {
+            Ok(value) => value,
+            // JSON's way of escaping an emoji is not YAML.
+            Err(error) if self.text.contains("\\u") => {
+                return serde_json::from_str(&self.text).map_err(|_| invalid(error));
+            }
+            Err(error) => return Err(invalid(error)),
+        };
         value.apply_merge().map_err(invalid)?;
         if let Some((tag, line)) =
             self.text.contains('!').then(|| self.index().first_tag.as_ref()).flatten()

@@ -92,6 +92,12 @@ impl Host {
                     .await
                     .map(|_| Message::default())
             }
+            Set::NAME => {
+                let (Set { row, name }, cwd) = (request.decode()?, std::env::current_dir()?);
+                Message::encode(&self.change(Change::Set { row, name, cwd }).await?)
+            }
+            Reload::NAME => Message::encode(&self.change(Change::Accept).await?),
+            Inspect::NAME => Message::encode(&crate::control::status::of(self)),
             AddLayer::NAME => {
                 let path = std::path::absolute(request.decode::<AddLayer>()?.path)?;
                 self.change(Change::AddLayer(path)).await.map(|_| Message::default())

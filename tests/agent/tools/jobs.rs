@@ -76,3 +76,17 @@ fn a_flood_keeps_its_end_and_wakes_are_limited() {
     talk.host.wait().success();
     assert!(rig.model.waiting().is_none());
 }
+
+#[test]
+fn long_output_is_saved_and_a_job_that_died_with_its_host_is_reported() {
+    let Some(rig) = super::rig() else { return };
+    let mut talk = rig.converse(&["--linger", "0"]);
+    let command = format!("seq 200000; touch printed; sleep {}", long_sleep());
+    talk.call("bash", json!({"command": command, "run_in_background": true}));
+    wait_until("it has printed", || rig.workspace.join("printed").exists());
+    assert_has(&talk.call("job_output", json!({"job_id": "bash-1"})), &["bytes cut; the output, up to 64 MiB, is in"]);
+    talk.end().success();
+    let told = |history: Value| history.to_string().matches("will not report: job bash-1").count();
+    assert_eq!(told(rig.turn(&["--continue", "more"], "Fine.")), 1);
+    assert_eq!(told(rig.turn(&["--continue", "more"], "Fine.")), 1);
+}

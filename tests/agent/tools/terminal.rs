@@ -74,3 +74,16 @@ fn a_terminal_is_confined_and_lends_no_grant() {
     talk.call("terminal_list", json!({}));
     assert_has(&talk.call("terminal_send", json!({"sessionId": "terminal-1", "text": "touch planned"})), &["wider grant"]);
 }
+
+#[test]
+fn neither_a_cleared_screen_nor_an_indented_line_loses_text() {
+    let Some(rig) = super::rig() else { return };
+    let mut talk = rig.converse(&[]);
+    talk.call("terminal_open", json!({}));
+    keys(&mut talk, "echo one", true, "\none\n");
+    keys(&mut talk, "printf '\\33[H\\33[2J'; seq 4", true, "1\n2\n3\n4\n");
+    keys(&mut talk, "cat > Makefile <<E; echo $((6 * 7))\nall:\n\ttrue\nE", true, "42");
+    assert_eq!(rig.read("workspace/Makefile"), b"all:\n\ttrue\n");
+    assert_has(&talk.call("job_kill", json!({"job_id": "terminal-1"})), &["such as bash-1"]);
+    talk.end().success();
+}

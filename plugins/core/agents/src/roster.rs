@@ -81,11 +81,16 @@ impl Roster {
         let id = match open.resume {
             Some(id) => id,
             None => {
-                call.call(&session::Create { cwd: open.cwd, parent: open.parent.clone() }).await?
+                call.call(&session::Create {
+                    cwd: open.cwd,
+                    parent: open.parent.clone(),
+                    id: open.id,
+                })
+                .await?
             }
         };
         let log = call.log(&id);
-        log.state().await?;
+        let lost = log.state().await?.underway;
         let scope = call.call(&OpenScope { label: format!("of agent {id}"), kept: true }).await?;
         let furnished = async {
             let ctx = call.in_scope(scope);
@@ -118,9 +123,27 @@ impl Roster {
         };
         let entry = Rc::new(Mutex::new(entry));
         self.agents.borrow_mut().insert(id, entry.clone());
-        let _opening = entry.lock().await;
+        let mut opening = entry.lock().await;
         parent.take();
+        call.emit(&Opened(agent.clone()))?;
         log.settle(Some(EndReason::Interrupted)).await?;
+        if !lost.is_empty() {
+            let names = Vec::from_iter(lost);
+            let text = format!(
+                "This was stopped when the session was last closed, and will not report: {}.",
+                names.join(", ")
+            );
+            let message = dsh_abi::message::Message::from_plugin(call.plugin(), text);
+            self.deliver(
+                &mut opening,
+                Send { agent: agent.id.clone(), message, queue: Queue::NextStep, wake: false },
+                &call,
+            )
+            .await?;
+            for name in names {
+                log.append(&session::Underway { name, running: false }).await?;
+            }
+        }
         if let Some(model) = open.model {
             log.append(&ModelChosen(model)).await?;
         }
@@ -221,7 +244,10 @@ impl Roster {
         if self.find(id).is_err() {
             return Ok(());
         }
-        let told = entry.context(ctx).parallel(&Closed { agent: id.into() }).await;
+        let told = entry
+            .context(ctx)
+            .parallel(&Closed { agent: id.into(), parent: entry.agent.parent.clone() })
+            .await;
         let closed = entry.context(ctx).call(&session::Close { session: id.into() }).await;
         self.agents.borrow_mut().remove(id);
         self.idle.changed();

@@ -9,9 +9,6 @@ use dsh_abi::{Context, Error, Result, code, prompt, session, tools};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-const EFFORTS: [&str; 9] =
-    ["default", "off", "none", "minimal", "low", "medium", "high", "xhigh", "max"];
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Config {
@@ -63,10 +60,7 @@ async fn choose(
     }
     let mut config = model.unwrap_or(before);
     if let Some(effort) = effort {
-        // A provider would refuse every request from here on.
-        if !EFFORTS.contains(&&*effort) && effort.parse::<u32>().is_err() {
-            dsh_abi::bail!(code::USAGE => "`{effort}` is neither a PROVIDER/MODEL nor an effort: {}, or a number of tokens", EFFORTS.join(", "));
-        }
+        dsh_abi::models::check_effort(&effort)?;
         config.reasoning_effort = Some(effort).filter(|effort| effort != "default");
     }
     check_provider(&config.provider, ctx).await?;

@@ -6,7 +6,9 @@ use dsh_abi::approval::Granted;
 use dsh_abi::log::*;
 use dsh_abi::message::{Assembly, Chunk, Message, Usage};
 use dsh_abi::models::{CallConfig, Reply, SideExchange};
-use dsh_abi::session::{Delegated, Descriptor, Inbox, SessionHeader, State};
+use dsh_abi::session::{
+    Delegated, Descriptor, Inbox, SessionHeader, State, Underway, WorkingDirectory,
+};
 use dsh_abi::store::Summary;
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{RawJson, Result, bail};
@@ -31,6 +33,8 @@ pub struct Fold {
     /// The calls that have no result yet, each with whether it has started.
     pub open_calls: Vec<(String, bool)>,
     pub summary: Summary,
+    /// What its subagents have used.
+    pub delegated: std::collections::BTreeMap<String, Usage>,
     /// The provider's last count of the context, and how many bytes it had then.
     counted: Option<(u64, usize)>,
     header_bytes: usize,
@@ -56,6 +60,8 @@ enum Change {
     Model(CallConfig),
     Delegated(Delegated),
     Described(String),
+    Underway(Underway),
+    Moved(WorkingDirectory),
     Other,
 }
 
@@ -91,6 +97,8 @@ impl Change {
             ModelChosen::TYPE => event.payload().map(Self::Model),
             Delegated::TYPE => event.payload().map(Self::Delegated),
             Descriptor::TYPE => Ok(Self::Described(event.payload::<Descriptor>()?.description)),
+            Underway::TYPE => event.payload().map(Self::Underway),
+            WorkingDirectory::TYPE => event.payload().map(Self::Moved),
             Granted::TYPE => event.payload().map(Self::Granted),
             _ => Ok(Self::Other),
         }
@@ -207,9 +215,15 @@ impl Fold {
             }
             Change::Mode(mode) => state.mode = mode,
             Change::Model(model) => state.model = model,
-            Change::Delegated(Delegated { usage, .. }) => usage
-                .into_iter()
-                .for_each(|(model, used)| state.turn_usage.entry(model).or_default().add(&used)),
+            Change::Delegated(Delegated { usage, .. }) => {
+                for (model, used) in usage {
+                    state.turn_usage.entry(model.clone()).or_default().add(&used);
+                    self.delegated.entry(model).or_default().add(&used);
+                }
+            }
+            Change::Underway(Underway { name, running: true }) => _ = state.underway.insert(name),
+            Change::Underway(Underway { name, .. }) => _ = state.underway.remove(&name),
+            Change::Moved(WorkingDirectory { cwd }) => state.working_directory = Some(cwd),
             Change::Described(text) => self.summary.title = title(&text),
             Change::Other => {}
         }

@@ -2,6 +2,7 @@
 
 mod commit;
 mod fold;
+mod fork;
 mod load;
 mod session;
 mod settle;
@@ -9,7 +10,7 @@ mod surface;
 mod tally;
 
 use dsh_abi::session::*;
-use dsh_abi::{Call, Context, Handover, Result, store};
+use dsh_abi::{Call, Context, Handover, Result, bail, code, store};
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
 use session::Session;
@@ -37,14 +38,24 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     sessions.provide(async |this, GetState { session }, call| {
         Ok(this.get(&session, &call).await?.fold.borrow().state())
     });
-    sessions.provide(async |this, CheckOffered { session, tool }, call| {
-let session = this.get(&session, &call).await?;
-let offered = &session.fold.borrow().tools;
-if !offered.contains(&tool) {
-dsh_abi::bail!(dsh_abi::tools::code::UNKNOWN_TOOL => "there is no tool `{tool}`; the tools are: {}", offered.join(", "));
-}
-Ok(())
-});
+    sessions.provide(Sessions::check_offered);
+    sessions.provide(async |this, Fork { session, turn }, call| {
+        let live = this.open.borrow().get(&session).cloned();
+        if let Some(live) = live {
+            live.flush(false, &call).await?;
+        }
+        fork::fork(call.read_log(&session).await?, turn, &call).await
+    });
+    sessions.provide(async |this, Used { session }, call| {
+        let session = this.get(&session, &call).await?;
+        let fold = session.fold.borrow();
+        let mut all = fold.delegated.clone();
+        fold.summary
+            .usage
+            .iter()
+            .for_each(|(model, used)| all.entry(model.clone()).or_default().add(used));
+        Ok(all)
+    });
     sessions.provide(async |this, PeekInbox { session }, call| {
         Ok(this.get(&session, &call).await?.fold.borrow().inbox())
     });
@@ -72,24 +83,51 @@ struct Sessions {
 impl Sessions {
     async fn create(
         self: Rc<Self>,
-        Create { cwd, parent }: Create,
+        Create { cwd, parent, id }: Create,
         call: Call<Create>,
     ) -> Result<String> {
         let delegation_depth = match &parent {
             Some(parent) => self.get(parent, &call).await?.fold.borrow().state.depth + 1,
             None => 0,
         };
-        let header = SessionHeader {
+        let mut header = SessionHeader {
             git_commit: commit::of(&cwd),
             parent_session: parent,
             delegation_depth,
             ..SessionHeader::new(cwd)
         };
+        if let Some(id) = id {
+            if !store::is_id(&id) {
+                bail!(code::USAGE => "`{id:.200}` cannot be a session's id: use up to 128 letters, digits, `-` and `_`");
+            }
+            if call
+                .call(&store::List { cwd: None, prefix: id.clone() })
+                .await?
+                .iter()
+                .any(|it| it.id == id)
+            {
+                bail!(code::USAGE => "there already is a session {id}");
+            }
+            header.id = id;
+        }
         let id = header.id.clone();
         let session = Session::new(&id, fold::Fold::new(&header));
         call.call(&store::Create { header }).await?;
         self.open.borrow_mut().insert(id.clone(), session);
         Ok(id)
+    }
+
+    async fn check_offered(
+        self: Rc<Self>,
+        CheckOffered { session, tool }: CheckOffered,
+        call: Call<CheckOffered>,
+    ) -> Result<()> {
+        let session = self.get(&session, &call).await?;
+        let offered = &session.fold.borrow().tools;
+        if !offered.contains(&tool) {
+            bail!(dsh_abi::tools::code::UNKNOWN_TOOL => "there is no tool `{tool}`; the tools are: {}", offered.join(", "));
+        }
+        Ok(())
     }
 
     async fn close(self: Rc<Self>, Close { session: id }: Close, call: Call<Close>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Folds a stored log.
 
 use crate::fold::Fold;
+use dsh_abi::log::{InboxSpliced, Queue};
 use dsh_abi::log::{KNOWN_TYPES, Record};
 use dsh_abi::session::{EventType, Restore, SessionHeader, now};
 use dsh_abi::{Call, Context, Result, ResultExt, bail, store};
@@ -72,6 +73,27 @@ pub async fn restore(
             bail!("event {} stands where event {seq} should", event.seq);
         }
         fold.append(&[event]).context(|| format!("event {seq}"))?;
+    }
+    let state = fold.state();
+    for (target, removed_count) in
+        [(Queue::NextTurn, state.queued_turns), (Queue::NextStep, state.queued_steps)]
+    {
+        if removed_count > 0 {
+            let emptied = InboxSpliced {
+                target,
+                start: 0,
+                removed_count,
+                inserted: Vec::new(),
+                outcome: Some("canceled".into()),
+            };
+            let event = Record {
+                seq: fold.length(),
+                time: fold.summary.updated_at,
+                ..Record::new(&emptied)?
+            };
+            lines += &(event.to_line()? + "\n");
+            fold.append(&[event])?;
+        }
     }
     let mut original = None;
     if replace {

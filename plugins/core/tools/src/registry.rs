@@ -48,7 +48,7 @@ impl Registry {
             Ok(())
         });
         let this = registry.clone();
-        ctx.listen(async move |Closed { agent }, _| {
+        ctx.listen(async move |Closed { agent, .. }, _| {
             this.resolved.borrow_mut().retain(|(owner, _), _| *owner != agent);
             Ok(())
         });

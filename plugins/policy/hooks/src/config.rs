@@ -13,9 +13,13 @@ const MOMENTS: [&str; 6] =
 #[derive(Deserialize, JsonSchema)]
 pub struct Config {
     /// By moment: PreToolUse, PostToolUse, UserPromptSubmit, SessionStart, Stop or SubagentStop.
+    #[serde(default)]
     hooks: BTreeMap<String, Vec<Group>>,
+    /// Turns them all off.
+    #[serde(default, rename = "disableAllHooks")]
+    disabled: bool,
     #[serde(flatten)]
-    _others: Map<String, Value>,
+    others: Map<String, Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -61,7 +65,13 @@ impl Hook {
 impl Config {
     pub fn compile(self) -> Result<Vec<Hook>> {
         let mut hooks = Vec::new();
-        for (moment, groups) in self.hooks {
+        let misplaced = |key: &&String| {
+            MOMENTS.iter().chain(&["hooks", "hook"]).any(|it| it.eq_ignore_ascii_case(key))
+        };
+        if let Some(key) = self.others.keys().find(misplaced) {
+            dsh_abi::bail!(code::BAD_CONFIG => "`{key}` would be passed over; the moments go under `hooks`");
+        }
+        for (moment, groups) in self.hooks.into_iter().filter(|_| !self.disabled) {
             let invalid = |message: String| {
                 Error::new(code::BAD_CONFIG, message).with("path", vec!["hooks", &moment])
             };
@@ -80,6 +90,14 @@ impl Config {
                 continue;
             }
             for Group { matcher, hooks: written } in groups {
+                if matcher
+                    .split_once('(')
+                    .is_some_and(|(_, inner)| inner.contains(' ') || inner.contains(":*"))
+                {
+                    return Err(invalid(format!(
+                        "the matcher `{matcher}` would never fit: it sees only a tool's name, and the hook its input"
+                    )));
+                }
                 let pattern = if ["", "*"].contains(&&*matcher) { ".*" } else { &matcher };
                 let matcher =
                     RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(true).build();

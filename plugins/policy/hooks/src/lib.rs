@@ -5,7 +5,7 @@ mod config;
 mod run;
 
 use config::{Config, Hook};
-use dsh_abi::agents::{Cancel, PreStep, Send, TurnStopping};
+use dsh_abi::agents::{Cancel, Opened, PreStep, Send, TurnStopping};
 use dsh_abi::log::{Canceller, LogEvent, Notice, Queue};
 use dsh_abi::message::{Block, Message, text_of};
 use dsh_abi::tools::{Ask, Deny, Invoke, PostExecute, PreExecute};
@@ -36,11 +36,22 @@ struct Hooks {
     all: Vec<Hook>,
     /// The pipeline asks about a call up to three times, and a script should see it once.
     judged: RefCell<VecDeque<(Invoke, Verdict)>>,
+    /// The agents that have had no prompt since they were opened.
+    fresh: RefCell<Vec<String>>,
 }
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<world::Exec>();
-    let hooks = Rc::new(Hooks { all: config.compile()?, judged: RefCell::default() });
+    let hooks = Rc::new(Hooks {
+        all: config.compile()?,
+        judged: RefCell::default(),
+        fresh: RefCell::default(),
+    });
+    let this = hooks.clone();
+    ctx.listen(async move |Opened(agent), _| {
+        this.fresh.borrow_mut().extend(agent.parent.is_none().then_some(agent.id));
+        Ok(())
+    });
     let this = hooks.clone();
     ctx.listen(async move |PreExecute(call), ctx| {
         let ask = |reason| Ask { permission: format!("hook:{}", call.name), reason: Some(reason) };
@@ -186,15 +197,11 @@ impl Hooks {
             return next.run(&step).await;
         }
         let mut context = Vec::new();
-        if (step.at.turn, step.at.step) == (1, 1) {
+        let opened = self.fresh.borrow_mut().extract_if(.., |id| *id == step.agent).count() > 0;
+        if opened || (step.at.turn, step.at.step) == (1, 1) {
+            let source = if step.at.turn == 1 { "startup" } else { "resume" };
             context = self
-                .run(
-                    "SessionStart",
-                    &["startup"],
-                    &step.agent,
-                    json!({ "source": "startup" }),
-                    &next,
-                )
+                .run("SessionStart", &[source], &step.agent, json!({ "source": source }), &next)
                 .await?
                 .context;
         }

@@ -77,6 +77,7 @@ const COMPLAINED: &str = "HOOK_COMPLAINED";
 
 async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> Result<Verdict> {
     input["cwd"] = json!(world.call(&Stat { path: ".".into() }).await?.path);
+    let world = world.at_workspace()?;
     let script = format!("export CLAUDE_PROJECT_DIR=$PWD DSH_PROJECT_DIR=$PWD; {}", hook.command);
     let argv = vec!["bash".into(), "-c".into(), script];
     let exec = Exec {
@@ -99,8 +100,10 @@ async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> 
         .denial
         .as_ref()
         .map_or("", |_| "; it ran in the agent's sandbox, which `\"unconfined\": true` lifts");
-    let said: Value =
-        serde_json::from_str(stdout.trim_start_matches('\u{feff}')).unwrap_or_default();
+    // A shell's profile may print first.
+    let text = stdout.trim_start_matches('\u{feff}');
+    let from_line = |at: usize| serde_json::from_str(&text[at..]).ok();
+    let said: Value = from_line(0).or_else(|| from_line(text.find("\n{")?)).unwrap_or_default();
     match exit.code {
         _ if exit.timed_out => bail!("it took over {} s", hook.timeout_ms as f64 / 1000.0),
         Some(2) => {

@@ -176,10 +176,10 @@ impl Subject {
         let script = command.map(shell::parse).transpose()?.unwrap_or_default();
         let mut paths = Vec::new();
         if deny.iter().chain(ask).any(|rule| rule.path.is_some()) {
-            let (workspace, folder) = (
-                ctx.call(&Stat { path: ".".into() }).await?.path,
-                Path::new(text("workdir").unwrap_or_default()),
-            );
+            let here = Stat { path: ".".into() };
+            let workspace = ctx.at_workspace()?.call(&here).await?.path;
+            let folder =
+                dsh_abi::world::Grant::of(ctx)?.cwd.join(text("workdir").unwrap_or_default());
             let words =
                 script.commands.iter().flatten().chain(&script.redirections).map(String::as_str);
             let words =

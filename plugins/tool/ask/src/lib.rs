@@ -1,7 +1,8 @@
 //! `ask_user_question`, which is offered only while some interface can reach the person.
 
+use dsh_abi::feed::Attended;
 use dsh_abi::message::new_id;
-use dsh_abi::questions::{Ask, Attended, Question};
+use dsh_abi::questions::{Ask, Question};
 use dsh_abi::tools::ToolContext;
 use dsh_abi::{Context, Result, bail};
 use schemars::JsonSchema;
@@ -18,7 +19,8 @@ struct Arguments {
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.offer_only_if(&[NAME], async |asked, ctx| {
         Ok(asked.depth == 0
-            && ctx.serial(&Attended { agent: asked.about.agent }).await? == Some(true))
+            && ctx.serial(&Attended { agent: asked.about.agent, approval: false }).await?
+                == Some(true))
     });
     ctx.tool(
         NAME,

@@ -3,9 +3,10 @@
 
 use crate::capture::Capture;
 use dsh_abi::agents::{Background, Outstanding};
-use dsh_abi::processes::{List, Read, Spawn, Wait};
+use dsh_abi::processes::{List, Read, Spawn, Wait, check_kind};
+use dsh_abi::session::Underway;
 use dsh_abi::tools::ToolContext;
-use dsh_abi::world::{Exit, Grant};
+use dsh_abi::world::{Exit, Grant, Spill};
 use dsh_abi::{Context, Notify, Result, code, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -104,6 +105,7 @@ pub async fn start(
     let job = call
         .call(&Spawn { kind: KIND.into(), label: label.clone(), argv, cwd, ..Spawn::default() })
         .await?;
+    call.log(&call.agent).append(&Underway { name: format!("job {job}"), running: true }).await?;
     outliving.emit(&Watch {
         row: call.row().into(),
         agent: call.agent.clone(),
@@ -140,6 +142,7 @@ impl Jobs {
             Err(error) if error.is(code::ABORTED) => return Ok(()),
             Err(error) => format!("Job {job} ({label}) was lost: {error}"),
         };
+        ctx.log(agent).append(&Underway { name: format!("job {job}"), running: false }).await?;
         self.answered.until(|| (Rc::strong_count(&watched.askers) == 1).then_some(())).await;
         if watched.heard.get() { Ok(()) } else { ctx.report_to(agent, text, MAX_WAKES).await }
     }
@@ -152,6 +155,7 @@ impl Jobs {
         max_bytes: usize,
         call: &ToolContext,
     ) -> Result<String> {
+        check_kind(&id, KIND)?;
         let watched = self.of(&call.agent).into_iter().find(|it| it.watch.job == id);
         let _asking = Asking(self, watched.as_ref().map(|it| it.askers.clone()));
         if let Some(limit) = wait {
@@ -161,9 +165,13 @@ impl Jobs {
         watched.inspect(|it| it.heard.set(output.exit.is_some()));
         let mut capture = Capture::new(max_bytes);
         capture.add(&output.bytes);
+        let saved = match output.bytes.len() > max_bytes {
+            true => Some(call.call(&Spill { content: output.bytes }).await?),
+            false => None,
+        };
         let lost =
             (output.lost > 0).then(|| format!("[… {} earlier bytes were not kept …]", output.lost));
-        Ok(crate::join([lost, Some(capture.into_text(None)), Some(status(&output.exit))]))
+        Ok(crate::join([lost, Some(capture.into_text(saved)), Some(status(&output.exit))]))
     }
 }
 

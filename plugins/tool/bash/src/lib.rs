@@ -2,11 +2,14 @@
 
 mod capture;
 mod jobs;
+mod live;
 
 use capture::Capture;
+use dsh_abi::processes::KEPT_BYTES;
 use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::world::{Exec, Exit, Printed, Publish};
 use dsh_abi::{Context, Result};
+use live::Live;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -85,15 +88,18 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
         let label = arguments.description.unwrap_or(arguments.command);
         return jobs::start(argv, cwd, &label, &call).await.map(Into::into);
     }
+    // What a program asks for does not go to the model, and it would compute on a part.
+    let max_bytes = if call.parent.is_some() { KEPT_BYTES } else { config.max_output_bytes };
     let mut running = call.call(&Exec {
         argv,
         cwd,
         timeout_ms: Some(limit),
-        spill_over: Some(config.max_output_bytes),
+        spill_over: Some(max_bytes),
         input: None,
     });
-    let [mut stdout, mut stderr] = [(); 2].map(|()| Capture::new(config.max_output_bytes));
-    while let Some(printed) = running.item().await? {
+    let [mut stdout, mut stderr] = [(); 2].map(|()| Capture::new(max_bytes));
+    let mut live = Live::default();
+    while let Some(printed) = live.next(&mut running, &call).await? {
         match printed {
             Printed::Stdout(bytes) => stdout.add(&bytes),
             Printed::Stderr(bytes) => stderr.add(&bytes),

@@ -4,10 +4,11 @@ use dsh_abi::{Context, Error, Result, bail, service};
 use futures_channel::mpsc::{UnboundedSender, unbounded};
 use futures_util::StreamExt;
 use futures_util::future::join;
-use rquickjs::{Function, Persistent, Runtime};
+use rquickjs::{Coerced, Function, Persistent, Runtime};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -77,6 +78,8 @@ struct Program {
     waiting: HashMap<u32, usize>,
     held: usize,
     ended: Option<Result<()>>,
+    /// The promises that have failed with nothing to catch that, each with its reason.
+    uncaught: Vec<(u64, String)>,
 }
 
 impl Program {
@@ -136,6 +139,19 @@ fn evaluate(
         }
     };
     runtime.set_interrupt_handler(Some(Box::new(must_stop.clone())));
+    let (tracked, hasher) = (program.clone(), RandomState::new());
+    runtime.set_host_promise_rejection_tracker(Some(Box::new(
+        move |_, promise, reason, caught| {
+            let (id, reason) =
+                (hasher.hash_one(promise), reason.get::<Coerced<String>>().map(|it| it.0));
+            let uncaught = &mut tracked.borrow_mut().uncaught;
+            match uncaught.iter().rposition(|it| it.0 == id) {
+                Some(at) if caught => _ = uncaught.remove(at),
+                _ if caught || uncaught.len() > MAX_CALLS as usize => {}
+                _ => uncaught.push((id, format!("{:.4000}", reason.unwrap_or_default()))),
+            }
+        },
+    )));
     let (context, posted) = (rquickjs::Context::full(&runtime)?, program.clone());
     let settle = context.with(|js| {
         let post = move |kind: String, name: String, text: String| {
@@ -150,7 +166,10 @@ fn evaluate(
         // Calls that the program did not await still run to their end.
         let (ended, idle) = (program.borrow().ended.clone(), program.borrow().waiting.is_empty());
         let settle = match (ended, &settle) {
-            (Some(ended), _) if ended.is_err() || idle => return ended,
+            (Some(ended), _) if ended.is_err() || idle => {
+                let uncaught = program.borrow_mut().uncaught.pop();
+                return ended.and(uncaught.map_or(Ok(()), |(_, reason)| Err(Error::msg(reason))));
+            }
             (_, Ok(settle)) if !idle => settle.clone(),
             _ => bail!("it ran out of memory, or waits for a promise that nothing will settle"),
         };

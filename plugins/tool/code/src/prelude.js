@@ -10,8 +10,25 @@
   /** @type {Map<number, [(text: string) => void, (error: Error) => void]>} */
   const waiting = new Map();
   /** @type {(value: unknown) => string} */
-  const show = (value) =>
-    typeof value === "object" && !(value instanceof Error) ? JSON.stringify(value) : String(value);
+  const show = (value) => {
+    if (typeof value !== "object" || value instanceof Error || value instanceof RegExp) return String(value);
+    /** @type {unknown[][]} Each object that is being written, and what stands for it. */
+    const open = [];
+    return JSON.stringify(value, function (_, part) {
+      if (typeof part === "bigint" || part instanceof Error || part instanceof RegExp) return String(part);
+      if (typeof part !== "object" || part === null) return part;
+      while (open.length > 0 && open.at(-1)?.[1] !== this) open.pop();
+      if (open.some(([outer]) => outer === part)) return "[circular]";
+      const written = part instanceof Map || part instanceof Set ? [...part] : part;
+      open.push([part, written]);
+      return written;
+    });
+  };
+  /** @type {(error: unknown) => string} The function's own head takes two lines. */
+  const blame = (error) => {
+    const line = error instanceof Error && /<input>:(\d+)/.exec(error.stack ?? "")?.[1];
+    return show(error) + (line ? ` (line ${Number(line) - 2})` : "");
+  };
   /** @type {(kind: string, name: string, text: string) => number} */
   const send = (kind, name, text) => post(kind, name.toWellFormed(), text.toWellFormed());
   /** @type {(...values: unknown[]) => void} */
@@ -22,12 +39,12 @@
   const tools = new Proxy({}, { get: (_, name) => (name === "then" ? undefined : tool(String(name))) });
   const run = async () => {
     const program = /** @type {FunctionConstructor} */ (run.constructor)("tools", "console", code);
-    const value = await program(tools, { log, info: log, warn: log, error: log, debug: log });
+    const value = await program(tools, { log, info: log, warn: log, error: log, debug: log, table: log, dir: log });
     if (value !== undefined) log(value);
   };
   run().then(
     () => send("done", "", ""),
-    (error) => send("failed", "", show(error)),
+    (error) => send("failed", "", blame(error)),
   );
   return (id, ok, text) => {
     const ends = waiting.get(id);

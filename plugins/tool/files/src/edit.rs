@@ -4,7 +4,7 @@
 
 use crate::observed;
 use bstr::ByteSlice;
-use dsh_abi::tools::{Escalation, ToolContext};
+use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::{Error, Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -25,7 +25,7 @@ pub struct Edit {
     _escalation: Escalation,
 }
 
-pub async fn edit(edit: Edit, call: ToolContext) -> Result<String> {
+pub async fn edit(edit: Edit, call: ToolContext) -> Result<Output> {
     let (old, new) = (edit.old_string.replace("\r\n", "\n"), edit.new_string.replace("\r\n", "\n"));
     if old.is_empty() || old == new {
         bail!(
@@ -50,12 +50,13 @@ pub async fn edit(edit: Edit, call: ToolContext) -> Result<String> {
         let count = starts.len().max(2);
         bail!(AMBIGUOUS => "`old_string` occurs {count} times in {path}; add the lines around it, or set `replace_all`");
     }
-    let content = view.replace(&starts, old.as_bytes(), new.as_bytes())?.into();
-    observed::replace(&edit.file_path, file, content, &call).await?;
-    Ok(match starts.len() {
+    let content = view.replace(&starts, old.as_bytes(), new.as_bytes())?;
+    let text = match starts.len() {
         1 => format!("Edited {path} at line {}.", view.text[..first].find_iter("\n").count() + 1),
         count => format!("Edited {path} in {count} places."),
-    })
+    };
+    let output = crate::diff::with(text, &file.path, Some(&original), &content);
+    observed::replace(&edit.file_path, file, content.into(), &call).await.map(|()| output)
 }
 
 /// A file with each CRLF as LF.

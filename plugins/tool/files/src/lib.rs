@@ -1,11 +1,12 @@
 //! The file tools. They only shape requests and results: the world touches the files.
 
+mod diff;
 mod edit;
 mod observed;
 mod read;
 mod search;
 
-use dsh_abi::tools::{Escalation, ToolContext};
+use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::{Context, Result, world};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -35,9 +36,16 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
-async fn write(Write { file_path, content, .. }: Write, call: ToolContext) -> Result<String> {
+async fn write(Write { file_path, content, .. }: Write, call: ToolContext) -> Result<Output> {
     let (size, file) = (content.len(), observed::check(&file_path, &call).await?);
     let verb = if file.version.is_some() { "Replaced" } else { "Created" };
-    observed::replace(&file_path, file, content.into(), &call).await?;
-    Ok(format!("{verb} {} ({size} bytes).", file_path.display()))
+    let old = match file.version {
+        Some(_) => {
+            call.read_file(&file_path, diff::MAX_FILE_BYTES).await.ok().map(|(bytes, _)| bytes)
+        }
+        None => Some(Vec::new()),
+    };
+    let text = format!("{verb} {} ({size} bytes).", file_path.display());
+    let output = diff::with(text, &file.path, old.as_deref(), content.as_bytes());
+    observed::replace(&file_path, file, content.into(), &call).await.map(|()| output)
 }

@@ -25,7 +25,7 @@ service!(Observe = "tool-files/observe" -> Option<String>);
 
 pub fn keep(ctx: &Context) {
     let observed = ctx.stateful(RefCell::<Versions>::default());
-    observed.listen(async |observed, Closed { agent }, _| {
+    observed.listen(async |observed, Closed { agent, .. }, _| {
         observed.borrow_mut().remove(&agent);
         Ok(())
     });

@@ -36,7 +36,9 @@ fn root(path: Option<PathBuf>) -> PathBuf {
 }
 
 pub async fn glob(Glob { pattern, path }: Glob, call: ToolContext) -> Result<String> {
-    let found = call.call(&world::Glob { pattern, path: root(path), limit: MAX_PATHS }).await?;
+    let found = call
+        .call(&world::Glob { pattern, path: root(path), limit: MAX_PATHS, obey_git: false })
+        .await?;
     Ok(with_notes(found.results.iter().map(|path| format!("{path}\n")).collect(), &found))
 }
 

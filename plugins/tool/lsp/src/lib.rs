@@ -73,7 +73,7 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
         any.get(&asked.about, async { Ok(!this.installed(&ctx).await?.is_empty()) }).await
     });
     let this = lsp.clone();
-    ctx.listen(async move |Closed { agent }, _| {
+    ctx.listen(async move |Closed { agent, .. }, _| {
         this.clients.borrow_mut().retain(|[owner, _], _| *owner != agent);
         Ok(())
     });
@@ -124,7 +124,14 @@ impl Lsp {
         };
         let note =
             if busy { "\n(The server is still indexing, so there may be more.)" } else { "" };
-        Ok(format!("{}{note}", if text.is_empty() { "Nothing was found." } else { &text }))
+        Ok(format!(
+            "{}{note}",
+            if text.is_empty() {
+                "Nothing was found. The server knows only the project at the root of the workspace."
+            } else {
+                &text
+            }
+        ))
     }
 
     /// The file is opened afresh each time, so that the server sees what any tool has made of it.

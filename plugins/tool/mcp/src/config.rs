@@ -12,9 +12,10 @@ use std::sync::LazyLock;
 #[serde(rename_all = "camelCase")]
 pub struct Config {
     /// The servers, by name.
+    #[serde(default)]
     pub mcp_servers: BTreeMap<String, Spec>,
     #[serde(flatten)]
-    _others: Map<String, Value>,
+    pub others: Map<String, Value>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -22,12 +23,13 @@ pub struct Config {
 pub struct Spec {
     /// `stdio` or `http`. The other keys imply it.
     #[serde(rename = "type")]
-    kind: Option<String>,
+    pub kind: Option<String>,
     /// The program of a server on this machine.
     pub command: String,
     /// Its arguments.
     pub args: Vec<String>,
     /// Its variables, beyond PATH, HOME and the like.
+    #[serde(deserialize_with = "as_text")]
     pub env: BTreeMap<String, String>,
     /// Where it starts. The default is the user's home, so that it loads nothing from the workspace.
     pub cwd: Option<String>,
@@ -43,6 +45,16 @@ pub struct Spec {
     _others: Map<String, Value>,
 }
 
+/// People leave the quotes off numbers.
+fn as_text<'de, D: serde::Deserializer<'de>>(
+    input: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    let text = |(name, value): (String, Value)| {
+        (name, value.as_str().map_or(value.to_string(), Into::into))
+    };
+    Ok(Map::deserialize(input)?.into_iter().map(text).collect())
+}
+
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}").expect("the expression is valid")
 });
@@ -50,9 +62,6 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
 impl Spec {
     pub fn problem(&self) -> Option<&'static str> {
         match (self.command.is_empty(), self.url.is_empty()) {
-            _ if self.kind.as_deref() == Some("sse") => Some(
-                "the old `sse` transport is not supported; use the server's streamable HTTP address",
-            ),
             (true, true) => Some("a server needs a `command` or a `url`"),
             (false, false) => Some("give `command` or `url`, not both"),
             _ => None,

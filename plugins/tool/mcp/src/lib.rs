@@ -21,10 +21,21 @@ struct Nothing {}
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<secrets::Get>();
+    if config.mcp_servers.is_empty()
+        && let Some(key) = config.others.keys().find(|key| key.to_lowercase().contains("server"))
+    {
+        dsh_abi::bail!(code::BAD_CONFIG => "the servers go under `mcpServers`, not `{key}`");
+    }
     // Effects are undone in reverse: first the servers, then their requests, and last the runtime.
     ctx.use_tokio().await?;
     let (http, mut servers, mut secrets) = (transport::Http::start(&ctx), Vec::new(), Vec::new());
     for (name, spec) in config.mcp_servers.into_iter().filter(|(_, spec)| !spec.disabled) {
+        if spec.kind.as_deref() == Some("sse") {
+            tracing::warn!(
+                "MCP server `{name}` is left out: the old `sse` transport is not supported; use its streamable HTTP address"
+            );
+            continue;
+        }
         if let Some(problem) = spec.problem() {
             return Err(
                 Error::new(code::BAD_CONFIG, problem).with("path", vec!["mcpServers", &name])

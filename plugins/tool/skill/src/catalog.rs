@@ -123,7 +123,18 @@ fn parse(name: &str, bytes: &[u8], file: &Path) -> Result<Option<(String, Skill)
     let Some((front, body)) = opened.and_then(|rest| rest.split_once("\n---")) else {
         bail!("it must start with `name:` and `description:`, between two lines of `---`");
     };
-    let front: FrontMatter = serde_yaml::from_str(front).map_err(|error| {
+    // What other programs put there is often not YAML.
+    let mut ours = true;
+    let keep = |line| {
+        if str::starts_with(line, |c: char| c.is_ascii_alphabetic()) {
+            ours = ["name", "description", "disable-model-invocation"]
+                .iter()
+                .any(|key| line.starts_with(key));
+        }
+        if ours { line } else { "" }
+    };
+    let front = front.lines().map(keep).collect::<Vec<_>>().join("\n");
+    let front: FrontMatter = serde_yaml::from_str(&front).map_err(|error| {
         Error::msg(format_args!(
             "its front matter is not YAML ({error}); quote a description that has `: ` in it"
         ))

@@ -59,6 +59,7 @@ impl Subagents {
         let open = Open {
             cwd: parent.cwd.clone(),
             resume,
+            id: None,
             model: Some(model),
             sandbox: Some(grant.mode.min(parent.mode)),
             preset: kind.and_then(|kind| kind.preset.as_ref()).map(|path| call.home().join(path)),

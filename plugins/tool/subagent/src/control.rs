@@ -85,8 +85,7 @@ async fn list(ListAgents { scope }: ListAgents, call: ToolContext) -> Result<Str
         for Summary { id, title, .. } in
             sessions.iter().rev().filter(|it| it.parent.as_ref() == Some(parent))
         {
-            let state =
-                if open.iter().any(|agent| agent.id == *id) { "working" } else { "finished" };
+            let state = if open.iter().any(|agent| agent.id == *id) { "working" } else { "ended" };
             out += &format!("{id} [{state}] {title}\n");
             parents.extend((scope == Some(Reach::Descendants)).then_some(id));
         }

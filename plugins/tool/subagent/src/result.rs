@@ -5,7 +5,7 @@ use crate::child::Child;
 use dsh_abi::agents::{Close, Wait};
 use dsh_abi::log::{EndReason, TurnEnd};
 use dsh_abi::message::Role;
-use dsh_abi::session::{Delegated, History};
+use dsh_abi::session::{Delegated, History, Underway};
 use dsh_abi::tools::ToolContext;
 use dsh_abi::{Context, Error, Result, bail, code, event, transcript};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,9 @@ event!(Watch = "tool-subagent/watch");
 pub async fn leave(mut child: Child, call: &ToolContext) -> Result<String> {
     let watch =
         Watch { row: call.row().into(), child: child.id.clone(), parent: call.agent.clone() };
+    call.log(&call.agent)
+        .append(&Underway { name: format!("subagent {}", child.id), running: true })
+        .await?;
     call.of_agent(&call.agent).await?.emit(&watch)?;
     child.watched = true;
     Ok(format!(
@@ -49,6 +52,9 @@ impl Subagents {
                 }
                 Err(error) => error.message,
             };
+            ctx.log(&parent)
+                .append(&Underway { name: format!("subagent {child}"), running: false })
+                .await?;
             // The limits of the parent's turn go on counting, so there need be none on wakes.
             ctx.report_to(&parent, text, u32::MAX).await
         };
@@ -64,15 +70,35 @@ impl Subagents {
         ctx: &Context,
         deliver: impl AsyncFnOnce(Result<String>) -> Result<T>,
     ) -> Result<T> {
-        let (_changing, state) = loop {
-            ctx.until_quiet(id, JOB_PATIENCE).await?;
+        let mut warned = false;
+        let (_changing, state, jobs) = loop {
+            let left =
+                ctx.until_quiet(id, if warned { Duration::ZERO } else { JOB_PATIENCE }).await?;
+            let jobs = left
+                .into_iter()
+                .filter(|it| !it.ends)
+                .map(|it| it.name)
+                .collect::<Vec<_>>()
+                .join(", ");
+            let completed = ctx
+                .log(id)
+                .latest::<TurnEnd>()
+                .await?
+                .is_some_and(|end| end.reason == EndReason::Completed);
+            if completed && !jobs.is_empty() && !std::mem::replace(&mut warned, true) {
+                let text = format!(
+                    "When you finish, this is stopped: {jobs}. If you need a result, wait for it with job_output."
+                );
+                ctx.report_to(id, text, u32::MAX).await?;
+                continue;
+            }
             if !ctx.call(&Wait { agent: id.into() }).await? {
                 bail!(code::ABORTED => "subagent {id} was stopped");
             }
             let changing = self.changing.lock().await;
             let state = ctx.log(id).state().await?;
             if !state.turn_open {
-                break (changing, state);
+                break (changing, state, jobs);
             }
         };
         let (log, usage) = (ctx.log(id), state.turn_usage);
@@ -83,8 +109,21 @@ impl Subagents {
             .rev()
             .map(|(_, message)| message)
             .take_while(|it| it.source.kind != "user");
-        let mut said = since_task.filter(|it| it.role == Role::Assistant).map(|it| it.text());
-        let said = said.find(|text| !text.trim().is_empty());
+        // Its latest words, and the answer of each turn before a job woke it.
+        let (mut answers, mut was_last) = (Vec::new(), true);
+        for message in since_task {
+            if message.role != Role::Assistant {
+                was_last |= message.source.kind == "background";
+            } else if !message.text().trim().is_empty()
+                && std::mem::take(&mut was_last)
+                && (answers.is_empty() || message.tool_calls().next().is_none())
+            {
+                answers.push(message.text());
+            }
+        }
+        answers.reverse();
+        answers.extend((!jobs.is_empty()).then(|| format!("[Stopped with the subagent: {jobs}]")));
+        let said = (!answers.is_empty()).then(|| answers.join("\n\n"));
         ctx.log(parent).append(&Delegated { session: id.into(), usage }).await?;
         let answer = match (transcript::trouble(&end), said) {
             (None, said) => Ok(said.unwrap_or_else(|| "It gave no answer.".into())),

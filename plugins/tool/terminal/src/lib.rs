@@ -4,7 +4,7 @@
 mod screen;
 
 use dsh_abi::agents::Closed;
-use dsh_abi::processes::{Io, List, Output, Read, Signal, Spawn, Wait, Write};
+use dsh_abi::processes::{Io, List, Output, Read, Signal, Spawn, Wait, Write, check_kind};
 use dsh_abi::tools::ToolContext;
 use dsh_abi::{Context, Result, bail};
 use futures_util::lock::Mutex;
@@ -18,6 +18,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const KIND: &str = "terminal";
+const MAX_LINE_BYTES: usize = 4095;
 const MAX_RESULT_BYTES: usize = 48_000;
 /// How long a program that waits for keys must be quiet. One that works has them turned off.
 const PROMPT_SILENCE_MS: u64 = 250;
@@ -103,7 +104,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<Spawn>();
     let terminals = Rc::new(Terminals { config, open: RefCell::default() });
     let this = terminals.clone();
-    ctx.listen(async move |Closed { agent }, _| {
+    ctx.listen(async move |Closed { agent, .. }, _| {
         this.open.borrow_mut().retain(|[owner, _], _| *owner != agent);
         Ok(())
     });
@@ -121,12 +122,14 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     })?;
     let signalling = "Send SIGINT, SIGTERM, SIGKILL, SIGTSTP or SIGHUP to a terminal's program.";
     ctx.tool("terminal_signal", signalling, async |Interrupt { id, signal }, call| {
+        check_kind(&id, KIND)?;
         call.call(&Signal { id, signal }).await.map(|()| "Sent.")
     })?;
     ctx.tool(
         "terminal_close",
         "End a terminal and its programs.",
         async move |Close { id }, call| {
+            check_kind(&id, KIND)?;
             terminals.open.borrow_mut().remove(&[call.agent.clone(), id.clone()]);
             call.call(&Wait { id, stop: true }).await.map(|_| "Closed.")
         },
@@ -175,10 +178,21 @@ impl Terminals {
     ) -> Result<String> {
         let shared = self.get(&id, call);
         let mut terminal = shared.lock().await;
-        terminal.follow(&id, 0, call).await?;
+        check_kind(&id, KIND)?;
+        let takes_keys = terminal.follow(&id, 0, call).await?.takes_keys;
+        if !takes_keys && text.lines().any(|line| line.len() > MAX_LINE_BYTES) {
+            bail!(
+                "a terminal drops what a line has beyond {MAX_LINE_BYTES} bytes; put the text in a file"
+            );
+        }
         let (limit, started) = (Duration::from_millis(self.config.timeout_ms), Instant::now());
         let enter = if submit.unwrap_or(!text.is_empty()) { "\r" } else { "" };
-        let keys = text.replace("\r\n", "\r").replace('\n', "\r") + enter;
+        let keys = text.replace("\r\n", "\r").replace('\n', "\r");
+        // Typed, the tab of an indented line would ask for completion.
+        let keys = match keys.contains("\r\t") && terminal.screen.takes_paste() {
+            true => format!("\x1b[200~{keys}\x1b[201~{enter}"),
+            false => keys + enter,
+        };
         let Some(written) =
             call.timeout(limit, call.call(&Write { id: id.clone(), bytes: keys.into() })).await
         else {

@@ -17,6 +17,8 @@ pub struct Screen {
     forgotten: usize,
     /// The first row that the model has not seen in its final state.
     unseen: usize,
+    /// The rows right above that one, as it has seen them.
+    seen: Vec<String>,
 }
 
 /// Programs ask the terminal about itself, and wait for the answer.
@@ -46,7 +48,7 @@ impl Default for Screen {
     fn default() -> Self {
         let parser =
             vt100::Parser::new_with_callbacks(ROWS, COLUMNS, BYTES_AT_ONCE, Answers::default());
-        Self { parser, history: VecDeque::new(), forgotten: 0, unseen: 0 }
+        Self { parser, history: VecDeque::new(), forgotten: 0, unseen: 0, seen: Vec::new() }
     }
 }
 
@@ -74,8 +76,18 @@ impl Screen {
 
     /// All that is kept, from a row on.
     pub fn text_from(&self, row: usize) -> String {
-        let all = self.history.iter().cloned().chain(rows(self.parser.screen()));
-        all.skip(row.saturating_sub(self.forgotten)).collect::<String>().trim_end().into()
+        self.rows_from(row).collect::<String>().trim_end().into()
+    }
+
+    fn rows_from(&self, row: usize) -> impl Iterator<Item = String> {
+        let row = row.saturating_sub(self.forgotten);
+        let showing = rows(self.parser.screen()).skip(row.saturating_sub(self.history.len()));
+        self.history.iter().skip(row).cloned().chain(showing)
+    }
+
+    /// Whether a line editor is reading, and would take a paste as text.
+    pub fn takes_paste(&self) -> bool {
+        self.parser.screen().bracketed_paste() && !self.parser.screen().alternate_screen()
     }
 
     /// What is new since the last time. Of a full-screen program, that is its whole screen.
@@ -90,10 +102,12 @@ impl Screen {
                 column + 1
             );
         }
-        // A cursor that has moved up means that the screen was cleared or redrawn.
-        let cursor = top + usize::from(row);
-        let text = self.text_from(if cursor < self.unseen { top } else { self.unseen });
-        self.unseen = cursor;
+        // A row that has changed means that the screen was cleared or redrawn.
+        let first = self.unseen - self.seen.len();
+        let intact = self.rows_from(first).zip(&self.seen).all(|(now, then)| now == *then);
+        let text = self.text_from(if intact { self.unseen } else { first });
+        (self.unseen, self.seen) =
+            (top + usize::from(row), rows(screen).take(row.into()).collect());
         text
     }
 }

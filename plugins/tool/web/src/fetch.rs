@@ -103,11 +103,12 @@ async fn read(response: &mut Response, ctx: &Context) -> Result<String> {
         bail!("it came as {packing}, although it was asked for plain");
     }
     let bytes = response.bytes(MAX_BYTES).await?;
-    let label = kind
-        .split_once("charset=")
-        .and_then(|(_, rest)| rest.split(';').next())
-        .unwrap_or_default();
-    let text = Encoding::for_label(label.trim_matches('"').as_bytes())
+    // HTML may say it in a `meta` tag among its first 1,024 bytes.
+    let start = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).to_lowercase();
+    let text = charset(&kind)
+        .or_else(|| {
+            charset(&start).filter(|_| kind.contains("html")).map(Encoding::output_encoding)
+        })
         .unwrap_or(UTF_8)
         .decode(&bytes)
         .0
@@ -118,4 +119,9 @@ async fn read(response: &mut Response, ctx: &Context) -> Result<String> {
         text
     };
     Ok(if bytes.len() == MAX_BYTES { text + "\n[… the page is cut at 5 MB]" } else { text })
+}
+
+fn charset(text: &str) -> Option<&'static Encoding> {
+    let mut words = text.split_once("charset=")?.1.split(['"', '\'', ';', '>', '/', ' ']);
+    Encoding::for_label(words.find(|word| !word.is_empty())?.as_bytes())
 }

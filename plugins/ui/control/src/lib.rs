@@ -1,8 +1,7 @@
 //! `dsh-host ctl send`, `tail` and `call`: give work to a running host, and follow it.
 
-mod approvals;
 mod direct;
-mod questions;
+mod requests;
 
 use dsh_abi::agents::{Agent, Cancel, List, Open, Send};
 use dsh_abi::host::Control;
@@ -69,8 +68,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         .await
         .map(|()| 0)
     })?;
-    questions::register(&ctx)?;
-    approvals::register(&ctx)
+    requests::register(&ctx)
 }
 
 dsh_abi::plugin!(apply);

@@ -59,8 +59,20 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
+const HELP: &str = "\
+Show a loop swap and a rollback, with a scripted model. It needs no key and no network.
+
+Usage: dsh-host demo [--json]
+
+Example:
+  dsh-host demo --json | grep host/reloaded
+";
+
 impl Demo {
     async fn stage(&self, mut main: Received<Main>, next: Next<Main>) -> Result<Received<u8>> {
+        if main.args == ["--help"] || main.args == ["-h"] {
+            return Ok((&*main.stdout).write_all(HELP.as_bytes()).map(|()| 0.into())?);
+        }
         if main.args.iter().any(|word| word != "--json") {
             bail!(code::USAGE => "the demo follows a script, and takes only --json; for a task of your own, use `dsh-host headless`");
         }

@@ -7,8 +7,14 @@ use dsh_abi::{Call, Context, Result, bail, code, secrets, transcript};
 use std::fmt::Write as _;
 use std::io::Write;
 
-const HELP: &str = "Try each sandbox in the current folder, and look for each provider's key. Nothing is sent anywhere.\n\
-                    Exits with 1 if no sandbox works.\n\nUsage: dsh-host doctor\n";
+const HELP: &str = "\
+Try each sandbox in the current folder, and look for each provider's key. Nothing is sent anywhere.
+
+Usage: dsh-host doctor
+
+Example:
+  cd my-project && dsh-host doctor
+";
 const FULL: &str =
     "writes, hidden files, git hooks, the network, sockets and signals are all confined";
 

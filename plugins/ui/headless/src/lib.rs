@@ -4,17 +4,15 @@ mod arguments;
 mod output;
 mod report;
 
-use arguments::{Arguments, Session};
+use arguments::Arguments;
 use dsh_abi::agents::{Advance, Background, Cancel, List, Open, Outstanding, Send, Status};
-use dsh_abi::approval::Granted;
-use dsh_abi::budget::{CompactionRequested, Limits};
 use dsh_abi::host::{Main, Reloaded};
 use dsh_abi::images::Prepare;
-use dsh_abi::log::{Canceller, Notice, Queue};
+use dsh_abi::log::{Canceller, Queue};
 use dsh_abi::message::{Block, Message};
 use dsh_abi::models::Choose;
 use dsh_abi::{
-    Bytes, Call, Context, Descriptor, Error, Handover, Notify, Result, ResultExt, bail, code, store,
+    Bytes, Call, Context, Descriptor, Error, Handover, Notify, Result, ResultExt, bail, code,
 };
 use futures_util::future::select;
 use output::Output;
@@ -69,7 +67,7 @@ impl Headless {
     async fn main(&self, main: Main, call: Call<Main>) -> Result<u8> {
         if self.saved.borrow().run.is_none() {
             let Some(mut arguments) = Arguments::parse(&main.args)? else {
-                return Ok((&*main.stdout).write_all(arguments::HELP.as_bytes()).map(|()| 0)?);
+                return Ok((&*main.stdout).write_all(arguments::help().as_bytes()).map(|()| 0)?);
             };
             if arguments.reads_input {
                 arguments.task += if arguments.task.is_empty() { "" } else { "\n\n" };
@@ -139,23 +137,9 @@ impl Headless {
     }
 
     async fn begin(&self, arguments: Arguments, main: Main, ctx: &Context) -> Result<()> {
-        let Arguments {
-            task,
-            json,
-            session,
-            model,
-            sandbox,
-            allow,
-            preset,
-            limits,
-            compact,
-            effort,
-            images,
-            linger_ms,
-            ..
-        } = arguments;
-        let task = match (task.trim().is_empty(), &session) {
-            (true, Session::New) => {
+        let Arguments { task, json, options, images, linger_ms, .. } = arguments;
+        let task = match (task.trim().is_empty(), options.continues()) {
+            (true, false) => {
                 bail!(code::USAGE => "there is no task; give it as an argument, or on standard input")
             }
             (true, _) => "Continue.".into(),
@@ -172,61 +156,18 @@ impl Headless {
                 .map_err(|error| Error::new(code::USAGE, error))?;
             message.content.push(Block::Image(image));
         }
-        let resume = match session {
-            Session::New => None,
-            Session::Named(id) => Some(ctx.find_session(&id).await?),
-            Session::Latest => {
-                let here = store::List { cwd: Some(main.cwd.clone()), ..store::List::default() };
-                let latest = ctx
-                    .call(&here)
-                    .await?
-                    .into_iter()
-                    .find(|it| it.parent.is_none())
-                    .map(|summary| summary.id);
-                let none = format!(
-                    "there is no session to continue in {}; leave out --continue",
-                    main.cwd.display()
-                );
-                Some(latest.ok_or_else(|| Error::new(code::USAGE, none))?)
-            }
-        };
         self.saved.replace(Saved {
             input: Vec::new(),
-            run: Some(Run::new(Output::new(main.stdout)?, json, linger_ms.unwrap_or(10_000))),
+            run: Some(Run::new(Output::new(main.stdout)?, json, linger_ms)),
         });
-        let agent = ctx
-            .call(&Open {
-                cwd: main.cwd.clone(),
-                resume,
-                model,
-                sandbox,
-                preset: preset.map(|path| main.cwd.join(path)),
-                parent: None,
-            })
-            .await?;
+        let agent = options.open(&main.cwd, None, ctx).await?;
         self.update(|run| run.follow(&agent.id))?;
-        let (log, ctx) = (ctx.log(&agent.id), ctx.in_scope(agent.scope));
-        if effort.is_some() || !images.is_empty() {
-            let model = ctx.call(&Choose { agent: agent.id.clone(), model: None, effort }).await?;
-            if !images.is_empty()
-                && !ctx.about_provider(&model.provider).await?.takes_images(&model.model)
-            {
+        let ctx = ctx.in_scope(agent.scope);
+        if !images.is_empty() {
+            let model = ctx.call(&Choose { agent: agent.id.clone(), ..Choose::default() }).await?;
+            if !ctx.about_provider(&model.provider).await?.takes_images(&model.model) {
                 bail!(code::USAGE => "{model} is not known to take images; pick another, or name it in `imageModels` of its provider's row");
             }
-        }
-        if !allow.is_empty() {
-            Granted::extend(&log, allow).await?;
-        }
-        if limits != Limits::default() {
-            log.append(&limits.or(log.latest().await?.unwrap_or_default())).await?;
-        }
-        if compact {
-            log.append(&CompactionRequested {}).await?;
-        }
-        let workspace = log.state().await?.cwd;
-        if workspace != main.cwd {
-            log.append(&Notice { text: format!("this session works in {}", workspace.display()) })
-                .await?;
         }
         ctx.call(&Send { agent: agent.id, message, queue: Queue::NextTurn, wake: true }).await
     }

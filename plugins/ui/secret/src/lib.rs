@@ -13,6 +13,9 @@ Usage:
   dsh-host secret set NAME     The value is asked for, or read from standard input
   dsh-host secret remove NAME
   dsh-host secret list
+
+Example:
+  pass show deepseek | dsh-host secret set DEEPSEEK_API_KEY
 ";
 const MAX_BYTES: usize = 64 << 10;
 

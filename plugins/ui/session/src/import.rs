@@ -46,7 +46,6 @@ pub async fn import(
         header.id = dsh_abi::message::new_id();
     }
     // A file may be anybody's, so it brings neither permissions nor work that is waiting to run.
-    log.empty_inbox()?;
     if log.events.iter().any(|event| [SandboxChosen::TYPE, Granted::TYPE].contains(&&*event.kind)) {
         let mode = log
             .events

@@ -1,10 +1,10 @@
 //! `dsh-host session`. Only `fork`, `import`, `repair` and `delete` write.
 
-mod copy;
 mod import;
 mod out;
 mod overview;
 mod rebuild;
+mod repair;
 mod replay;
 mod show;
 
@@ -14,9 +14,15 @@ use dsh_abi::{Call, Context, Error, Result, code, session, store};
 use out::Out;
 use std::path::PathBuf;
 
+const EXAMPLES: &str = "\
+Examples:
+  dsh-host session list --here
+  dsh-host session export 3f2a --format markdown > notes.md
+  dsh-host --resume $(dsh-host session fork 3f2a --turn 2)";
+
 /// Work with stored sessions. The start of an ID will do.
 #[derive(Parser)]
-#[command(name = "dsh-host session", no_binary_name = true, bin_name = "dsh-host session")]
+#[command(name = "dsh-host session", no_binary_name = true, bin_name = "dsh-host session", after_help = EXAMPLES)]
 enum Command {
     /// Show each session's title, age, workspace, tokens and cost
     List {
@@ -110,9 +116,11 @@ async fn run(command: Command, main: &Main, out: &mut Out, ctx: &Context) -> Res
             ctx.read_lines(&request, |line| out.json(line)).await?;
         }
         Command::Import { file, cwd } => out.text(&import::import(&file, cwd, main, ctx).await?)?,
-        Command::Fork { id, turn } => out.text(&copy::fork(read(&id).await?, turn, ctx).await?)?,
+        Command::Fork { id, turn } => out.text(
+            &ctx.call(&session::Fork { session: ctx.find_session(&id).await?, turn }).await?,
+        )?,
         Command::Repair { id } => {
-            out.text(&copy::repair(&ctx.find_session(&id).await?, main, ctx).await?)?
+            out.text(&repair::repair(&ctx.find_session(&id).await?, main, ctx).await?)?
         }
         Command::Replay(options) => return replay::run(options, main, ctx).await,
         Command::Delete { id } => {

@@ -49,11 +49,7 @@ pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Cont
             out.json(&serde_json::to_string(&Line { summary, tokens, cost })?)?;
             continue;
         }
-        let age = match now.saturating_sub(summary.updated_at) / 60_000 {
-            minutes @ ..60 => format!("{minutes}m"),
-            minutes @ ..2880 => format!("{}h", minutes / 60),
-            minutes => format!("{}d", minutes / 1440),
-        };
+        let age = dsh_abi::transcript::age(now.saturating_sub(summary.updated_at));
         let Summary { id, title, cwd, .. } = summary;
         out.text(&format!(
             "{id:width$}  {age:>4}  {tokens:>9}  {:>9}  {title:40.40}  {}",

@@ -16,6 +16,10 @@ pub struct Rebuild {
 }
 
 impl Rebuild {
+    pub fn of_sound(events: Vec<Record>) -> Self {
+        Self { events, ..Self::default() }
+    }
+
     /// Adds an event of our own.
     pub fn append(&mut self, event: &impl LogEvent) -> Result<()> {
         let time = self.events.last().map_or(0, |last| last.time);
@@ -93,33 +97,5 @@ impl Rebuild {
             self.push(Record { surface_op: Some(SurfaceOp::Append(Append::Append)), ..event });
         self.surface.push((old, (!message.content.is_empty()).then_some(new)));
         Ok(())
-    }
-
-    /// Throws away queued input, which was meant for the session that it was sent to.
-    pub fn empty_inbox(&mut self) -> Result<()> {
-        for target in [Queue::NextTurn, Queue::NextStep] {
-            let splices = self
-                .events
-                .iter()
-                .filter_map(|event| event.read::<InboxSpliced>().ok()?)
-                .filter(|it| it.target == target);
-            let removed_count = splices.fold(0, |queued: usize, it| {
-                queued.saturating_sub(it.removed_count) + it.inserted.len()
-            });
-            if removed_count > 0 {
-                self.append(&InboxSpliced {
-                    target,
-                    start: 0,
-                    removed_count,
-                    inserted: Vec::new(),
-                    outcome: Some("canceled".into()),
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn of_sound(events: Vec<Record>) -> Self {
-        Self { events, ..Self::default() }
     }
 }

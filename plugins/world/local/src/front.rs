@@ -8,7 +8,7 @@ use dsh_abi::world::{self, DENIED, Grant, SandboxMode};
 use dsh_abi::{Call, Context, Error, Result, Service, code};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub fn start(ctx: &Context, config: Config) -> Result<()> {
     Pool::start(ctx, config)?;
@@ -18,27 +18,33 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
     ctx.provide(async |world::Which { programs }, _| {
         Ok(programs.into_iter().filter(|it| is_installed(it)).collect())
     });
-    ctx.provide(async |request: world::ReadFolder, call| {
+    ctx.provide(async |mut request: world::ReadFolder, call| {
+        place(&mut request.path, &call)?;
         check_exists(&request.path, &call)?;
         touch(&call, &request.path.clone(), Use::Read, protocol::ReadFolder(request)).await
     });
     ctx.provide(async |request: world::Spill, call| {
         touch(&call, Path::new(""), Use::Read, protocol::Spill(request)).await
     });
-    ctx.provide(async |request: world::Stat, call| {
+    ctx.provide(async |mut request: world::Stat, call| {
+        place(&mut request.path, &call)?;
         touch(&call, &request.path.clone(), Use::Read, protocol::Stat(request)).await
     });
-    ctx.provide(async |request: world::Read, call| {
+    ctx.provide(async |mut request: world::Read, call| {
+        place(&mut request.path, &call)?;
         check_exists(&request.path, &call)?;
         touch(&call, &request.path.clone(), Use::Read, protocol::Read(request)).await
     });
-    ctx.provide(async |request: world::Write, call| {
+    ctx.provide(async |mut request: world::Write, call| {
+        place(&mut request.path, &call)?;
         touch(&call, &request.path.clone(), Use::Write, protocol::Write(request)).await
     });
-    ctx.provide(async |request: world::Glob, call| {
+    ctx.provide(async |mut request: world::Glob, call| {
+        place(&mut request.path, &call)?;
         touch(&call, &request.path.clone(), Use::Read, protocol::Glob(request)).await
     });
-    ctx.provide(async |request: world::Grep, call| {
+    ctx.provide(async |mut request: world::Grep, call| {
+        place(&mut request.path, &call)?;
         touch(&call, &request.path.clone(), Use::Read, protocol::Grep(request)).await
     });
     ctx.provide_member("world", &Placement { order: 50 }, async |Section(about), _| {
@@ -49,6 +55,17 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
             .into())
     })?;
     Ok(())
+}
+
+/// A worker is always in the workspace.
+fn place(path: &mut PathBuf, ctx: &Context) -> Result<()> {
+    *path = Grant::of(ctx)?.cwd.join(&path);
+    Ok(())
+}
+
+pub fn folder(named: Option<PathBuf>, ctx: &Context) -> Result<Option<PathBuf>> {
+    let cwd = Grant::of(ctx)?.cwd;
+    Ok(named.map(|named| cwd.join(named)).or(Some(cwd).filter(|cwd| !cwd.as_os_str().is_empty())))
 }
 
 /// Asking for what is not there should not cost the start of a worker.
@@ -66,7 +83,8 @@ fn is_installed(program: &str) -> bool {
     std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }
 
-async fn exec(request: world::Exec, call: Call<world::Exec>) -> Result<world::Exit> {
+async fn exec(mut request: world::Exec, call: Call<world::Exec>) -> Result<world::Exit> {
+    request.cwd = folder(request.cwd, &call)?;
     let (ticket, loan, ended) = ask(&call, Use::Write, &protocol::Exec(request)).await?;
     let protocol::Ended { mut exit, busy, last_words } = ended?;
     ticket.give_back(if busy { Return::MayBeBusy } else { Return::Quiet }).await?;
@@ -128,7 +146,7 @@ pub async fn ask<S: Service, W: Service<Item = S::Item>>(
     purpose: Use,
     request: &W,
 ) -> Result<(Ticket, Loan, Result<W::Reply>)> {
-    let (grant, mut may_repeat) = (Grant::of(call)?, true);
+    let (grant, mut may_repeat) = (Grant { cwd: PathBuf::new(), ..Grant::of(call)? }, true);
     loop {
         let mut ticket = Ticket { ctx: call.root(), id: new_id(), state: Return::MayBeBusy };
         let loan =

@@ -326,7 +326,7 @@ impl Pool {
     }
 
     /// Ending a worker is what surely ends all that was started in it.
-    async fn end_workers(self: Rc<Self>, Closed { agent }: Closed, ctx: Context) -> Result<()> {
+    async fn end_workers(self: Rc<Self>, Closed { agent, .. }: Closed, ctx: Context) -> Result<()> {
         let _changing = self.changing.lock().await;
         self.state.borrow_mut().numbers.remove(&agent);
         let workers: Vec<_> =

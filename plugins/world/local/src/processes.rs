@@ -26,7 +26,8 @@ pub fn provide(ctx: &Context) {
     });
 }
 
-async fn spawn(request: Spawn, call: Call<Spawn>) -> Result<String> {
+async fn spawn(mut request: Spawn, call: Call<Spawn>) -> Result<String> {
+    request.cwd = crate::front::folder(request.cwd, &call)?;
     let all = list(request.kind.clone(), &call).await?;
     let running: Vec<_> = all.iter().filter(|it| it.exit.is_none()).map(|it| &*it.id).collect();
     if running.len() >= MAX_RUNNING {

@@ -4,7 +4,7 @@
 //! not matter whether the command quotes its arguments, as `docker exec` does, or not, as `ssh`.
 
 use crate::Config;
-use crate::wire::{GREETING, Reader, nonblocking};
+use crate::wire::{GREETING, Reader};
 use dsh_abi::{Context, Descriptor, Result, ResultExt, bail};
 use std::env::consts::{ARCH, OS};
 use std::fs::File;
@@ -36,7 +36,11 @@ impl Carrier {
         };
         Ok((
             carrier,
-            [nonblocking(input.into())?, nonblocking(output.into())?, nonblocking(errors.into())?],
+            [
+                Descriptor::nonblocking(input.into())?,
+                Descriptor::nonblocking(output.into())?,
+                Descriptor::nonblocking(errors.into())?,
+            ],
         ))
     }
 }

@@ -26,8 +26,7 @@ pub async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     if main.stdin.is_terminal() || !main.args.is_empty() {
         bail!(code::USAGE => "`world` is the far end of a `world-remote` row, which starts it by itself");
     }
-    let (mut reader, sink) =
-        (Reader::new(wire::nonblocking(main.stdin)?), wire::nonblocking(main.stdout)?);
+    let (mut reader, sink) = (Reader::new(main.stdin.nonblocking()?), main.stdout.nonblocking()?);
     call.write_all(&sink, format!("\n{GREETING}\n").as_bytes()).await?;
     let ((back, frames), flowing) = (unbounded(), Cell::default());
     let calls = Rc::new(RefCell::new(HashMap::<u64, (Rc<Served>, Effect)>::new()));

@@ -4,7 +4,6 @@ use dsh_abi::world::Grant;
 use dsh_abi::{Bytes, Context, Descriptor, Result, bail, pack, unpack};
 use futures_channel::mpsc::UnboundedReceiver;
 use futures_util::StreamExt;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
@@ -65,11 +64,6 @@ macro_rules! for_each_service {
 }
 
 pub(crate) use for_each_service;
-
-pub fn nonblocking(end: Descriptor) -> Result<Descriptor> {
-    fcntl(&*end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    Ok(end)
-}
 
 pub struct Reader {
     source: Descriptor,

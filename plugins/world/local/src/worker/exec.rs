@@ -7,7 +7,6 @@ use dsh_abi::world::{self, Exit, Printed};
 use dsh_abi::{Bytes, Call, Context, Descriptor, Result, ResultExt, bail};
 use futures_util::FutureExt;
 use futures_util::future::{Either, select, select_all};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
@@ -103,11 +102,6 @@ pub fn launch(command: &mut Command) -> Result<Child> {
     }
 }
 
-pub fn nonblocking(end: Descriptor) -> Result<Descriptor> {
-    fcntl(&*end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    Ok(end)
-}
-
 fn spawn(request: &world::Exec, ctx: &Context) -> Result<(Group, [Pipe; 2])> {
     let mut command = command(&request.argv, request.cwd.as_deref())?;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
@@ -167,7 +161,7 @@ impl Pipe {
         printed: fn(Bytes) -> Printed,
         ctx: &Context,
     ) -> Result<Self> {
-        let source = source.map(nonblocking).transpose()?;
+        let source = source.map(Descriptor::nonblocking).transpose()?;
         Ok(Self { source, printed, last: Vec::new(), spill: Spilling::default(), ctx: ctx.root() })
     }
 }

@@ -157,7 +157,7 @@ impl Table {
 fn start(request: &Spawn) -> Result<(Pid, Streams)> {
     let mut command = exec::command(&request.argv, request.cwd.as_deref())?;
     command.envs(&request.env);
-    let ours = |end: std::os::fd::OwnedFd| exec::nonblocking(end.into());
+    let ours = |end: std::os::fd::OwnedFd| dsh_abi::Descriptor::nonblocking(end.into());
     let streams = match request.io {
         Io::Terminal(rows, columns) => {
             let master = ours(terminal::attach(&mut command, rows, columns)?)?;

@@ -45,7 +45,7 @@ pub fn glob(request: &Glob, stop: &AtomicBool) -> Result<Found<String>> {
     }
     let (pattern, best) =
         (matcher(&pattern, !request.pattern.contains('/'))?, Best::new(request.limit));
-    let unreadable = walk(&root, false, stop, || {
+    let unreadable = walk(&root, request.obey_git, stop, || {
         |file: &DirEntry| {
             if pattern.is_match(file.path().strip_prefix(&root).unwrap_or(file.path())) {
                 best.offer((

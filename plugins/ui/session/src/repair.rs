@@ -1,42 +1,10 @@
-//! `fork` and `repair`.
+//! `repair`.
 
 use crate::rebuild::Rebuild;
 use dsh_abi::host::Main;
-use dsh_abi::log::{Notice, Record, TurnEnd};
+use dsh_abi::log::{Notice, Record};
 use dsh_abi::session::{Restore, SessionHeader};
-use dsh_abi::{Context, Result, bail, code, store};
-
-pub async fn fork(
-    (parent, mut events): (SessionHeader, Vec<Record>),
-    turn: Option<u32>,
-    ctx: &Context,
-) -> Result<String> {
-    let ends = |event: &Record| {
-        event
-            .read::<TurnEnd>()
-            .ok()
-            .flatten()
-            .is_some_and(|end| turn.is_none_or(|turn| end.turn == turn))
-    };
-    match (events.iter().rposition(ends), turn) {
-        (Some(last), _) => events.truncate(last + 1),
-        (None, Some(turn)) => {
-            bail!(code::USAGE => "session {} has no turn {turn} that has ended", parent.id)
-        }
-        // Its first turn is still running. The copy closes it when it is resumed.
-        (None, None) => {}
-    }
-    let (parent_session, seed_length) = (Some(parent.id), Some(events.len() as u64));
-    let header = SessionHeader {
-        parent_session,
-        seed_length,
-        git_commit: parent.git_commit,
-        ..SessionHeader::new(parent.cwd)
-    };
-    let (id, mut copy) = (header.id.clone(), Rebuild::of_sound(events));
-    copy.empty_inbox()?;
-    ctx.call(&Restore { header, events: copy.events, replace: false }).await.map(|_| id)
-}
+use dsh_abi::{Context, Result, store};
 
 pub async fn repair(id: &str, main: &Main, ctx: &Context) -> Result<String> {
     match ctx.read_log(id).await {
@@ -69,7 +37,6 @@ pub async fn repair(id: &str, main: &Main, ctx: &Context) -> Result<String> {
     } else {
         lost.join(", ")
     };
-    rebuilt.empty_inbox()?;
     rebuilt.append(&Notice { text: format!("this log was repaired, and has lost {lost}") })?;
     let (header, kept) = (SessionHeader { id: id.into(), ..header }, rebuilt.events.len());
     let original = ctx

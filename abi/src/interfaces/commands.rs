@@ -1,0 +1,131 @@
+//! What a person types after a `/`, in any interface, and what a status line shows.
+
+use crate::models::CallConfig;
+use crate::questions::Todo;
+use crate::world::SandboxMode;
+use crate::{Context, Result, bail, code, service};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// Runs a command. The member is its name, and its registration has an [`About`].
+#[derive(Serialize, Deserialize)]
+pub struct Command {
+    /// The agent that it was typed for.
+    pub agent: String,
+    /// The words after its name.
+    pub words: Vec<String>,
+}
+
+service!(Command = "command/" -> Reply);
+
+/// How a command describes itself.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    /// What it does.
+    pub description: String,
+    /// What may follow its name.
+    pub hint: String,
+    /// It leads to another session, which not every interface can follow.
+    pub switches: bool,
+}
+
+/// What comes of a command.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    /// What the person is told.
+    pub text: String,
+    /// What they can do next: each a label, and a whole command.
+    pub choices: Vec<(String, String)>,
+    /// The interface should go on in this session. An empty id stands for a new one.
+    pub session: Option<String>,
+}
+
+impl From<String> for Reply {
+    fn from(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+}
+
+/// The name and the rest of a line that is a command. A path is not one.
+pub fn split(line: &str) -> Option<(&str, &str)> {
+    let line = line.trim().strip_prefix('/')?;
+    let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    (!name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
+        .then_some((name, rest))
+}
+
+impl Context {
+    /// Adds `/name` to every interface. `usage` is the name, and then what may follow it.
+    pub fn command<R: Into<Reply>>(
+        &self,
+        usage: &str,
+        description: &str,
+        run: impl AsyncFn(Command, Context) -> Result<R> + 'static,
+    ) -> Result<()> {
+        let (name, hint) = usage.split_once(' ').unwrap_or((usage, ""));
+        let about = About { description: description.into(), hint: hint.into(), switches: false };
+        self.provide_member(name, &about, async move |command, call| {
+            run(command, (*call).clone()).await.map(Into::into)
+        })?;
+        Ok(())
+    }
+
+    /// The commands that this scope has, by name.
+    pub async fn commands(&self) -> Result<Vec<(String, About)>> {
+        let members = self.members::<Command>().await?.into_iter();
+        Ok(members
+            .map(|it| (it.name, serde_json::from_str(it.about.get()).unwrap_or_default()))
+            .collect())
+    }
+
+    /// Runs a line that the person typed for an agent.
+    pub async fn run_command(&self, agent: &str, line: &str) -> Result<Reply> {
+        let ((name, rest), ctx) = (split(line).unwrap_or_default(), self.of_agent(agent).await?);
+        if !ctx.commands().await?.iter().any(|(known, _)| known == name) {
+            bail!(code::USAGE => "there is no command /{name}; see /help");
+        }
+        ctx.call_member(
+            name,
+            &Command {
+                agent: agent.into(),
+                words: rest.split_whitespace().map(Into::into).collect(),
+            },
+        )
+        .await
+    }
+}
+
+/// Gives what a status line shows of an agent.
+#[derive(Serialize, Deserialize)]
+pub struct Glance {
+    /// The agent.
+    pub agent: String,
+}
+
+service!(Glance = "ui/glance" -> Overview);
+
+/// An agent at a glance.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Overview {
+    /// Its workspace.
+    pub cwd: PathBuf,
+    /// Its model.
+    pub model: CallConfig,
+    /// The key that the model needs, if that is not set.
+    pub missing_key: Option<String>,
+    /// The plugin that is its loop.
+    pub loop_name: String,
+    /// Its sandbox mode.
+    pub mode: SandboxMode,
+    /// About how many tokens its next request has.
+    pub context_tokens: u64,
+    /// How many the model takes, if that is known.
+    pub context_window: Option<u64>,
+    /// What the session and its subagents have cost, in dollars, if all prices are known.
+    pub cost: Option<f64>,
+    /// Its list of things to do.
+    pub todos: Vec<Todo>,
+}

@@ -1,0 +1,42 @@
+//! A copy of a session, up to the end of a turn.
+
+use dsh_abi::log::{LogEvent, ModelChosen, Record, SandboxChosen, TurnEnd};
+use dsh_abi::session::{Restore, SessionHeader};
+use dsh_abi::{Context, Result, bail, code};
+
+pub async fn fork(
+    (parent, mut events): (SessionHeader, Vec<Record>),
+    turn: Option<u32>,
+    ctx: &Context,
+) -> Result<String> {
+    let ends = |event: &Record| {
+        event
+            .read::<TurnEnd>()
+            .ok()
+            .flatten()
+            .is_some_and(|end| turn.is_none_or(|turn| end.turn == turn))
+    };
+    let later = match (events.iter().rposition(ends), turn) {
+        (Some(last), _) => events.split_off(last + 1),
+        (None, Some(turn)) => {
+            bail!(code::USAGE => "session {} has no turn {turn} that has ended", parent.id)
+        }
+        // Its first turn is still running. The copy closes it when it is resumed.
+        (None, None) => Vec::new(),
+    };
+    let (parent_session, seed_length) = (Some(parent.id), Some(events.len() as u64));
+    // A copy must not regain what the person has since taken away.
+    let kinds =
+        [SandboxChosen::TYPE].into_iter().chain(turn.is_none().then_some(ModelChosen::TYPE));
+    for choice in kinds.filter_map(|kind| later.iter().rfind(|event| event.kind == kind)) {
+        events.push(Record { seq: events.len() as u64, ..choice.clone() });
+    }
+    let header = SessionHeader {
+        parent_session,
+        seed_length,
+        git_commit: parent.git_commit,
+        ..SessionHeader::new(parent.cwd)
+    };
+    let id = header.id.clone();
+    ctx.call(&Restore { header, events, replace: false }).await.map(|_| id)
+}

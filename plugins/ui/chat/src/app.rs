@@ -1,0 +1,150 @@
+//! All that the chat knows, which is all that a reload hands over, and how updates change it.
+
+use crate::editor::Editor;
+use crate::menu::Menu;
+use crate::paint::*;
+use crate::terminal::Terminal;
+use crate::transcript::Transcript;
+use dsh_abi::commands::{About, Overview};
+use dsh_abi::entry::Entry;
+use dsh_abi::feed::{Activity, Update};
+use dsh_abi::host::Outcome;
+use dsh_abi::log::*;
+use dsh_abi::options::Options;
+use dsh_abi::{Result, session, transcript};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, VecDeque};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct App {
+    pub terminal: Terminal,
+    pub options: Options,
+    pub agent: String,
+    pub transcript: Transcript,
+    pub overview: Overview,
+    /// The overview and the commands must be asked for again.
+    pub stale: bool,
+    pub commands: Vec<(String, About)>,
+    /// When the agent began to work.
+    pub working_since: Option<u64>,
+    /// What waits for the next step, and for a turn: each the person's text, or nothing.
+    pub inbox: [Vec<Option<String>>; 2],
+    /// What each subagent last did.
+    pub children: BTreeMap<String, String>,
+    pub editor: Editor,
+    /// While the person goes through the history: its entries, the draft last, and which is shown.
+    pub recalled: Option<(Vec<String>, usize)>,
+    /// The first is shown.
+    pub menus: VecDeque<Menu>,
+    pub completion: Completion,
+    pub hint: Option<String>,
+    pub leaving: bool,
+}
+
+/// The ways to end the word at the cursor.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Completion {
+    pub word: String,
+    /// Each with what is said of it.
+    pub found: Vec<(String, String)>,
+    pub chosen: usize,
+}
+
+impl App {
+    pub fn new(terminal: Terminal, options: Options) -> Self {
+        let (agent, transcript, overview, commands, working_since, inbox, children) =
+            Default::default();
+        let (editor, recalled, menus, completion, hint, leaving) = Default::default();
+        let mut app = Self {
+            terminal,
+            options,
+            agent,
+            transcript,
+            overview,
+            stale: true,
+            commands,
+            working_since,
+            inbox,
+            children,
+            editor,
+            recalled,
+            menus,
+            completion,
+            hint,
+            leaving,
+        };
+        app.transcript.columns = app.terminal.size().0 - 1;
+        app
+    }
+
+    pub fn apply(&mut self, update: Update) -> Result<()> {
+        match update {
+            Update::Event { session_id, event } if session_id == self.agent => {
+                self.event(&event)?
+            }
+            Update::Event { session_id, event }
+                if event.kind == ToolCalled::TYPE || event.kind == Notice::TYPE =>
+            {
+                let line = transcript::progress(&event)?.unwrap_or_default();
+                self.children
+                    .entry(session_id)
+                    .and_modify(|last| *last = line.trim_start_matches(['>', '*', ' ']).into());
+            }
+            Update::Status { session_id, status, error } if session_id == self.agent => {
+                self.working_since = (status == Activity::Running).then(session::now);
+                error.inspect(|error| self.transcript.note("✗", RED, error));
+            }
+            Update::Output { session_id, call_id, tail } if session_id == self.agent => {
+                self.transcript.set_tail(&call_id, tail)
+            }
+            Update::SubagentStarted { child_session_id, .. } => {
+                _ = self.children.insert(child_session_id, String::new())
+            }
+            Update::SubagentFinished { child_session_id, .. } => {
+                self.children.remove(&child_session_id);
+                self.stale = true;
+            }
+            Update::Approval { id, request, .. } if self.is_new(&id) => {
+                self.open(Menu::approval(id, request))
+            }
+            Update::Questions { id, questions, .. } if self.is_new(&id) => {
+                self.open(Menu::questions(id, questions, Vec::new()))
+            }
+            Update::Settled { id, .. } => self.menus.retain(|menu| menu.request() != Some(&id)),
+            Update::Reloaded { reload } => {
+                self.transcript.note(
+                    "↻",
+                    if reload.outcome == Outcome::Applied { DIM } else { YELLOW },
+                    &transcript::reload(&reload),
+                );
+                self.stale = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_new(&self, id: &str) -> bool {
+        self.menus.iter().all(|menu| menu.request() != Some(id))
+    }
+
+    /// What the agent waits for comes before what the person was choosing.
+    pub fn open(&mut self, menu: Menu) {
+        self.menus.retain(|menu| menu.request().is_some());
+        self.menus.push_back(menu);
+    }
+
+    fn event(&mut self, event: &Record) -> Result<()> {
+        self.stale |= event.kind == AssistantMessage::TYPE || event.kind == TurnEnd::TYPE;
+        if let Some(InboxSpliced { target, start, removed_count, inserted, .. }) = event.read()? {
+            let queue = &mut self.inbox[usize::from(target == Queue::NextTurn)];
+            let end = (start + removed_count).min(queue.len());
+            queue.splice(
+                start.min(end)..end,
+                inserted.iter().map(|it| (it.source.kind == "user").then(|| it.text())),
+            );
+        }
+        Entry::of(event)?.into_iter().for_each(|entry| self.transcript.show(entry));
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! A conversation in the terminal. What is final goes into the terminal's own scrollback, and only a
+//! few rows below it are redrawn.
+
+mod actions;
+mod app;
+mod editor;
+mod history;
+mod keys;
+mod markdown;
+mod menu;
+mod paint;
+mod run;
+mod sessions;
+mod terminal;
+mod transcript;
+mod view;
+
+use actions::Performed;
+use app::App;
+use dsh_abi::agents::Open;
+use dsh_abi::feed::{Attended, Update, Waiting};
+use dsh_abi::options::Options;
+use dsh_abi::{Context, Handover, Notify, Result, bail};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+#[derive(Default)]
+struct Chat {
+    app: RefCell<Option<App>>,
+    /// The screen no longer shows it.
+    dirty: Cell<bool>,
+    changes: Notify,
+}
+
+async fn apply(ctx: Context, _config: ()) -> Result<()> {
+    ctx.needs::<Open>();
+    ctx.needs::<Waiting>();
+    let chat = ctx.stateful(Chat::default());
+    chat.listen(async |chat, update: Update, _| {
+        chat.change(|app| app.apply(update)).unwrap_or(Ok(()))
+    });
+    chat.listen(async |_, _: Attended, _| Ok(Some(true)));
+    chat.listen(Chat::conclude);
+    ctx.listen(actions::perform);
+    let (this, root) = (Rc::clone(&chat), ctx.clone());
+    ctx.on_undo("restore the terminal", async move {
+        if !root.handed_over() {
+            this.restore_terminal();
+        }
+        Ok(())
+    });
+    let this = Rc::clone(&chat);
+    ctx.reattaching().provide(async move |main, call| run::main(&this, main, &call).await);
+    Ok(())
+}
+
+dsh_abi::plugin!(apply);
+
+impl Chat {
+    fn change<T>(&self, change: impl FnOnce(&mut App) -> T) -> Option<T> {
+        self.dirty.set(true);
+        self.changes.changed();
+        self.app.borrow_mut().as_mut().map(change)
+    }
+
+    fn look<T>(&self, look: impl FnOnce(&App) -> Option<T>) -> Option<T> {
+        self.app.borrow().as_ref().and_then(look)
+    }
+
+    fn restore_terminal(&self) {
+        self.change(|app| app.terminal.give_back(std::mem::take(&mut app.transcript.lines)));
+    }
+
+    async fn conclude(self: Rc<Self>, mut performed: Performed, ctx: Context) -> Result<()> {
+        if let Some(session) = performed.reply.as_ref().ok().and_then(|reply| reply.session.clone())
+            && let Err(error) = self.switch(session, &ctx).await
+        {
+            performed.reply = Err(error);
+        }
+        self.change(|app| app.conclude(performed));
+        Ok(())
+    }
+
+    /// A new session keeps the model and the sandbox, and a stored one has its own.
+    async fn switch(&self, session: String, ctx: &Context) -> Result<()> {
+        let Some((old, given, now, busy)) = self.look(|app| {
+            Some((
+                app.agent.clone(),
+                app.options.clone(),
+                app.overview.clone(),
+                app.working_since.is_some(),
+            ))
+        }) else {
+            return Ok(());
+        };
+        if busy {
+            bail!("the agent is working; wait, or stop it with Esc");
+        }
+        let (is_new, plain) =
+            (session.is_empty(), Options { latest: false, compact: false, effort: None, ..given });
+        let options = Options {
+            resume: (!is_new).then_some(session),
+            model: is_new.then_some(now.model),
+            sandbox: is_new.then_some(now.mode),
+            ..plain
+        };
+        let opened = sessions::open(&options, &now.cwd, ctx).await?;
+        self.change(|app| app.enter(opened)).transpose()?;
+        sessions::leave(&old, ctx).await.map(drop)
+    }
+}
+
+impl Handover for Chat {
+    type Saved = Option<App>;
+
+    async fn save(&self, _: &Context) -> Result<Option<App>> {
+        Ok(self.app.borrow().clone())
+    }
+
+    fn restore(&self, saved: Option<App>) -> Result<()> {
+        self.app.replace(saved);
+        Ok(())
+    }
+}

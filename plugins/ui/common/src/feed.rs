@@ -1,0 +1,65 @@
+//! Turns the agents' events into updates. A listener emits before it waits, so they stay in order.
+
+use dsh_abi::agents::{Closed, Opened, Status};
+use dsh_abi::feed::{Activity, Update};
+use dsh_abi::log::{EndReason, TurnEnd};
+use dsh_abi::message::{Block, Role};
+use dsh_abi::session::{Appended, History};
+use dsh_abi::tools::Progress;
+use dsh_abi::{Context, Result};
+
+pub fn register(ctx: &Context) {
+    ctx.listen(async |Appended { session, events }, ctx| {
+        events
+            .into_iter()
+            .try_for_each(|event| ctx.emit(&Update::Event { session_id: session.clone(), event }))
+    });
+    ctx.listen(async |Status { agent, running, fault }, ctx| {
+        let status = if running { Activity::Running } else { Activity::Idle };
+        ctx.emit(&Update::Status {
+            session_id: agent,
+            status,
+            error: fault.map(|error| error.message),
+        })
+    });
+    ctx.listen(async |Opened(agent), ctx| match agent.parent {
+        Some(parent) => ctx.emit(&Update::SubagentStarted {
+            parent_session_id: parent,
+            child_session_id: agent.id,
+        }),
+        None => Ok(()),
+    });
+    ctx.listen(finished);
+    ctx.listen(async |Progress { agent, call_id, tail }, ctx| {
+        ctx.emit(&Update::Output { session_id: agent, call_id, tail })
+    });
+    ctx.listen(async |reload, ctx| ctx.emit(&Update::Reloaded { reload }));
+}
+
+async fn finished(Closed { agent, parent }: Closed, ctx: Context) -> Result<()> {
+    let (Some(parent), log) = (parent, ctx.log(&agent)) else { return Ok(()) };
+    let stop_reason = match log.latest::<TurnEnd>().await?.map(|end| end.reason) {
+        Some(EndReason::Completed) => "completed",
+        Some(EndReason::MaxTokens) => "max-tokens",
+        Some(EndReason::Blocked) => "refusal",
+        Some(EndReason::Error { .. }) => "error",
+        _ => "aborted",
+    };
+    let last = History::whole(&log, u64::MAX)
+        .await?
+        .into_iter()
+        .rfind(|(_, message)| message.role == Role::Assistant);
+    // The agent's scope is about to close.
+    ctx.root().emit(&Update::SubagentFinished {
+        provider: "in-process".into(),
+        agent_id: agent.clone(),
+        parent_session_id: parent,
+        child_session_id: agent,
+        status: if stop_reason == "completed" { "ok" } else { "error" }.into(),
+        stop_reason: stop_reason.into(),
+        last_assistant_message: last
+            .map(|(_, message)| Block::Text { text: message.text() })
+            .into_iter()
+            .collect(),
+    })
+}

@@ -1,0 +1,54 @@
+//! What a status line shows.
+
+use dsh_abi::agents::Advance;
+use dsh_abi::budget::{Prices, cost};
+use dsh_abi::commands::{Glance, Overview};
+use dsh_abi::host::Describe;
+use dsh_abi::models::Choose;
+use dsh_abi::questions::Todos;
+use dsh_abi::{Call, Context, Result, session};
+
+pub async fn glance(Glance { agent }: Glance, call: Call<Glance>) -> Result<Overview> {
+    let ctx = call.of_agent(&agent).await?;
+    let (state, model) = (
+        ctx.log(&agent).state().await?,
+        ctx.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?,
+    );
+    let about = ctx.about_provider(&model.provider).await?;
+    let used = ctx.call(&session::Used { session: agent.clone() }).await?;
+    let prices = if used.is_empty() {
+        Default::default()
+    } else {
+        ctx.call(&Prices {}).await.unwrap_or_default()
+    };
+    Ok(Overview {
+        missing_key: ctx.missing_secret(about.required_key).await?,
+        loop_name: loop_name(&ctx).await?.unwrap_or(state.last_loop),
+        context_window: about.context_window,
+        cost: cost(&used, &prices).ok(),
+        todos: ctx.log(&agent).latest::<Todos>().await?.unwrap_or_default().todos,
+        cwd: state.cwd,
+        model,
+        mode: state.mode,
+        context_tokens: state.context_tokens,
+    })
+}
+
+pub async fn loop_row(ctx: &Context) -> Result<String> {
+    Ok(ctx
+        .members::<Advance>()
+        .await?
+        .into_iter()
+        .find(|it| it.name.is_empty())
+        .map(|it| it.row)
+        .unwrap_or_default())
+}
+
+/// Nothing for a preset's loop, which is no row of the host's.
+async fn loop_name(ctx: &Context) -> Result<Option<String>> {
+    let (id, rows) = (loop_row(ctx).await?, ctx.call(&Describe {}).await?.rows);
+    Ok(rows
+        .into_iter()
+        .find(|row| row.id == id)
+        .and_then(|row| Some(row.name.rsplit('/').next()?.into())))
+}

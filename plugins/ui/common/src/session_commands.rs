@@ -1,0 +1,57 @@
+//! Commands that lead to another session. The interface opens it, with the options that it was given.
+
+use dsh_abi::commands::{About, Command, Reply};
+use dsh_abi::session::{Fork, now};
+use dsh_abi::store::Summary;
+use dsh_abi::{Call, Context, Error, Result, code, transcript};
+
+const MAX_CHOICES: usize = 50;
+
+pub fn register(ctx: &Context) -> Result<()> {
+    let about = |hint: &str, description: &str| About {
+        description: description.into(),
+        hint: hint.into(),
+        switches: true,
+    };
+    ctx.provide_member("new", &about("", "Start a new session"), async |_: Command, _| {
+        Ok(go_to(String::new(), ""))
+    })?;
+    ctx.provide_member("resume", &about("[ID]", "Go on with an earlier session"), resume)?;
+    ctx.provide_member(
+        "fork",
+        &about("[TURN]", "Go on in a copy of this session, from the end of a turn"),
+        fork,
+    )?;
+    Ok(())
+}
+
+fn go_to(session: String, text: &str) -> Reply {
+    Reply { text: text.into(), choices: Vec::new(), session: Some(session) }
+}
+
+async fn resume(Command { agent, words }: Command, call: Call<Command>) -> Result<Reply> {
+    if let Some(id) = words.first() {
+        return Ok(go_to(call.find_session(id).await?, ""));
+    }
+    let sessions = call.conversations(Some(call.log(&agent).state().await?.cwd)).await?;
+    let choice = |it: &Summary| {
+        (
+            format!("{:>4}  {}", transcript::age(now().saturating_sub(it.updated_at)), it.title),
+            format!("/resume {}", it.id),
+        )
+    };
+    let choices: Vec<_> =
+        sessions.iter().filter(|it| it.id != agent).take(MAX_CHOICES).map(choice).collect();
+    let text = if choices.is_empty() { "This folder has no other session." } else { "" }.into();
+    Ok(Reply { text, choices, session: None })
+}
+
+async fn fork(Command { agent, words }: Command, call: Call<Command>) -> Result<Reply> {
+    let turn = words
+        .first()
+        .map(|word| word.parse())
+        .transpose()
+        .map_err(|_| Error::new(code::USAGE, "give the number of a turn"))?;
+    let copy = call.call(&Fork { session: agent.clone(), turn }).await?;
+    Ok(go_to(copy, &format!("This is a copy. The original is {agent}.")))
+}

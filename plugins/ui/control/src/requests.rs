@@ -1,0 +1,51 @@
+//! `ctl approve`, `refuse` and `answer`.
+
+use dsh_abi::approval::{Answer, Outcome};
+use dsh_abi::feed::{Attended, Respond, Update, Waiting};
+use dsh_abi::host::{Control, Main};
+use dsh_abi::{Call, Context, Result, bail, code, transcript};
+
+pub fn register(ctx: &Context) -> Result<()> {
+    // Beside another interface, that one decides whether there is a person to wait for.
+    ctx.listen(async |_: Attended, ctx| {
+        Ok(ctx.members::<Main>().await?.iter().all(|it| !it.name.is_empty()).then_some(true))
+    });
+    ctx.provide_member("approve", &(), async |Control { args, .. }, call| {
+        let outcome = match &*args.join(" ") {
+            "" => Outcome::AllowedOnce,
+            "--session" => Outcome::AllowedForSession,
+            "--workspace" => Outcome::AllowedForWorkspace,
+            _ => bail!(code::USAGE => "use: dsh-host ctl approve [--session | --workspace]"),
+        };
+        decide(Answer { outcome, reason: None }, call).await
+    })?;
+    ctx.provide_member("refuse", &(), async |Control { args, .. }, call| {
+        let reason = (!args.is_empty()).then(|| args.join(" "));
+        decide(Answer { outcome: Outcome::Rejected, reason }, call).await
+    })?;
+    ctx.provide_member("answer", &(), answer).map(drop)
+}
+
+async fn decide(answer: Answer, call: Call<Control>) -> Result<u8> {
+    for update in call.call(&Waiting {}).await? {
+        let Update::Approval { id, request, .. } = update else { continue };
+        let verb = if answer.outcome == Outcome::Rejected { "refused" } else { "approved" };
+        call.call(&Respond { id, approval: Some(answer), answers: None }).await?;
+        let line = format!("{verb} `{}` for: {}", request.permission, request.action);
+        return call.send(&transcript::plain(&line)).await.map(|()| 0);
+    }
+    bail!("no approval is waiting")
+}
+
+async fn answer(Control { args, .. }: Control, call: Call<Control>) -> Result<u8> {
+    for update in call.call(&Waiting {}).await? {
+        let Update::Questions { id, questions, .. } = update else { continue };
+        let args = if questions.len() == 1 && args.len() > 1 { vec![args.join(" ")] } else { args };
+        let read = |(at, typed): (usize, &String)| {
+            questions.get(at).map(|it| it.interpret(typed)).unwrap_or_default()
+        };
+        let answers = Some(args.iter().enumerate().map(read).collect());
+        return call.call(&Respond { id, approval: None, answers }).await.map(|()| 0);
+    }
+    bail!("no question is waiting")
+}

@@ -1,0 +1,4 @@
+# The Agent Client Protocol, for editors.
+- extends: base
+- insert:
+    - {id: ui, name: ui-acp}

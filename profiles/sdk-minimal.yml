@@ -1,0 +1,11 @@
+# `sdk` with only the shell and the file tools.
+- extends: sdk
+- {id: image, disabled: true}
+- {id: terminal, disabled: true}
+- {id: lsp, disabled: true}
+- {id: web, disabled: true}
+- {id: skill, disabled: true}
+- {id: todo, disabled: true}
+- {id: ask, disabled: true}
+- {id: subagent, disabled: true}
+- {id: mcp, disabled: true}

@@ -1,0 +1,6 @@
+//! The chat, the protocols and the command line.
+
+mod acp;
+mod chat;
+mod command_line;
+mod sdk;

@@ -86,7 +86,9 @@ impl Options {
                 bail!("give --continue or --resume only once")
             }
             "--continue" | "-c" => self.latest = true,
-            "--resume" => self.resume = Some(value()?),
+            "--resume" => {
+                self.resume = Some(value().context(|| "`dsh-host session list` shows the ids")?)
+            }
             "--compact" => self.compact = true,
             "--model" | "-m" => self.model = Some(value()?.parse()?),
             "--effort" => self.effort = Some(value()?),
@@ -121,6 +123,9 @@ impl Options {
                         bail!(code::USAGE => "there is no session to continue in {}; leave out --continue", cwd.display())
                     }
                 }
+            }
+            None if !cwd.is_dir() => {
+                bail!(code::USAGE => "the workspace {} is not a folder", cwd.display())
             }
             None => None,
         };

@@ -44,6 +44,7 @@ const EXAMPLES: &str = "\
 Bundled profiles, which are commands too:
   chat      Work with the agent in this terminal; the default
   headless  Do one task, and print the answer
+  web       Work with agents and watch the plugins, in a browser
   sdk       Serve JSON-RPC to a program
   acp       Serve an editor
   session   Work with stored sessions
@@ -187,6 +188,9 @@ fn check_command(word: &str, bundle: &Bundle) -> anyhow::Result<()> {
         _ if crate::layers::is_layer_path(word) => {
             bail!("to run that profile, use: dsh-host run {word}")
         }
-        _ => bail!("there is no command `{word}`; {}", suggest::instead_of(word, known)),
+        _ => bail!(
+            "there is no command `{word}` (a task goes after `chat` or `headless`); {}",
+            suggest::instead_of(word, known)
+        ),
     }
 }

@@ -58,6 +58,9 @@ pub fn candidates(words: &[String], bundle: &Bundle) -> anyhow::Result<String> {
         }
     }
     if last.starts_with('-') {
+        if path.is_empty() {
+            help = help_of(&["chat"])?;
+        }
         let options = help
             .lines()
             .filter(|line| line.trim_start().starts_with('-'))

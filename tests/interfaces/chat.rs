@@ -17,7 +17,11 @@ fn a_turn_with_an_approval_a_steer_a_loop_swap_a_resize_and_a_cancel() {
     rig.model
         .next()
         .call("bash", escalated(bash(&format!("echo so far; {}", gate.command)), "network").1);
-    chat.shows("bash needs `network`: It needs that.").press("1");
+    chat.shows("bash needs `network`: It needs that.")
+        .press("1st")
+        .shows("› 1st")
+        .press("\x03")
+        .enter("1");
     let running = gate.reached();
     chat.shows("\n  so far").enter("and mind this").shows("steers the next step: and mind this");
     chat.press("later").shows("› later").press("\t").shows("queued for the next turn: later");
@@ -66,8 +70,15 @@ fn its_own_reload_keeps_the_draft_the_reply_and_the_question() {
     reload("ui", "ui-chat");
     reload("common", "ui-common");
     chat.shows("› a draft, 你好!").press("\r");
-    assert_has(rig.model.next().answer("Fine.").last_text(), &["a draft, 你好!"]);
-    chat.shows("Fine.").enter("/quit");
+    assert_has(
+        rig.model.next().call("bash", escalated(bash("false"), "network").1).last_text(),
+        &["a draft, 你好!"],
+    );
+    chat.shows("$ false")
+        .press("\x1b")
+        .shows("cancelled while it waited for approval")
+        .shows("Ask anything")
+        .enter("/quit");
     assert_eq!(chat.ends(), Some(0));
 }
 
@@ -118,7 +129,10 @@ fn diffs_todos_questions_files_and_history() {
     let rig = Rig::new();
     rig.write("workspace/src/Poem.txt", "one\ntwo\n");
     let chat = chat(&rig, &[]);
-    chat.press("Fix @poe")
+    chat.press("@sr")
+        .shows("❯ @src/Poem.txt")
+        .press("\x15Fix @poe")
+        .shows("Fix @poe")
         .shows("❯ @src/Poem.txt")
         .press("\t")
         .shows("› Fix @src/Poem.txt")
@@ -135,11 +149,18 @@ fn diffs_todos_questions_files_and_history() {
         "ask_user_question",
         json!({"questions": [{"id": "q", "question": "How?", "options": options}]}),
     );
-    chat.shows("2 -two\n      2 +2").shows("▸ Rhyme").shows("2. Long").press("2");
+    chat.shows("2 -two\n      2 +2").shows("▸ Rhyme").shows("2. Long").enter("2");
     let mut request = rig.model.next();
     request.delta(json!({"reasoning_content": "Deep thoughts here"}));
-    assert_eq!(request.answer("Done.").last_text(), "q: Long\n");
-    chat.shows("Thought in 3 words")
+    assert_eq!(
+        request
+            .answer("src/*.rs, lib/*.rs, __init__.py and *this*\n\n    a*b*c  # __x__")
+            .last_text(),
+        "q: Long\n"
+    );
+    chat.shows("src/*.rs, lib/*.rs, __init__.py and this\n")
+        .shows("    a*b*c  # __x__")
+        .shows("Thought in 3 words")
         .shows("Ask anything")
         .press("\x0f")
         .shows("Deep thoughts here");

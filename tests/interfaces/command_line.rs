@@ -10,6 +10,7 @@ fn every_command_has_help_with_an_example() {
         "headless",
         "sdk",
         "acp",
+        "web",
         "session",
         "secret",
         "doctor",

@@ -4,3 +4,4 @@ mod acp;
 mod chat;
 mod command_line;
 mod sdk;
+mod web;

@@ -126,6 +126,10 @@ fn a_client_that_stops_reading_stalls_no_session_and_loses_no_message() {
         client.ok("session/close", json!({"sessionId": session}));
         assert_eq!(events(&client, session), rig.exported(session));
     }
+    assert_eq!(
+        client.call("initialize", json!({"cwd": ".", "model": "other"}))["error"]["code"],
+        -32602
+    );
     assert_eq!(client.call("session/prompt", prompt("../up", "go"))["error"]["code"], -32602);
     assert_eq!(client.call("session/prompt", prompt("loud", "go"))["error"]["code"], -32602);
 }

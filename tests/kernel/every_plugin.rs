@@ -161,6 +161,7 @@ fn each_bundled_plugin_is_reloaded_without_a_trace() {
         "ui-chat",
         "ui-sdk",
         "ui-acp",
+        "ui-web",
     ];
     for plugin in bundled_plugins().into_iter().filter(|plugin| !apart.contains(&&**plugin)) {
         let expected = undisturbed

@@ -1,5 +1,6 @@
 //! What the tests and the benchmarks share.
 
+mod browser;
 mod client;
 mod libraries;
 mod model;
@@ -9,6 +10,7 @@ mod rig;
 mod sessions;
 mod terminal;
 
+pub use browser::*;
 pub use client::*;
 pub use libraries::*;
 pub use model::*;

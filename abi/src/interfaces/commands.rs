@@ -50,7 +50,7 @@ impl From<String> for Reply {
 
 /// The name and the rest of a line that is a command. A path is not one.
 pub fn split(line: &str) -> Option<(&str, &str)> {
-    let line = line.trim().strip_prefix('/')?;
+    let line = line.trim_end().strip_prefix('/')?;
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     (!name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
         .then_some((name, rest))
@@ -84,7 +84,7 @@ impl Context {
     pub async fn run_command(&self, agent: &str, line: &str) -> Result<Reply> {
         let ((name, rest), ctx) = (split(line).unwrap_or_default(), self.of_agent(agent).await?);
         if !ctx.commands().await?.iter().any(|(known, _)| known == name) {
-            bail!(code::USAGE => "there is no command /{name}; see /help");
+            bail!(code::USAGE => "there is no command /{name}; see /help, or start with a space to send it as text");
         }
         ctx.call_member(
             name,

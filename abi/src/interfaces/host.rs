@@ -154,7 +154,8 @@ pub struct OpenFolder {
 }
 service!(OpenFolder = "host/open-folder" -> EffectId);
 
-/// Applies and watches one more layer, after all others, for as long as the host runs.
+/// Applies and watches one more layer, after all others, for as long as the host runs. One that it
+/// already has is read again.
 #[derive(Serialize, Deserialize)]
 pub struct AddLayer {
     /// The layer's file.
@@ -203,6 +204,25 @@ service!(Reload = "host/reload" -> String);
 pub struct Inspect {}
 service!(Inspect = "host/inspect" -> Value);
 
+/// Gives a row's config as it is written, secrets included, and its plugin's schema.
+#[derive(Serialize, Deserialize)]
+pub struct Configuration {
+    /// The row's id.
+    pub row: String,
+}
+service!(Configuration = "host/configuration" -> Configured);
+
+/// What a [`Configuration`] gives.
+#[derive(Serialize, Deserialize)]
+pub struct Configured {
+    /// The config.
+    pub config: Value,
+    /// The file that stands in its place.
+    pub file: Option<String>,
+    /// Null unless the library is loaded in the host's own process.
+    pub schema: Value,
+}
+
 /// Counts the other calls under way in the call's scope and below.
 #[derive(Serialize, Deserialize)]
 pub struct CountCalls {
@@ -246,6 +266,9 @@ pub struct Reloaded {
     pub detail: String,
     /// How long it took.
     pub milliseconds: f64,
+    /// When, in milliseconds since the epoch.
+    #[serde(default)]
+    pub at: u64,
 }
 event!(Reloaded = "host/reloaded");
 

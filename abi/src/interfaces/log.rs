@@ -164,6 +164,35 @@ pub fn visible<T>(messages: impl IntoIterator<Item = (u64, Option<Mask>, T)>) ->
     seen
 }
 
+/// What the model was sent in a step, which counts from 1 through the whole log.
+pub fn sent_in_step(events: &[Record], step: usize) -> Result<(Option<Header>, Vec<Message>)> {
+    let starts: Vec<_> = events
+        .iter()
+        .filter(|event| event.kind == StepStart::TYPE)
+        .map(|event| event.seq as usize)
+        .collect();
+    let Some(&start) = step.checked_sub(1).and_then(|at| starts.get(at)) else {
+        crate::bail!(crate::code::USAGE => "there is no step {step}; the session has {}", starts.len());
+    };
+    let answered = |event: &Record| {
+        [AssistantMessage::TYPE, StepEnd::TYPE].contains(&&*event.kind) && event.mask().is_none()
+    };
+    let before =
+        &events[..events[start..].iter().position(answered).map_or(events.len(), |at| start + at)];
+    let header = before
+        .iter()
+        .rfind(|event| event.kind == RequestHeader::TYPE)
+        .map(Record::payload::<RequestHeader>)
+        .transpose()?;
+    let messages = before
+        .iter()
+        .filter(|event| event.surface_op.is_some())
+        .map(|event| (event.seq, event.mask(), event));
+    let messages =
+        visible(messages).into_iter().filter_map(|(_, event)| event.message().transpose());
+    Ok((header.map(|it| it.header), messages.collect::<Result<_>>()?))
+}
+
 macro_rules! known_events {
     ($($event:ty = $kind:literal,)*) => {
         $(impl LogEvent for $event {

@@ -12,6 +12,7 @@ pub mod images;
 pub mod log;
 pub mod message;
 pub mod models;
+pub mod panels;
 pub mod processes;
 pub mod prompt;
 pub mod questions;

@@ -105,6 +105,15 @@ pub struct Create {
 
 service!(Create = "session/create" -> String);
 
+/// Gets what this host has appended to the store. A session that it has not open is left alone.
+#[derive(Serialize, Deserialize)]
+pub struct Flush {
+    /// The session.
+    pub session: String,
+}
+
+service!(Flush = "session/flush" -> ());
+
 /// Copies a session up to the end of a turn, and gives the copy's id.
 #[derive(Serialize, Deserialize)]
 pub struct Fork {

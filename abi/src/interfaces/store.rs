@@ -64,6 +64,9 @@ pub struct Read {
     /// Leave out what is damaged, in place of failing.
     #[serde(default)]
     pub salvage: bool,
+    /// Only so many of the last bytes are wanted. The store may give more, and leave out the header.
+    #[serde(default)]
+    pub tail: Option<usize>,
 }
 service!(Read = "store/read" -> (), yields Bytes);
 
@@ -188,11 +191,13 @@ impl Context {
         Ok(())
     }
 
-    /// The events in about the last `bytes` of an open session's log.
+    /// The events in about the last `bytes` of a log.
     pub async fn read_tail(&self, session: &str, bytes: usize) -> Result<Vec<Record>> {
-        self.log(session).write(Vec::new(), true).await?;
-        let (mut pieces, mut kept) =
-            (self.call(&Read { session: session.into(), salvage: false }), Vec::new());
+        self.call(&crate::session::Flush { session: session.into() }).await?;
+        let (mut pieces, mut kept) = (
+            self.call(&Read { session: session.into(), salvage: false, tail: Some(bytes) }),
+            Vec::new(),
+        );
         while let Some(piece) = pieces.item().await? {
             kept.extend_from_slice(&piece);
             if kept.len() > bytes.saturating_mul(2) {
@@ -209,6 +214,7 @@ impl Context {
 
     /// A whole stored log.
     pub async fn read_log(&self, session: &str) -> Result<(SessionHeader, Vec<Record>)> {
+        self.call(&crate::session::Flush { session: session.into() }).await?;
         let (mut header, mut events) = (None, Vec::new());
         let take = |line: &str| {
             match header {
@@ -217,7 +223,7 @@ impl Context {
             }
             Ok(())
         };
-        self.read_lines(&Read { session: session.into(), salvage: false }, take)
+        self.read_lines(&Read { session: session.into(), salvage: false, tail: None }, take)
             .await
             .context(|| format!("session {session}"))?;
         Ok((header.ok_or_else(|| damaged("it is empty"))?, events))

@@ -78,7 +78,7 @@ fn question(asked: &Question) -> String {
 
 /// A sentence about a reload.
 pub fn reload(reload: &Reloaded) -> String {
-    let Reloaded { outcome, detail, milliseconds } = reload;
+    let Reloaded { outcome, detail, milliseconds, .. } = reload;
     match outcome {
         Outcome::Applied => format!("reloaded in {milliseconds:.1} ms: {detail}"),
         Outcome::RolledBack => format!("reload rolled back, nothing changed: {detail}"),
@@ -127,7 +127,13 @@ pub fn subject(call: &ToolCalled) -> String {
         ["command", "pattern", "file_path", "url", "text", "description", "name", "job_id"]
             .iter()
             .find_map(|key| arguments[key].as_str());
-    subject.unwrap_or(if call.name == "todo_write" { "" } else { &call.arguments }).into()
+    subject
+        .unwrap_or(if ["todo_write", "ask_user_question"].contains(&&*call.name) {
+            ""
+        } else {
+            &call.arguments
+        })
+        .into()
 }
 
 fn result(result: &ToolResult) -> Option<String> {
@@ -144,4 +150,19 @@ fn excerpt(text: &str) -> String {
         short.push_str(" …");
     }
     short
+}
+
+/// The usual ending of files in the language that a code block names.
+pub fn extension(language: &str) -> &str {
+    match language {
+        "rust" => "rs",
+        "python" => "py",
+        "javascript" | "jsx" => "js",
+        "typescript" => "ts",
+        "shell" | "zsh" | "console" => "sh",
+        "csharp" => "cs",
+        "kotlin" => "kt",
+        "haskell" => "hs",
+        other => other,
+    }
 }

@@ -30,6 +30,10 @@ struct Row {
     instance: Option<u64>,
     /// How many calls that instance has been given.
     calls: u64,
+    /// How long those that have ended took, with all that they waited for.
+    milliseconds: f64,
+    /// Each service that it needs, with the row that provides it.
+    needs: Vec<(String, Option<String>)>,
     version: Option<String>,
     library: Option<String>,
     origin: String,
@@ -42,6 +46,9 @@ struct Row {
 
 pub fn of(host: &Host) -> Status {
     let kernel = host.kernel.state();
+    let provider = |service: &[u8]| {
+        kernel.provider(crate::kernel::ROOT, service).map(|id| kernel.row_of(id).to_string())
+    };
     let row = |slot: &Slot| {
         let link = slot.instance().and_then(|id| kernel.link_of(id));
         let (state, waits_for, error) = match &slot.state {
@@ -60,6 +67,13 @@ pub fn of(host: &Host) -> Status {
             state,
             instance: slot.instance(),
             calls: slot.instance().map_or(0, |id| kernel.calls_of(id)),
+            milliseconds: slot.instance().map_or(0.0, |id| kernel.time_of(id).as_secs_f64() * 1e3),
+            needs: slot
+                .instance()
+                .map_or(&[][..], |id| kernel.needs_of(id))
+                .iter()
+                .map(|need| (need.service.text().into(), provider(&need.service)))
+                .collect(),
             version: link.map(|link| link.manifest().version.clone()),
             library: slot.target.plan().map(|plan| plan.library.hash.to_string()),
             origin: slot.target.row.name.origin.to_string(),

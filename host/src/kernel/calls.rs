@@ -8,6 +8,7 @@ use dsh_abi::wire::{Bytes, Frame, Message};
 use dsh_abi::{Error, Result, code};
 use futures_util::future::LocalBoxFuture;
 use std::rc::Rc;
+use std::time::Instant;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 #[derive(Clone)]
@@ -52,6 +53,7 @@ pub struct Call {
     children: Vec<Id>,
     unconsumed: u64,
     pub cancelled: bool,
+    began: Instant,
 }
 
 impl std::ops::Deref for Call {
@@ -101,8 +103,18 @@ impl State {
         }
         let (callee, children) = (Callee::Task, Vec::new());
         let (former, unconsumed, cancelled) = (0, 0, false);
-        let call =
-            Call { request, caller, callee, former, route, at, children, unconsumed, cancelled };
+        let call = Call {
+            request,
+            caller,
+            callee,
+            former,
+            route,
+            at,
+            children,
+            unconsumed,
+            cancelled,
+            began: Instant::now(),
+        };
         self.calls.insert(id, call);
         id
     }
@@ -301,6 +313,9 @@ impl State {
 
     fn finish(&mut self, id: Id, result: Frame) {
         let Some(call) = self.calls.remove(&id) else { return };
+        if let Some(stop) = call.route.get(call.at) {
+            stop.entry.owner.time.update(|time| time + call.began.elapsed());
+        }
         if let Some(parent) = self.calls.get_mut(&call.parent) {
             parent.children.retain(|child| *child != id);
         }

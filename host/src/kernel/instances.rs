@@ -171,6 +171,7 @@ impl State {
                 order,
                 lease,
                 calls: Cell::new(0),
+                time: Cell::default(),
                 successor: Default::default(),
             }),
             phase: Phase::Staged,
@@ -331,6 +332,10 @@ impl State {
 
     pub fn calls_of(&self, id: Id) -> u64 {
         self.instances.get(&id).map_or(0, |instance| instance.owner.calls.get())
+    }
+
+    pub fn time_of(&self, id: Id) -> Duration {
+        self.instances.get(&id).map_or(Duration::ZERO, |instance| instance.owner.time.get())
     }
 
     pub fn needs_of(&self, id: Id) -> &[Need] {

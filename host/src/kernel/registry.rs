@@ -32,6 +32,7 @@ pub struct Owner {
     pub lease: Rc<()>,
     /// How many calls it has been given.
     pub calls: Cell<u64>,
+    pub time: Cell<std::time::Duration>,
     /// The instance that has taken its place.
     pub successor: OnceCell<Rc<Owner>>,
 }

@@ -93,6 +93,9 @@ impl Host {
             Change::Needs => Terms { lenient: true, ..Terms::default() },
             Change::Rollback { row, twice } => return self.roll_back(running(), row, twice).await,
             Change::Swap(path) => return self.swap(running(), &path).await,
+            Change::AddLayer(path) if self.sources.borrow().patches.contains(&path) => {
+                return self.apply_files(None, false).await;
+            }
             Change::AddLayer(path) => {
                 self.sources.borrow_mut().patches.push(path);
                 let result = self.apply_files(None, false).await;
@@ -204,7 +207,7 @@ impl Host {
 
     async fn report(&self, outcome: Outcome, detail: String, started: Instant) -> String {
         let milliseconds = (started.elapsed().as_secs_f64() * 1e5).round() / 1e2;
-        let reload = Reloaded { outcome, detail, milliseconds };
+        let reload = Reloaded { outcome, detail, milliseconds, at: dsh_abi::session::now() };
         let sentence = transcript::reload(&reload);
         // An interface shows reloads in its own way.
         if self.has_main() || !self.is_attended.get() {

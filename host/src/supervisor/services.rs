@@ -98,12 +98,31 @@ impl Host {
             }
             Reload::NAME => Message::encode(&self.change(Change::Accept).await?),
             Inspect::NAME => Message::encode(&crate::control::status::of(self)),
+            Configuration::NAME => {
+                Message::encode(&self.configuration(&request.decode::<Configuration>()?.row)?)
+            }
             AddLayer::NAME => {
                 let path = std::path::absolute(request.decode::<AddLayer>()?.path)?;
                 self.change(Change::AddLayer(path)).await.map(|_| Message::default())
             }
             other => bail!(code::NO_SERVICE => "this host has no `{other}`; a newer one may"),
         }
+    }
+
+    fn configuration(&self, id: &str) -> Result<Configured> {
+        let rows = self.rows.borrow();
+        let Some(target) = rows.iter().find(|slot| slot.id() == id).map(|slot| &slot.target) else {
+            bail!("no row has the id `{id}`")
+        };
+        Ok(Configured {
+            config: target.row.config.clone().map(|config| config.value).unwrap_or_default(),
+            file: target.row.config_file.clone().map(|file| file.value),
+            schema: target
+                .plan()
+                .and_then(|plan| self.libraries.get(&plan.library))
+                .map(|plugin| plugin.schema())
+                .unwrap_or_default(),
+        })
     }
 
     fn composition(&self) -> Composition {

@@ -39,11 +39,14 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         Ok(this.get(&session, &call).await?.fold.borrow().state())
     });
     sessions.provide(Sessions::check_offered);
-    sessions.provide(async |this, Fork { session, turn }, call| {
+    sessions.provide(async |this, Flush { session }, call| {
         let live = this.open.borrow().get(&session).cloned();
         if let Some(live) = live {
             live.flush(false, &call).await?;
         }
+        Ok(())
+    });
+    ctx.provide(async |Fork { session, turn }, call| {
         fork::fork(call.read_log(&session).await?, turn, &call).await
     });
     sessions.provide(async |this, Used { session }, call| {
@@ -106,7 +109,7 @@ impl Sessions {
                 .iter()
                 .any(|it| it.id == id)
             {
-                bail!(code::USAGE => "there already is a session {id}");
+                bail!(code::USAGE => "there already is a session {id}; resume it, or choose another id");
             }
             header.id = id;
         }

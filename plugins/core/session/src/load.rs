@@ -32,7 +32,7 @@ pub async fn stored_length(id: &str, ctx: &Context) -> Result<u64> {
         lines += 1;
         Ok(())
     };
-    ctx.read_lines(&store::Read { session: id.into(), salvage: false }, count).await?;
+    ctx.read_lines(&store::Read { session: id.into(), salvage: false, tail: None }, count).await?;
     Ok(lines.saturating_sub(1))
 }
 
@@ -53,7 +53,7 @@ pub async fn fold(id: &str, mut declared: Vec<String>, ctx: &Context) -> Result<
         }
         fold.append(&[event])
     };
-    let read = store::Read { session: id.into(), salvage: false };
+    let read = store::Read { session: id.into(), salvage: false, tail: None };
     ctx.read_lines(&read, add).await.context(|| format!("cannot open session {id}"))?;
     fold.ok_or_else(|| store::damaged(format_args!("session {id} is empty")))
 }

@@ -1,6 +1,7 @@
 //! Closes what a step left open, whether it ended, failed, was cancelled or died with its process.
 
 use crate::fold::Fold;
+use dsh_abi::approval::{Asked, Decided};
 use dsh_abi::log::*;
 use dsh_abi::message::{Block, Message};
 use dsh_abi::{Error, Result, code};
@@ -8,8 +9,19 @@ use dsh_abi::{Error, Result, code};
 pub fn closing_events(fold: &Fold, end_turn: Option<EndReason>) -> Result<Vec<Record>> {
     let (at, mut events) = (fold.state.at, Vec::new());
     let aborted = matches!(end_turn, Some(EndReason::Aborted { .. }));
+    let asking = fold.latest.get(Asked::TYPE).filter(|asked| {
+        fold.latest.get(Decided::TYPE).is_none_or(|decided| decided.seq < asked.seq)
+    });
+    let asking =
+        asking.map(Record::payload::<Asked>).transpose()?.map(|asked| asked.question.call_id);
     for (id, started) in &fold.open_calls {
-        events.push(Record::new(&ToolResult::failed(at, id, &unanswered(*started, aborted)))?);
+        let error = match aborted && asking.as_ref() == Some(id) {
+            true => {
+                Error::new(code::ABORTED, "the call was cancelled while it waited for approval")
+            }
+            false => unanswered(*started, aborted),
+        };
+        events.push(Record::new(&ToolResult::failed(at, id, &error))?);
     }
     if aborted {
         let said: Vec<_> = fold

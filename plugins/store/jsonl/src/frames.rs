@@ -38,6 +38,24 @@ pub fn split(stored: &[u8]) -> Result<Split<'_>> {
     Ok(Split { readable, sealed })
 }
 
+/// The lines of as many of the last frames as hold more than `bytes`.
+pub fn tail(stored: &[u8], bytes: usize) -> Result<Vec<u8>> {
+    let (mut rest, mut frames, mut lines) = (split(stored)?.readable, Vec::new(), Vec::new());
+    while !rest.is_empty() {
+        let frame;
+        (frame, rest) = rest.split_at(find_frame_compressed_size(rest).unwrap_or(rest.len()));
+        frames.push(frame);
+    }
+    let mut size = 0;
+    while size <= bytes
+        && let Some(frame) = frames.pop()
+    {
+        size += lines.push_mut(Lines::of(frame)?.all()?).len();
+    }
+    lines.reverse();
+    Ok(lines.concat())
+}
+
 /// The lines of every frame that is sound, and of the last one if it is only torn.
 pub fn salvage(stored: &[u8]) -> Vec<u8> {
     let (mut lines, mut next) = (Vec::new(), 0);

@@ -100,12 +100,15 @@ impl Store {
     }
 }
 
-async fn read(Read { session, salvage }: Read, call: Call<Read>) -> Result<()> {
+async fn read(Read { session, salvage, tail }: Read, call: Call<Read>) -> Result<()> {
     let path = layout::find(call.home(), &session)?.join(layout::LOG);
     let named = |error: Error| Error { message: format!("{}: {error}", path.display()), ..error };
     let stored = std::fs::read(&path).map_err(|error| named(error.into()))?;
     if salvage {
         return call.send(&frames::salvage(&stored).into()).await;
+    }
+    if let Some(bytes) = tail {
+        return call.send(&frames::tail(&stored, bytes).map_err(named)?.into()).await;
     }
     let mut lines = frames::Lines::of(frames::split(&stored).map_err(named)?.readable)?;
     while let Some(more) = lines.next_piece().map_err(named)? {

@@ -111,6 +111,20 @@ impl Database {
         Ok(Some(piece).filter(|piece| !piece.is_empty()))
     }
 
+    /// The line from which more than `bytes` follow, or the first.
+    pub fn start_of_tail(&self, session: &str, mut bytes: usize) -> Result<i64> {
+        let select = "SELECT number, json FROM lines WHERE session = ? ORDER BY number DESC";
+        let mut statement = self.connection.prepare_cached(select)?;
+        let mut rows = statement.query([session])?;
+        while let Some(row) = rows.next()? {
+            match bytes.checked_sub(row.get_ref(1)?.as_bytes()?.len() + 1) {
+                Some(left) => bytes = left,
+                None => return Ok(row.get(0)?),
+            }
+        }
+        Ok(0)
+    }
+
     pub fn list(&self, List { cwd, prefix }: &List) -> Result<Vec<Summary>> {
         let select = "SELECT id, updated, summary FROM sessions WHERE (?1 IS NULL OR cwd = ?1) AND substr(id, 1, length(?2)) = ?2
                       ORDER BY updated DESC, rowid DESC";

@@ -57,9 +57,12 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         Ok(())
     });
     store.provide(async |store, list: List, _| store.database()?.list(&list));
-    store.provide(async |store, Read { session, .. }, call| {
+    store.provide(async |store, Read { session, tail, .. }, call| {
         let (database, mut next) = (store.database()?, 0);
         database.check_exists(&session)?;
+        if let Some(bytes) = tail {
+            next = database.start_of_tail(&session, bytes)?;
+        }
         while let Some(piece) = database.read(&session, &mut next)? {
             call.send(&piece.into()).await?;
         }

@@ -190,7 +190,6 @@ async fn offer_commands(acp: &Acp, agent: &Agent, ctx: &Context) -> Result<()> {
 }
 
 async fn replay(acp: &Acp, agent: &str, ctx: &Context) -> Result<()> {
-    ctx.log(agent).write(Vec::new(), true).await?;
     for event in ctx.read_log(agent).await?.1 {
         match Entry::of(&event)? {
             None | Some(Entry::Delta { .. } | Entry::Retry { .. }) => {}

@@ -129,7 +129,11 @@ impl App {
         match reply {
             Err(error) => {
                 self.transcript.note("✗", RED, &error.message);
-                if self.editor.text.is_empty() && !is_command {
+                if self.editor.text.is_empty()
+                    && (!is_command
+                        || (error.message.starts_with("there is no command")
+                            && typed.contains(' ')))
+                {
                     self.editor.set(typed);
                 }
             }
@@ -138,7 +142,10 @@ impl App {
                     text += &format!("\n\n{}", keys::HELP);
                 }
                 if !text.is_empty() {
-                    let lines = wrap(&safe(&text), self.transcript.columns, "  ", "  ");
+                    let lines = safe(&text)
+                        .lines()
+                        .flat_map(|line| wrap(line, self.transcript.columns, "  ", "      "))
+                        .collect::<Vec<_>>();
                     self.transcript.push(lines);
                 }
                 if !choices.is_empty() {

@@ -100,7 +100,14 @@ impl App {
             Update::SubagentStarted { child_session_id, .. } => {
                 _ = self.children.insert(child_session_id, String::new())
             }
-            Update::SubagentFinished { child_session_id, .. } => {
+            Update::SubagentFinished { child_session_id, stop_reason, .. } => {
+                if stop_reason == "aborted" {
+                    self.transcript.note(
+                        "·",
+                        DIM,
+                        &format!("subagent {child_session_id:.4} was stopped"),
+                    );
+                }
                 self.children.remove(&child_session_id);
                 self.stale = true;
             }

@@ -57,7 +57,13 @@ impl App {
         let (completing, in_menu) = (!self.completion.found.is_empty(), !self.menus.is_empty());
         let is_request = self.menus.front().is_some_and(|menu| menu.request().is_some());
         match key.code {
-            Char('c') if control && !empty => _ = self.editor.set(String::new()),
+            Char('c') if control && !empty => {
+                let draft = self.editor.set(String::new());
+                if !self.menus.front().is_some_and(|menu| menu.is_secret()) {
+                    history::add(&draft, home);
+                    self.recalled = None;
+                }
+            }
             Char('c') if control && busy => return Some(self.cancel()),
             Char('c') if control && !warned => self.hint = Some("ctrl+c again leaves".into()),
             Char('c' | 'd') if control && empty => self.leaving = true,
@@ -84,7 +90,14 @@ impl App {
                     .flatten();
             }
             Up | Down if in_menu && empty => self.menus[0].step(key.code == Down),
-            Char(digit) if in_menu && empty && plain && self.menus[0].numbered(digit).is_some() => {
+            // Where words answer too, a digit may be the start of those.
+            Char(digit)
+                if in_menu
+                    && empty
+                    && plain
+                    && !is_request
+                    && self.menus[0].numbered(digit).is_some() =>
+            {
                 return self.pick(Pick::Choice(self.menus[0].numbered(digit)?));
             }
             Enter if plain && self.editor.word().ends_with('\\') => {
@@ -114,7 +127,8 @@ impl App {
     }
 
     fn submit(&mut self, queue: Queue, home: &Path) -> Option<Action> {
-        let text = Some(self.editor.text.trim().to_owned()).filter(|text| !text.is_empty())?;
+        let text = Some(self.editor.text.trim_end().trim_start_matches('\n').to_owned())
+            .filter(|text| !text.is_empty())?;
         self.editor.set(String::new());
         let command = commands::split(&text).map(|(name, _)| name);
         if self
@@ -122,7 +136,8 @@ impl App {
             .front()
             .is_some_and(|menu| menu.is_secret() || (menu.takes_words() && command.is_none()))
         {
-            return self.pick(Pick::Words(text));
+            let number = text.parse().ok().and_then(|digit| self.menus[0].numbered(digit));
+            return self.pick(number.map_or(Pick::Words(text.trim().into()), Pick::Choice));
         }
         self.menus.retain(|menu| menu.request().is_some());
         self.recalled = None;

@@ -1,6 +1,7 @@
 //! Markdown as it streams. Each line is final once it has ended, so the work does not grow with the reply.
 
 use crate::paint::*;
+use dsh_abi::transcript::extension;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
@@ -20,6 +21,9 @@ pub struct Markdown {
     /// The open code block's fence and language.
     fence: Option<(String, String)>,
     table: Vec<String>,
+    /// An indented line would be code, since no paragraph or list is under way.
+    in_prose: bool,
+    in_list: bool,
     #[serde(skip)]
     highlighter: Rc<RefCell<Option<(Highlighter, usize)>>>,
 }
@@ -69,6 +73,13 @@ impl Markdown {
             }
             return;
         }
+        let indented = line.starts_with("    ") && !bare.is_empty();
+        if indented && !self.in_prose && !self.in_list {
+            return out.push(line.into());
+        }
+        self.in_prose = !bare.is_empty();
+        self.in_list = (self.in_list && (bare.is_empty() || bare.len() < line.len()))
+            || matches!(Parser::new(bare).next(), Some(Event::Start(Tag::List(_))));
         if bare.starts_with('|') && self.table.len() < MAX_TABLE_ROWS {
             return self.table.push(bare.into());
         }
@@ -110,20 +121,6 @@ impl Markdown {
     }
 }
 
-fn extension(language: &str) -> &str {
-    match language {
-        "rust" => "rs",
-        "python" => "py",
-        "javascript" | "jsx" => "js",
-        "typescript" => "ts",
-        "shell" | "zsh" | "console" => "sh",
-        "csharp" => "cs",
-        "kotlin" => "kt",
-        "haskell" => "hs",
-        other => other,
-    }
-}
-
 fn style_of(kind: &str) -> &'static str {
     match kind {
         "comment" => DIM,
@@ -141,8 +138,20 @@ fn style_of(kind: &str) -> &'static str {
 fn prose(line: &str) -> (String, String) {
     let (mut mark, mut text, mut styles, mut targets) =
         (String::new(), String::new(), Vec::new(), Vec::new());
-    for event in Parser::new_ext(line, Options::ENABLE_STRIKETHROUGH) {
+    for (event, place) in Parser::new_ext(line, Options::ENABLE_STRIKETHROUGH).into_offset_iter() {
+        // In `src/*.rs or lib/*.rs` and in `__init__.py`, the marks are meant.
+        let is_in_name = line[..place.start]
+            .ends_with(|c: char| c == '/' || c.is_ascii_alphanumeric())
+            || line[place.end..]
+                .strip_prefix('.')
+                .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_lowercase()));
         match event {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_in_name => {
+                text += &line[place.start..][..1]
+            }
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_in_name => {
+                text += &line[place.start..][..2]
+            }
             Event::Start(Tag::List(None)) => mark += &paint(DIM, "• "),
             Event::Start(Tag::List(Some(number))) => mark += &paint(DIM, &format!("{number}. ")),
             Event::Start(Tag::BlockQuote(_)) => mark += &paint(DIM, "│ "),

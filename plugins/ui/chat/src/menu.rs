@@ -235,7 +235,7 @@ impl Menu {
     pub fn hint(&self) -> &'static str {
         match self.purpose {
             Purpose::Approval(_) => {
-                "enter or a number chooses · words refuse, and say why · esc stops the turn"
+                "↑↓ or a number, then enter · words refuse, and say why · esc stops the turn"
             }
             Purpose::Questions(..) if self.takes_several() => {
                 "type numbers, such as 1,3, or words · esc stops the turn"

@@ -198,7 +198,11 @@ async fn find_files(chat: &Chat, ctx: &Context) -> Result<()> {
                 }
             };
             let part: String = part.chars().map(either_case).collect();
-            let pattern = if part.is_empty() { "*".into() } else { format!("**/*{part}*") };
+            let pattern = if part.is_empty() {
+                "*".into()
+            } else {
+                format!("{{**/*{part}*,**/*{part}*/**}}")
+            };
             let world =
                 ctx.of_agent(&agent).await?.restricted(&ctx.log(&agent).state().await?.grant())?;
             world.call(&Glob { pattern, path: ".".into(), limit: MAX_FILES, obey_git: true }).await

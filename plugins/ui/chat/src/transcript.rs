@@ -7,7 +7,7 @@ use dsh_abi::questions::{Progress, Todo};
 use serde::{Deserialize, Serialize};
 
 const RESULT_LINES: usize = 5;
-const DIFF_LINES: usize = 60;
+const DIFF_LINES: usize = 40;
 const LIVE_LINES: usize = 5;
 const THOUGHT_TAIL_BYTES: usize = 1000;
 
@@ -155,7 +155,11 @@ impl Transcript {
             Some(diff) => self.fold(diff_lines(&diff), DIFF_LINES),
             None => {
                 let style = if failed && text.starts_with("Error: ") { RED } else { DIM };
-                let text = printed(text.trim_end());
+                // A call that was cut short has no other record of what it printed.
+                let before = if style == RED { &call.tail } else { "" };
+                let text = printed(
+                    format!("{}\n{text}", before.trim_end()).trim_start_matches('\n').trim_end(),
+                );
                 let lines = text
                     .lines()
                     .flat_map(|line| wrap(&paint(style, line), self.columns, "  ", "  "))

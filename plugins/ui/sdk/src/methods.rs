@@ -90,6 +90,11 @@ async fn initialize(sdk: &Sdk, asked: Initialize, ctx: &Context) -> Result<Value
     let provider = asked
         .provider
         .map(|name| if name == "deepseek-official" { "deepseek".into() } else { name });
+    if provider.is_some() != asked.model.is_some()
+        || (provider.is_none() && asked.max_tokens.is_some())
+    {
+        bail!(code::USAGE => "give `provider` and `model` together; `maxTokens` needs them too");
+    }
     let max_tokens = asked.max_tokens.map(NonZeroU64::get);
     let model = provider.zip(asked.model).map(|(provider, model)| CallConfig {
         provider,

@@ -112,7 +112,8 @@ async fn run(command: Command, main: &Main, out: &mut Out, ctx: &Context) -> Res
             show::conversation(&read(&id).await?, true, out)?
         }
         Command::Export { id, .. } => {
-            let request = store::Read { session: ctx.find_session(&id).await?, salvage: false };
+            let request =
+                store::Read { session: ctx.find_session(&id).await?, salvage: false, tail: None };
             ctx.read_lines(&request, |line| out.json(line)).await?;
         }
         Command::Import { file, cwd } => out.text(&import::import(&file, cwd, main, ctx).await?)?,

@@ -23,7 +23,7 @@ pub async fn repair(id: &str, main: &Main, ctx: &Context) -> Result<String> {
         next = event.seq + 1;
         rebuilt.add(event)
     };
-    ctx.read_lines(&store::Read { session: id.into(), salvage: true }, take).await?;
+    ctx.read_lines(&store::Read { session: id.into(), salvage: true, tail: None }, take).await?;
     let listed = ctx
         .call(&store::List { cwd: None, prefix: id.into() })
         .await?

@@ -33,8 +33,11 @@ pub async fn run(options: Options, main: &Main, ctx: &Context) -> Result<u8> {
             .trim_start_matches('\u{feff}')
             .into();
     } else {
-        let read =
-            dsh_abi::store::Read { session: ctx.find_session(&options.id).await?, salvage: false };
+        let read = dsh_abi::store::Read {
+            session: ctx.find_session(&options.id).await?,
+            salvage: false,
+            tail: None,
+        };
         let keep = |line: &str| {
             lines.extend([line, "\n"]);
             Ok(())

@@ -4,7 +4,7 @@ use crate::out::Out;
 use dsh_abi::log::*;
 use dsh_abi::message::{Block, Message, text_of};
 use dsh_abi::session::SessionHeader;
-use dsh_abi::{Result, bail, code, transcript};
+use dsh_abi::{Result, transcript};
 
 /// A label and a text for each block of a message.
 pub fn parts(message: &Message) -> Vec<(String, String)> {
@@ -66,21 +66,8 @@ pub fn conversation(
 }
 
 pub fn request(events: &[Record], step: usize, out: &mut Out) -> Result<()> {
-    let starts: Vec<_> = events
-        .iter()
-        .filter(|event| event.kind == StepStart::TYPE)
-        .map(|event| event.seq as usize)
-        .collect();
-    let Some(&start) = step.checked_sub(1).and_then(|at| starts.get(at)) else {
-        bail!(code::USAGE => "there is no step {step}; the session has {}", starts.len());
-    };
-    let answered = |event: &Record| {
-        [AssistantMessage::TYPE, StepEnd::TYPE].contains(&&*event.kind) && event.mask().is_none()
-    };
-    let before =
-        &events[..events[start..].iter().position(answered).map_or(events.len(), |at| start + at)];
-    if let Some(last) = before.iter().rfind(|event| event.kind == RequestHeader::TYPE) {
-        let header = last.payload::<RequestHeader>()?.header;
+    let (header, messages) = sent_in_step(events, step)?;
+    if let Some(header) = header {
         print("model", &format!("{}/{}", header.config.provider, header.config.model), false, out)?;
         print("system", &header.system, false, out)?;
         let tools = header
@@ -89,16 +76,5 @@ pub fn request(events: &[Record], step: usize, out: &mut Out) -> Result<()> {
             .map(|tool| format!("{}: {}\n  {}\n", tool.name, tool.description, tool.parameters));
         print("tools", &tools.collect::<String>(), false, out)?;
     }
-    let messages = before
-        .iter()
-        .filter(|event| event.surface_op.is_some())
-        .map(|event| (event.seq, event.mask(), event));
-    for (_, event) in visible(messages) {
-        event
-            .message()?
-            .iter()
-            .flat_map(parts)
-            .try_for_each(|(label, text)| print(&label, &text, false, out))?;
-    }
-    Ok(())
+    messages.iter().flat_map(parts).try_for_each(|(label, text)| print(&label, &text, false, out))
 }

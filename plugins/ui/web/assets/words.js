@@ -1,0 +1,126 @@
+// English and Chinese. What the host and the model say is shown as it comes.
+
+export const chinese = (localStorage.getItem("language") ?? navigator.language).startsWith("zh");
+
+const ENGLISH = {
+  "allowed-once": "Allow once",
+  "allowed-for-session": "For this session",
+  "allowed-for-workspace": "Always in this folder",
+  "rejected": "Refuse",
+  "applied": "Reloaded",
+  "rolled-back": "Rolled back",
+  "held": "Held",
+};
+
+const CHINESE = {
+  "A layer file, if any": "配置层文件（可选）",
+  "A picture": "图片",
+  "Answer": "回答",
+  "Apply config": "应用配置",
+  "Apply held changes": "应用暂缓的更改",
+  "Arguments": "参数",
+  "Ask anything, or /help": "输入任务，或 /help",
+  "Cache hits": "缓存命中",
+  "Cached": "已缓存",
+  "Calls": "调用",
+  "Changed while an agent could write there:": "这些文件在智能体可写入期间发生了更改：",
+  "Context": "上下文",
+  "Conversation": "对话",
+  "Cost": "费用",
+  "Dollars": "美元",
+  "Effect stack": "副作用栈",
+  "Enter steers, Alt+Enter queues": "Enter 引导，Alt+Enter 排队",
+  "Fork from here": "从此处分叉",
+  "In your own words": "自行填写",
+  "Input": "输入",
+  "Inspector": "检查器",
+  "Its config is in": "其配置位于",
+  "Library": "动态库",
+  "Menu": "菜单",
+  "Message": "消息",
+  "Model": "模型",
+  "Needs": "依赖",
+  "New session": "新建会话",
+  "No known price": "价格未知",
+  "Nothing has been reloaded yet.": "尚未重载。",
+  "Origin": "来源",
+  "Output": "输出",
+  "Parent": "父会话",
+  "Picture": "图片",
+  "Plugin: a name or a path": "插件：名称或路径",
+  "Plugins": "插件",
+  "Preset": "预设",
+  "Queue": "排队",
+  "Queued:": "已排队：",
+  "Reasoning": "思考过程",
+  "Reconnecting. If the host was restarted, open its new address.": "正在重新连接。如果宿主已重启，请打开新的地址。",
+  "Reloads": "重载记录",
+  "Remove": "移除",
+  "Rows and their services": "插件行及其服务",
+  "Sandbox": "沙箱",
+  "Search sessions": "搜索会话",
+  "Send": "发送",
+  "Session": "会话",
+  "Show earlier": "显示更早的内容",
+  "Skip": "跳过",
+  "State": "状态",
+  "Steer": "引导",
+  "Steers the next step:": "引导下一步：",
+  "Step": "步骤",
+  "Stop": "停止",
+  "Store": "保存",
+  "Stored": "已存储",
+  "Subagent": "子智能体",
+  "Swap": "替换",
+  "Switch off": "停用",
+  "Switch on": "启用",
+  "System prompt": "系统提示词",
+  "The default": "默认",
+  "The host cannot be reached.": "无法连接到宿主。",
+  "The model needs a key": "模型需要密钥",
+  "Theme": "主题",
+  "Time": "耗时",
+  "Tokens": "词元",
+  "Tools": "工具",
+  "Turn": "轮次",
+  "Uncached": "未缓存",
+  "Use": "使用",
+  "What shall we work on?": "今天做点什么？",
+  "What the model was sent": "发送给模型的内容",
+  "Why not (optional)": "拒绝理由（可选）",
+  "Working": "运行中",
+  "Workspace": "工作区",
+  "active": "运行中",
+  "allowed-for-session": "本会话内允许",
+  "allowed-for-workspace": "在此文件夹始终允许",
+  "allowed-once": "允许一次",
+  "applied": "已重载",
+  "danger-full-access": "完全访问（危险）",
+  "disabled": "已停用",
+  "failed": "失败",
+  "held": "已暂缓",
+  "needs": "需要",
+  "read-only": "只读",
+  "rejected": "拒绝",
+  "restarting": "重启中",
+  "rolled-back": "已回滚",
+  "the turn was interrupted": "本轮已中断",
+  "unloaded": "已卸载",
+  "waiting": "等待中",
+  "workspace-write": "可写工作区",
+};
+
+const words = new Map(Object.entries(chinese ? CHINESE : ENGLISH));
+
+/** @type {(text: string) => string} */
+export const t = (text) => words.get(text) ?? text;
+
+const relative = new Intl.RelativeTimeFormat(chinese ? "zh" : "en", { style: "narrow", numeric: "auto" });
+
+/** @param {number} time */
+export function ago(time) {
+  const minutes = Math.max(0, Date.now() - time) / 60_000;
+  if (minutes < 1) return relative.format(0, "second");
+  if (minutes < 60) return relative.format(-Math.floor(minutes), "minute");
+  return minutes < 1440 ? relative.format(-Math.floor(minutes / 60), "hour") : relative.format(-Math.floor(minutes / 1440), "day");
+}

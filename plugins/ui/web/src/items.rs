@@ -1,0 +1,76 @@
+//! A conversation, a page at a time from its end.
+
+use crate::markdown;
+use dsh_abi::entry::Entry;
+use dsh_abi::log::Record;
+use dsh_abi::{Context, Result};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+const PAGE: usize = 60;
+const FIRST_BYTES: usize = 256 << 10;
+
+#[derive(Serialize)]
+pub struct Item {
+    seq: u64,
+    #[serde(flatten)]
+    entry: Entry,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    html: Option<String>,
+}
+
+impl Item {
+    pub fn of(event: &Record) -> Result<Option<Self>> {
+        Ok(Entry::of(event)?.map(|entry| Self { seq: event.seq, entry, html: None }))
+    }
+
+    pub fn rendered(mut self) -> Self {
+        if let Entry::Reply { text, .. } = &mut self.entry {
+            self.html = Some(markdown::html(&std::mem::take(text)));
+        }
+        self
+    }
+}
+
+/// `next` is the first event that the page has yet to get, and `earlier` what to ask for `before`.
+pub async fn page(session: &str, before: Option<u64>, ctx: &Context) -> Result<Value> {
+    let mut bytes = FIRST_BYTES;
+    loop {
+        let events = ctx.read_tail(session, bytes).await?;
+        let (mut items, mut shown, mut full) = (Vec::new(), 0, false);
+        let mut streaming = before.is_none();
+        for event in
+            events.iter().rev().filter(|event| before.is_none_or(|before| event.seq < before))
+        {
+            let Some(item) = Item::of(event)? else { continue };
+            let is_delta = matches!(item.entry, Entry::Delta { .. });
+            // Only a reply that is still streaming needs its parts.
+            streaming &= !matches!(
+                item.entry,
+                Entry::Reply { .. } | Entry::Retry { .. } | Entry::TurnEnd { .. }
+            );
+            if is_delta && !streaming {
+                continue;
+            }
+            shown += usize::from(!is_delta);
+            // A page does not start between a call and its result.
+            full = shown >= PAGE && matches!(item.entry, Entry::Reply { .. } | Entry::User { .. });
+            items.push(item.rendered());
+            if full {
+                break;
+            }
+        }
+        if full
+            || events.first().is_some_and(|first| first.seq == 0)
+            || (events.is_empty() && bytes > 1 << 30)
+        {
+            items.reverse();
+            let (next, earlier) = (
+                events.last().map_or(0, |last| last.seq + 1),
+                items.first().filter(|_| full).map(|it| it.seq),
+            );
+            return Ok(json!({ "items": items, "next": next, "earlier": earlier }));
+        }
+        bytes = bytes.saturating_mul(8);
+    }
+}

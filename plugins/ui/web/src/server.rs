@@ -1,0 +1,117 @@
+//! The routes. Nothing here runs on the host's thread.
+
+use crate::api::Asked;
+use crate::door::{self, Keys};
+use crate::markdown;
+use axum::extract::ws::{Message, WebSocket};
+use axum::extract::{DefaultBodyLimit, Path, State, WebSocketUpgrade};
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use axum::{Json, Router, middleware};
+use dsh_abi::{Error, Result};
+use serde_json::{Value, json};
+use std::sync::{Arc, Mutex};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+
+const MAX_REQUEST_BYTES: usize = 64 << 20;
+
+macro_rules! assets {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../assets/", $name)))),*] };
+}
+
+const ASSETS: &[(&str, &str)] = assets! {
+    "index.html" "style.css" "icon.svg" "api.js" "app.js" "composer.js" "conversation.js" "dom.js" "form.js" "graph.js"
+    "inspector.js" "items.js" "plugins.js" "requests.js" "sessions.js" "transcript.js" "words.js"
+};
+
+pub struct Server {
+    pub keys: Keys,
+    pub ticket: Mutex<Option<String>>,
+    pub requests: mpsc::UnboundedSender<Asked>,
+    pub feed: broadcast::Sender<Arc<str>>,
+    pub stopped: watch::Receiver<()>,
+}
+
+impl Server {
+    pub async fn run(self, listener: std::net::TcpListener) -> Result<()> {
+        let (mut stopped, server) = (self.stopped.clone(), Arc::new(self));
+        let routes = Router::new()
+            .route("/api/feed", get(feed))
+            .route(
+                "/api/markdown",
+                post(async |Json(text): Json<String>| {
+                    Json(json!({ "ok": markdown::so_far(&text) }))
+                }),
+            )
+            .route("/api/{method}", post(call))
+            .fallback(get(asset))
+            .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+            .layer(middleware::from_fn_with_state(server.clone(), door::guard))
+            .with_state(server);
+        let listener = tokio::net::TcpListener::from_std(listener)?
+            .tap_io(|socket| _ = socket.set_nodelay(true));
+        Ok(axum::serve(listener, routes)
+            .with_graceful_shutdown(async move { _ = stopped.changed().await })
+            .await?)
+    }
+}
+
+async fn asset(uri: Uri) -> Response {
+    let wanted =
+        uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
+    let Some((name, text)) = ASSETS.iter().find(|(name, _)| *name == wanted) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let kind = match name.rsplit('.').next() {
+        Some("js") => "text/javascript",
+        Some("css") => "text/css",
+        Some("svg") => "image/svg+xml",
+        _ => "text/html",
+    };
+    ([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], *text).into_response()
+}
+
+async fn call(
+    State(server): State<Arc<Server>>,
+    Path(method): Path<String>,
+    Json(params): Json<Value>,
+) -> Json<Value> {
+    let (answer, answered) = oneshot::channel();
+    let _ = server.requests.send(Asked { method, params, answer });
+    Json(
+        match answered
+            .await
+            .unwrap_or_else(|_| Err(Error::msg("the web interface is being reloaded; try again")))
+        {
+            Ok(result) => json!({ "ok": result }),
+            Err(error) => json!({ "error": error.message }),
+        },
+    )
+}
+
+async fn feed(State(server): State<Arc<Server>>, upgrade: WebSocketUpgrade) -> Response {
+    // Before the page hears that it is connected, and asks for what came earlier.
+    let (updates, mut stopped) = (server.feed.subscribe(), server.stopped.clone());
+    upgrade.on_upgrade(async move |socket| {
+        tokio::select! {
+            _ = forward(updates, socket) => {}
+            _ = stopped.changed() => {}
+        }
+    })
+}
+
+/// Ends when the page has gone or fallen behind.
+async fn forward(mut updates: broadcast::Receiver<Arc<str>>, mut socket: WebSocket) -> Option<()> {
+    loop {
+        let mut batch = tokio::select! {
+            first = updates.recv() => vec![first.ok()?],
+            _ = socket.recv() => return None,
+        };
+        for _ in 0..updates.len() {
+            batch.push(updates.try_recv().ok()?);
+        }
+        socket.send(Message::text(format!("[{}]", batch.join(",")))).await.ok()?;
+    }
+}

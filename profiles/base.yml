@@ -71,9 +71,11 @@
     - {id: todo, name: tool-todo}
     - {id: ask, name: tool-ask}
     - {id: subagent, name: tool-subagent}
+    - {id: extend, name: tool-extend}
     - {id: code, name: tool-code, disabled: true}
-    # These two start once their file exists.
+    # These start once their file exists.
     - {id: mcp, name: tool-mcp, configFile: <home>/mcp.json}
     - {id: hooks, name: policy-hooks, configFile: <home>/hooks.json}
+    - {id: learned, name: observe-learner, configFile: <home>/learned.json}
     - {id: common, name: ui-common}
     - {id: control, name: ui-control}

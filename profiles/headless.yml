@@ -2,5 +2,6 @@
 - extends: base
 - {id: ask, disabled: true}
 - {id: common, disabled: true}
+- {id: extend, disabled: true}
 - insert:
     - {id: ui, name: ui-headless}

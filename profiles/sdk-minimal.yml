@@ -8,4 +8,5 @@
 - {id: todo, disabled: true}
 - {id: ask, disabled: true}
 - {id: subagent, disabled: true}
+- {id: extend, disabled: true}
 - {id: mcp, disabled: true}

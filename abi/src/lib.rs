@@ -31,6 +31,7 @@
 
 pub mod adapter;
 mod error;
+mod files;
 mod interfaces;
 pub mod options;
 pub mod rpc;
@@ -40,6 +41,7 @@ pub mod testing;
 pub mod wire;
 
 pub use error::{Error, Result, ResultExt, code};
+pub use files::save_privately;
 pub use interfaces::secrets::Secret;
 pub use interfaces::*;
 #[doc(hidden)]

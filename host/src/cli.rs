@@ -47,6 +47,8 @@ Bundled profiles, which are commands too:
   web       Work with agents and watch the plugins, in a browser
   sdk       Serve JSON-RPC to a program
   acp       Serve an editor
+  batch     Run many tasks at once, and compare patches
+  learn     Propose lessons from stored sessions
   session   Work with stored sessions
   secret    Store keys
   doctor    Check this machine

@@ -8,8 +8,10 @@ mod code;
 mod compaction;
 mod crashes;
 mod development;
+mod extend;
 mod headless;
 mod hooks;
+mod learner;
 mod mcp;
 mod network;
 mod outside;
@@ -24,6 +26,7 @@ mod small_tools;
 mod stores;
 mod streams;
 mod subagents;
+mod undo;
 mod web;
 mod wires;
 

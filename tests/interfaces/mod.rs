@@ -1,6 +1,7 @@
 //! The chat, the protocols and the command line.
 
 mod acp;
+mod batch;
 mod chat;
 mod command_line;
 mod sdk;

@@ -31,7 +31,9 @@ fn entries_for(plugin: &str, rig: &Rig) -> Value {
         "policy-rules" => {
             json!([{"insert": [{"id": "rules", "name": plugin, "config": {"deny": [{"command": "rm"}]}}]}])
         }
-        "tool-ask" | "tool-code" => json!([{"id": plugin[5..], "disabled": false}]),
+        "tool-ask" | "tool-code" | "tool-extend" => json!([{"id": plugin[5..], "disabled": false}]),
+        "policy-undo" => json!([{"insert": [{"id": "undo", "name": plugin}]}]),
+        "observe-learner" => json!([{"id": "learned", "config": {}}]),
         "tool-mcp" => json!([{"id": "mcp", "config": {"mcpServers": {}}}]),
         "policy-hooks" => {
             json!([{"id": "hooks", "config": {"hooks": {"PreToolUse": [{"hooks": [{"command": "true"}]}]}}}])
@@ -162,6 +164,7 @@ fn each_bundled_plugin_is_reloaded_without_a_trace() {
         "ui-sdk",
         "ui-acp",
         "ui-web",
+        "ui-batch",
     ];
     for plugin in bundled_plugins().into_iter().filter(|plugin| !apart.contains(&&**plugin)) {
         let expected = undisturbed

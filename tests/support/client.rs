@@ -32,6 +32,12 @@ impl Client {
         self.stream.get_mut().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
     }
 
+    /// Ends its input, and waits for the host's end.
+    pub fn finish(&mut self) {
+        self.stream.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        assert!(self.child.wait().unwrap().success());
+    }
+
     pub fn send(&mut self, method: &str, params: Value) -> u32 {
         let id = fastrand::u32(..);
         self.write(

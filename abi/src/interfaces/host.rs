@@ -89,6 +89,10 @@ pub struct Mount {
     pub id: String,
     /// A bundled name or an absolute path. Without it, the caller's own library.
     pub name: Option<String>,
+    /// For a row with a process of its own: `name` is a file that never changes, and is loaded from
+    /// where it is, so that a sandbox can be told of it.
+    #[serde(rename = "inPlace")]
+    pub in_place: bool,
     /// Its config.
     pub config: Value,
     /// Runs it in a child process, started in this way.

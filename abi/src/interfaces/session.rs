@@ -119,7 +119,7 @@ service!(Flush = "session/flush" -> ());
 pub struct Fork {
     /// The session.
     pub session: String,
-    /// The turn. The default is the last one that has ended.
+    /// The turn, or 0 for none. The default is the last one that has ended.
     pub turn: Option<u32>,
 }
 

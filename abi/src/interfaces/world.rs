@@ -270,6 +270,21 @@ pub struct Spill {
 }
 service!(Spill = "world/spill" -> PathBuf);
 
+/// Gives what the call's grant means on this machine, for a row that is to run under it too. A world
+/// that is elsewhere does not provide this.
+#[derive(Serialize, Deserialize)]
+pub struct Confinement {}
+service!(Confinement = "world/confinement" -> Limits);
+
+/// What a [`Confinement`] gives.
+#[derive(Serialize, Deserialize)]
+pub struct Limits {
+    /// None for full access.
+    pub policy: Option<crate::sandbox::Policy>,
+    /// The variables that commands get.
+    pub env: std::collections::BTreeMap<String, String>,
+}
+
 /// Tries each sandbox under the call's grant.
 #[derive(Serialize, Deserialize)]
 pub struct Diagnose {}

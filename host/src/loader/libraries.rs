@@ -31,6 +31,14 @@ impl Library {
         Self { hash: snapshot.hash.clone(), path: snapshot.path().into(), copy: Some(snapshot) }
     }
 
+    pub fn in_place(path: &str) -> Result<Self> {
+        inspect::check_file(path.as_ref()).map(|()| Self {
+            hash: path.into(),
+            path: path.into(),
+            copy: None,
+        })
+    }
+
     pub fn is_bundled(&self) -> bool {
         self.copy.is_none()
     }

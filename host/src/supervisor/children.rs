@@ -36,6 +36,7 @@ impl Host {
         let own =
             || kernel.state().library_of(call.caller).ok_or_else(|| Error::msg("the row has gone"));
         let library = match &mount.name {
+            Some(path) if mount.in_place && mount.launch.is_some() => Library::in_place(path)?,
             Some(name) => self.library(name, &Origin::command_line("/".into()))?,
             None => own()?,
         };

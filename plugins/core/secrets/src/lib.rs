@@ -6,7 +6,7 @@ use dsh_abi::tools::Redact;
 use dsh_abi::{Context, Result, ResultExt, bail, code};
 use std::env::{VarError, var};
 use std::fs::{self, DirBuilder};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
@@ -54,10 +54,7 @@ fn set(name: &str, value: Option<String>, ctx: &Context) -> Result<()> {
     let (path, folder) = (file(name, ctx)?, ctx.home().join("secrets"));
     let Some(value) = value else { return Ok(fs::remove_file(path)?) };
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
-    fresh.write_all(value.as_bytes())?;
-    fresh.as_file().sync_data()?;
-    Ok(fresh.persist(path).map(drop)?)
+    dsh_abi::save_privately(&path, value.as_bytes())
 }
 
 /// Services quote the token that they were sent, and a tool may pass that on.

@@ -1,6 +1,6 @@
 //! A copy of a session, up to the end of a turn.
 
-use dsh_abi::log::{LogEvent, ModelChosen, Record, SandboxChosen, TurnEnd};
+use dsh_abi::log::{LogEvent, ModelChosen, Record, SandboxChosen, TurnEnd, TurnStart};
 use dsh_abi::session::{Restore, SessionHeader};
 use dsh_abi::{Context, Result, bail, code};
 
@@ -17,6 +17,9 @@ pub async fn fork(
             .is_some_and(|end| turn.is_none_or(|turn| end.turn == turn))
     };
     let later = match (events.iter().rposition(ends), turn) {
+        (_, Some(0)) => events.split_off(
+            events.iter().position(|event| event.kind == TurnStart::TYPE).unwrap_or(events.len()),
+        ),
         (Some(last), _) => events.split_off(last + 1),
         (None, Some(turn)) => {
             bail!(code::USAGE => "session {} has no turn {turn} that has ended", parent.id)

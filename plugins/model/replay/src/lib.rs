@@ -1,5 +1,6 @@
 //! A scripted model. Its place in the script is the number of replies in the session's history.
 
+use dsh_abi::agents::Closed;
 use dsh_abi::message::{Chunk, Finish, Role};
 use dsh_abi::models::{Generate, Generated};
 use dsh_abi::session::{History, ReadHistory};
@@ -7,6 +8,9 @@ use dsh_abi::{Call, Context, Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 #[derive(Deserialize, JsonSchema)]
 struct Config {
@@ -39,21 +43,37 @@ struct ToolCall {
 async fn apply(ctx: Context, Config { provider, script }: Config) -> Result<()> {
     ctx.needs::<ReadHistory>();
     let provider = provider.unwrap_or_else(|| ctx.row().into());
+    let positions = Rc::new(Positions::default());
+    let all = positions.clone();
+    ctx.listen(async move |Closed { agent, .. }, _| {
+        all.borrow_mut().remove(&agent);
+        Ok(())
+    });
     ctx.provide_member(&provider, &(), async move |request, call| {
-        play(&script, request, call).await
+        play(&script, &positions, request, call).await
     })?;
     Ok(())
 }
 
 dsh_abi::plugin!(apply);
 
-async fn play(script: &[Reply], request: Generate, call: Call<Generate>) -> Result<Generated> {
-    let (log, mut played) = (call.log(&request.session), 0);
+/// For each session: how much of its history has been read, and how many replies that has.
+type Positions = RefCell<BTreeMap<String, (History, usize)>>;
+
+async fn play(
+    script: &[Reply],
+    positions: &Positions,
+    request: Generate,
+    call: Call<Generate>,
+) -> Result<Generated> {
+    let (mut known, mut played) =
+        positions.borrow_mut().remove(&request.session).unwrap_or_default();
     let count = |played: &mut usize, message: dsh_abi::message::Message| {
         *played += usize::from(message.role == Role::Assistant);
         Ok(())
     };
-    History::default().catch_up(&log, request.before, &mut played, count).await?;
+    known.catch_up(&call.log(&request.session), request.before, &mut played, count).await?;
+    positions.borrow_mut().insert(request.session, (known, played));
     let Some(Reply { text, calls }) = script.get(played) else {
         bail!("the script of row `{}` ends after {} replies; add one", call.row(), script.len());
     };

@@ -77,8 +77,7 @@ fn saved(home: &Path) -> Result<Saved> {
 }
 
 fn save(home: &Path, workspace: PathBuf, permission: &str) -> Result<()> {
-    let (mut saved, fresh) = (saved(home)?, tempfile::NamedTempFile::new_in(home)?);
+    let mut saved = saved(home)?;
     saved.entry(workspace).or_default().extend(parts(permission).map(String::from));
-    serde_json::to_writer_pretty(&fresh, &saved)?;
-    Ok(fresh.persist(home.join(SAVED)).map(drop)?)
+    dsh_abi::save_privately(&home.join(SAVED), &serde_json::to_vec_pretty(&saved)?)
 }

@@ -29,6 +29,8 @@ struct Chat {
     app: RefCell<Option<App>>,
     /// The screen no longer shows it.
     dirty: Cell<bool>,
+    /// A key has come since the last frame, and must not wait for the next.
+    typed: Cell<bool>,
     changes: Notify,
 }
 

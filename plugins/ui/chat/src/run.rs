@@ -95,6 +95,7 @@ async fn read(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
             ctx.timeout(FRAME, ctx.readable(device)).await;
             take_in();
         }
+        chat.typed.set(true);
         let performed = chat.change(|app| {
             let events = app.terminal.events();
             app.input(events, ctx.home())
@@ -133,7 +134,7 @@ async fn draw(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
             }
             ctx.writable(device).await?;
         }
-        ctx.sleep(FRAME).await?;
+        ctx.timeout(FRAME, chat.changes.until(|| chat.typed.take().then_some(()))).await;
     }
 }
 

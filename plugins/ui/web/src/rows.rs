@@ -1,11 +1,10 @@
 //! The person's changes to rows, which are a layer like any other.
 
 use dsh_abi::host::AddLayer;
-use dsh_abi::{Context, Result, ResultExt, bail};
+use dsh_abi::{Context, Result, ResultExt, bail, save_privately};
 use futures_util::lock::Mutex;
 use serde_json::{Map, Value};
-use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::io::ErrorKind;
 
 const LAYER: &str = "web.yml";
 const HEAD: &str =
@@ -45,13 +44,7 @@ pub async fn change(change: Entry, changing: &Mutex<()>, ctx: &Context) -> Resul
         }
         None => entries.push(change),
     }
-    save(&path, &format!("{HEAD}{}", serde_yaml::to_string(&entries)?), ctx)?;
+    save_privately(&path, format!("{HEAD}{}", serde_yaml::to_string(&entries)?).as_bytes())?;
     let applied = ctx.call(&AddLayer { path: path.clone() }).await;
-    applied.or_else(|error| save(&path, &before, ctx).and(Err(error)))
-}
-
-fn save(path: &Path, text: &str, ctx: &Context) -> Result<()> {
-    let mut fresh = tempfile::NamedTempFile::new_in(ctx.home())?;
-    fresh.write_all(text.as_bytes())?;
-    Ok(fresh.persist(path).map(drop)?)
+    applied.or_else(|error| save_privately(&path, before.as_bytes()).and(Err(error)))
 }

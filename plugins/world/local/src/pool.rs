@@ -6,7 +6,7 @@ use crate::{Config, policy, protocol};
 use dsh_abi::agents::Closed;
 use dsh_abi::host::{EffectId, Launch, Mount, OpenFolder, Outcome, Release, Reloaded};
 use dsh_abi::sandbox::Policy;
-use dsh_abi::world::{Diagnose, Grant, SandboxMode};
+use dsh_abi::world::{Confinement, Diagnose, Grant, Limits, SandboxMode};
 use dsh_abi::{Call, Context, Handover, Result, ResultExt, Sandboxed, Scope, event, service};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
@@ -196,6 +196,13 @@ impl Pool {
         pool.provide(async |pool, Diagnose {}, call| {
             let grant = Grant::of(&call)?;
             call.root().try_sandboxes(&mount(&grant, None), &pool.policy(&grant, &call)?).await
+        });
+        pool.provide(async |pool, Confinement {}, call| {
+            let grant = Grant::of(&call)?;
+            let (policy, confined) =
+                (pool.policy(&grant, &call)?, grant.mode != SandboxMode::DangerFullAccess);
+            let env = policy::environment(&policy, confined, &pool.config, &call).await?;
+            Ok(Limits { policy: confined.then_some(policy), env })
         });
         Rc::clone(&pool).tend(ctx);
         Ok(())

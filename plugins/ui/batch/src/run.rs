@@ -1,0 +1,139 @@
+//! One task: its copy, its agent and its check.
+
+use crate::Batch;
+use crate::results::{Details, Outcome};
+use crate::tasks::Task;
+use dsh_abi::agents::{Close, Send};
+use dsh_abi::budget::{Prices, cost};
+use dsh_abi::log::{EndReason, Queue, TurnEnd};
+use dsh_abi::message::{Message, Role, Usage};
+use dsh_abi::session::{History, Used};
+use dsh_abi::world::{Exec, Printed};
+use dsh_abi::{Context, Result, ResultExt, bail, code, models, transcript};
+use futures_util::lock::Mutex;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+const JOB_PATIENCE: Duration = Duration::from_secs(10);
+const CHECK_LIMIT_MS: u64 = 600_000;
+const CHECK_TAIL_BYTES: usize = 2000;
+
+pub struct Runner<'a> {
+    batch: &'a Batch,
+    ctx: &'a Context,
+    workdir: PathBuf,
+    /// Copies take turns, since the disk is what they wait for.
+    copying: Mutex<()>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(batch: &'a Batch, ctx: &'a Context) -> Result<Self> {
+        let workdir = batch.workdir.clone().unwrap_or_else(std::env::temp_dir);
+        let workdir = std::fs::create_dir_all(&workdir)
+            .and_then(|()| workdir.canonicalize())
+            .context(|| workdir.display())?;
+        Ok(Self { batch, ctx, workdir, copying: Mutex::new(()) })
+    }
+
+    /// A task that was cut short, or could not begin, has no outcome, so that it is run again.
+    pub async fn run(&self, task: &Task) -> Result<Outcome> {
+        let workspace = tempfile::Builder::new()
+            .prefix("dsh-task-")
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .tempdir_in(&self.workdir)?;
+        if let Some(source) = task.workspace.clone() {
+            let (_copying, target) = (self.copying.lock().await, workspace.path().to_owned());
+            self.ctx.blocking(move || copy(&source, &target)).await?;
+        }
+        let (started, agent) =
+            (Instant::now(), self.batch.options.open(workspace.path(), None, self.ctx).await?);
+        let (ctx, log) = (self.ctx.in_scope(agent.scope), self.ctx.log(&agent.id));
+        ctx.call(&Send {
+            agent: agent.id.clone(),
+            message: Message::user(&task.task),
+            queue: Queue::NextTurn,
+            wake: true,
+        })
+        .await?;
+        ctx.until_quiet(&agent.id, JOB_PATIENCE).await?;
+        let end = log.latest::<TurnEnd>().await?.map_or(EndReason::Interrupted, |end| end.reason);
+        match &end {
+            EndReason::Aborted { reason } if reason.kind == "disposed" => {
+                return std::future::pending().await;
+            }
+            EndReason::Interrupted => bail!("the log of session {} could not be written", agent.id),
+            // No other task would fare better.
+            EndReason::Error { error }
+                if error.is(code::USAGE)
+                    || error.is(models::code::MISSING_CREDENTIAL)
+                    || error.is(models::code::AUTH) =>
+            {
+                return Err(error.clone());
+            }
+            _ => {}
+        }
+        let (state, used) =
+            (log.state().await?, ctx.call(&Used { session: agent.id.clone() }).await?);
+        let checked = match &task.check {
+            Some(command) => Some(check(command, &ctx.restricted(&state.grant())?).await?),
+            None => None,
+        };
+        let last = History::whole(&log, u64::MAX)
+            .await?
+            .into_iter()
+            .rfind(|(_, message)| message.role == Role::Assistant);
+        let details = Details {
+            steps: state.earlier_steps + state.at.step,
+            tokens: used.values().map(Usage::total).sum(),
+            cost: cost(&used, &ctx.call(&Prices {}).await.unwrap_or_default()).ok(),
+            seconds: started.elapsed().as_millis() as f64 / 1e3,
+            answer: last.map(|(_, message)| message.text()).unwrap_or_default(),
+            error: transcript::trouble(&end),
+            check: checked.clone().map(|(_, printed)| printed),
+            session: agent.id.clone(),
+            workspace: workspace.keep(),
+        };
+        self.ctx.call(&Close { agent: agent.id }).await?;
+        let passed = checked.map_or(end == EndReason::Completed, |(passed, _)| passed);
+        Ok(Outcome { id: task.id.clone(), variant: self.batch.variant.clone(), passed, details })
+    }
+}
+
+fn copy(source: &Path, target: &Path) -> Result<()> {
+    let copied = Command::new("cp")
+        .arg("-RPp")
+        .arg(source.join("."))
+        .arg(target)
+        .output()
+        .context(|| "cannot run `cp`")?;
+    if !copied.status.success() {
+        bail!(
+            "cannot copy {}: {}",
+            source.display(),
+            String::from_utf8_lossy(&copied.stderr).trim()
+        );
+    }
+    // That of a worktree or a submodule leads back into the original repository.
+    let link = target.join(".git");
+    if link.symlink_metadata().is_ok_and(|it| !it.is_dir()) {
+        std::fs::remove_file(link)?;
+    }
+    Ok(())
+}
+
+/// It runs in the agent's sandbox, since it runs what the agent wrote.
+async fn check(command: &str, world: &Context) -> Result<(bool, String)> {
+    let exec = Exec {
+        argv: vec!["bash".into(), "-c".into(), command.into()],
+        timeout_ms: Some(CHECK_LIMIT_MS),
+        ..Exec::default()
+    };
+    let (mut running, mut tail) = (world.call(&exec), Vec::new());
+    while let Some(Printed::Stdout(bytes) | Printed::Stderr(bytes)) = running.item().await? {
+        tail.extend_from_slice(&bytes);
+        tail.drain(..tail.len().saturating_sub(CHECK_TAIL_BYTES));
+    }
+    let exit = running.await?;
+    Ok((exit.code == Some(0) && !exit.timed_out, String::from_utf8_lossy(&tail).into()))
+}

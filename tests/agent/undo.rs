@@ -1,0 +1,178 @@
+//! Taking turns back.
+
+use crate::support::*;
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+
+/// Commands go through the editor's protocol, where each has an answer to wait for.
+struct Editor<'a> {
+    rig: &'a Rig,
+    client: Client,
+    session: Value,
+}
+
+impl<'a> Editor<'a> {
+    fn new(rig: &'a Rig, config: Value) -> Self {
+        let mut client = rig.client(&[
+            "acp",
+            "--patch",
+            &rig.layer(
+                "undo.yml",
+                json!([{"insert": [{"id": "undo", "name": "policy-undo", "config": config}]}]),
+            ),
+        ]);
+        let session =
+            client.ok("session/new", json!({"cwd": rig.workspace, "mcpServers": []}))["sessionId"]
+                .take();
+        Self { rig, client, session }
+    }
+
+    fn prompt(&mut self, text: &str) -> u32 {
+        self.client.send(
+            "session/prompt",
+            json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]}),
+        )
+    }
+
+    fn command(&mut self, line: &str) -> String {
+        let id = self.prompt(line);
+        self.client.seen.clear();
+        self.client.until(|it| it["id"] == id);
+        self.client
+            .seen
+            .iter()
+            .filter_map(|it| it["params"]["update"]["content"]["text"].as_str())
+            .collect()
+    }
+
+    /// Ends with a preview, which waits until the turn's changes are known.
+    fn turn(&mut self, command: &str) -> String {
+        let id = self.prompt("go");
+        self.rig.model.next().bash(command);
+        self.rig.model.next().answer("Done.");
+        self.client.until(|it| it["id"] == id);
+        self.command("/undo")
+    }
+}
+
+fn tree(rig: &Rig) -> BTreeMap<String, (u32, Vec<u8>)> {
+    let describe = |name: &str| {
+        let path = rig.workspace.join(name);
+        let content = path
+            .read_link()
+            .map(|target| target.into_os_string().into_encoded_bytes())
+            .or_else(|_| std::fs::read(&path));
+        (name.into(), (path.symlink_metadata().unwrap().permissions().mode(), content.unwrap()))
+    };
+    rig.exec("workspace", "find", &[".", "!", "-type", "d"]).lines().map(describe).collect()
+}
+
+#[test]
+fn in_the_chat_a_tools_edit_and_a_shells_are_undone_and_the_persons_is_kept() {
+    let rig = Rig::new();
+    ["a", "b", "c"].iter().for_each(|name| _ = rig.write(&format!("workspace/{name}"), "old\n"));
+    let (chat, files) = (rig.in_terminal(&[]), || {
+        ["a", "b", "c"]
+            .map(|name| String::from_utf8(rig.read(&format!("workspace/{name}"))).unwrap())
+            .concat()
+    });
+    chat.shows("Ask anything").enter("Change them");
+    rig.model.next().call("read", read("a").1);
+    rig.model
+        .next()
+        .call("edit", json!({"file_path": "a", "old_string": "old", "new_string": "tool"}));
+    rig.ctl(&["set", "undo", &rig.write("undo.so", [built("policy-undo"), vec![1]].concat())])
+        .success();
+    rig.model.next().bash("echo shell > b");
+    rig.model.next().answer("Changed.");
+    chat.shows("Changed.").shows("Ask anything").enter("/rewind").shows("Turn 1: Change them");
+    rig.write("workspace/c", "person\n");
+    chat.enter("/undo").shows("a (restore)\n  b (restore)").shows("2. Restore the files and");
+    assert_eq!(files(), "tool\nshell\nperson\n");
+    chat.press("2").shows("This is a copy of the conversation");
+    assert_eq!(files(), "old\nold\nperson\n");
+    chat.enter("/redo").shows("1. Do that").press("1").shows("The changes are back").enter("Again");
+    assert_eq!(files(), "tool\nshell\nperson\n");
+    assert!(!rig.model.next().body.to_string().contains("Change them"));
+}
+
+#[test]
+fn any_run_of_turns_goes_back_and_forth_exactly() {
+    (0..6).for_each(back_and_forth);
+}
+
+fn back_and_forth(seed: u64) {
+    let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
+    let (mut editor, mut trees) = (Editor::new(&rig, json!({})), vec![tree(&rig)]);
+    for turn in 1..=12 {
+        let mut step = || {
+            let [a, b] =
+                [(); 2].map(|()| random.choice(["p", "q", "p/r", "q/é s", "p/r/t"]).unwrap());
+            let text = random.u8(..);
+            let choices = [
+                format!("mkdir -p \"$(dirname '{a}')\"; echo {text} > '{a}'"),
+                format!("rm -rf '{a}'"),
+                format!("mv '{a}' '{b}'"),
+                format!("chmod +x '{a}'"),
+                format!("ln -s /nowhere/{text} '{a}'"),
+                format!("mkdir -p '{a}'; echo {text} > '{a}/u'"),
+            ];
+            random.choice(choices).unwrap()
+        };
+        editor.turn(&format!("{}; {}; {}; echo {turn} > turn", step(), step(), step()));
+        trees.push(tree(&rig));
+    }
+    let stops = [12, 9, 8, 4, 1];
+    for turn in stops {
+        assert_has(&editor.command(&format!("/rewind {turn} files")), &["as they were"]);
+        assert_eq!(tree(&rig), trees[turn - 1], "before turn {turn}");
+    }
+    for turn in [4, 8, 9, 12, 13] {
+        assert_has(&editor.command("/redo files"), &["are back"]);
+        assert_eq!(tree(&rig), trees[turn - 1], "redone up to turn {turn}");
+    }
+}
+
+#[test]
+fn a_conflict_changes_nothing_and_what_was_ignored_is_never_deleted() {
+    let rig = Rig::new();
+    for (name, text) in [
+        (".gitignore", ".env\nbuilt\n"),
+        (".env", "secret"),
+        ("built/x", "x"),
+        ("a", "0\n"),
+        (".git/index", "index"),
+    ] {
+        rig.write(&format!("workspace/{name}"), text);
+    }
+    let (start, mut editor) = (tree(&rig), Editor::new(&rig, json!({})));
+    assert_has(&editor.turn("rm .gitignore"), &[".gitignore (bring back)\n/rewind"]);
+    editor.command("/rewind 1 files");
+    assert_eq!(tree(&rig), start);
+
+    editor.turn("echo 2 >> a; touch b");
+    rig.write("workspace/a", "the person's\n");
+    editor.turn("echo 3 >> a");
+    let before = tree(&rig);
+    assert_has(&editor.command("/rewind 2 files"), &["nothing was changed", "a (conflict"]);
+    assert_eq!(tree(&rig), before);
+    editor.command("/rewind 3 files");
+    assert_eq!(rig.read("workspace/a"), b"the person's\n");
+}
+
+#[test]
+fn storage_stays_under_its_cap_and_the_latest_turn_can_still_be_undone() {
+    let rig = Rig::new();
+    let mut editor = Editor::new(&rig, json!({"maxBytes": 2_000_000}));
+    (0..30).for_each(|_| _ = editor.turn("head -c 150000 /dev/urandom > noise"));
+    let before = tree(&rig);
+    editor.turn("rm noise");
+    editor.command("/rewind 31 files");
+    assert!(tree(&rig) == before);
+    editor.turn("head -c 3000000 /dev/urandom > large");
+    assert_has(&editor.turn("rm large"), &["large (stays: it was too large to keep)"]);
+    editor.client.finish();
+    let stored: u64 =
+        rig.exec("user/state/undo", "du", &["-sk"]).split('\t').next().unwrap().parse().unwrap();
+    assert!(stored < 2200, "{stored} KiB");
+}

@@ -26,6 +26,8 @@ fn a_planted_failure_gives_its_fix_which_lands_only_when_approved_and_is_then_me
             bash(&check),
             bash("cat nothing"),
             bash("ls"),
+            bash("command none"),
+            bash("command true"),
         ]);
         rig.tools(&[bash("rm flaky"), bash("touch flaky"), bash("rm flaky")]);
     }

@@ -146,7 +146,7 @@ fn a_conflict_changes_nothing_and_what_was_ignored_is_never_deleted() {
         rig.write(&format!("workspace/{name}"), text);
     }
     let (start, mut editor) = (tree(&rig), Editor::new(&rig, json!({})));
-    assert_has(&editor.turn("rm .gitignore"), &[".gitignore (bring back)\n/rewind"]);
+    assert_has(&editor.turn("rm .gitignore"), &[".gitignore (bring back)\nThat"]);
     editor.command("/rewind 1 files");
     assert_eq!(tree(&rig), start);
 
@@ -158,6 +158,15 @@ fn a_conflict_changes_nothing_and_what_was_ignored_is_never_deleted() {
     assert_eq!(tree(&rig), before);
     editor.command("/rewind 3 files");
     assert_eq!(rig.read("workspace/a"), b"the person's\n");
+
+    let age = || rig.workspace.join("built/x").metadata().unwrap().created().ok()?.elapsed().ok();
+    wait_until("their times tell them from new files", || {
+        age().is_none_or(|age| age.as_millis() > 100)
+    });
+    assert_has(
+        &editor.turn("mv .env env; mv built results; mv a moved"),
+        &["turn 4:\na (bring back)\nmoved (delete)\nThat"],
+    );
 }
 
 #[test]
@@ -170,7 +179,9 @@ fn storage_stays_under_its_cap_and_the_latest_turn_can_still_be_undone() {
     editor.command("/rewind 31 files");
     assert!(tree(&rig) == before);
     editor.turn("head -c 3000000 /dev/urandom > large");
-    assert_has(&editor.turn("rm large"), &["large (stays: it was too large to keep)"]);
+    assert_has(&editor.turn("mv large moved"), &["large (stays: it was too large to keep)"]);
+    editor.command("/rewind 33 files");
+    assert!(rig.workspace.join("moved").exists());
     editor.client.finish();
     let stored: u64 =
         rig.exec("user/state/undo", "du", &["-sk"]).split('\t').next().unwrap().parse().unwrap();

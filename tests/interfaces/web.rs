@@ -216,8 +216,13 @@ fn rows_are_edited_and_saved_and_plugins_add_panels_and_cards() {
 
     let (_host, address) = serve(&rig, &["--patch", &patch]);
     page.open(&address);
-    page.say("Go");
+    page.write("Message", "/sandbox read-only")
+        .click("Send")
+        .shows("Inspector")
+        .shows("is now read-only")
+        .say("Go");
     let request = rig.model.next();
+    assert_has(&request.body.to_string(), &["the workspace is read-only"]);
     assert!(
         request.body.to_string().contains("limit is 7 s")
             && !request.tools().contains(&"todo_write")

@@ -74,7 +74,7 @@ fn mended(failed: &Call, later: &[Call]) -> Option<Pattern> {
     })
 }
 
-/// Whether one has at least half of the other's words, whatever the versions in their names.
+/// Whether it keeps the other's arguments, or for lack of those its program, whatever their versions.
 fn is_like(fails: &str, works: &str) -> bool {
     let words = |text| {
         str::split(text, |c: char| !c.is_alphabetic())
@@ -83,7 +83,12 @@ fn is_like(fails: &str, works: &str) -> bool {
     };
     let only_looks = ["ls", "cat", "which", "find", "grep", "head", "echo"]
         .contains(&works.split(' ').next().unwrap_or_default());
-    !only_looks && words(fails).intersection(&words(works)).count() * 2 >= words(fails).len().max(1)
+    let kept = fails
+        .split_once(' ')
+        .map(|(_, arguments)| words(arguments))
+        .filter(|it| !it.is_empty())
+        .unwrap_or_else(|| words(fails));
+    !only_looks && !kept.is_empty() && kept.is_subset(&words(works))
 }
 
 /// Tools that only make sense together go or stay together.

@@ -15,6 +15,7 @@ use dsh_abi::{Call, Context, Result, bail, code, service};
 use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 
+const CAVEAT: &str = "That includes what anyone else saved during a turn. Ignored files, commits and the branch stay as they are.";
 const MAX_TURNS_OFFERED: usize = 50;
 
 #[derive(Serialize, Deserialize)]
@@ -161,7 +162,11 @@ impl Undo {
             |error| format!("The files cannot be restored: {error}"),
             |plan| plan.describe(),
         );
-        Ok(Reply { text: format!("Back to before turn {turn}:\n{about}"), choices, session: None })
+        Ok(Reply {
+            text: format!("Back to before turn {turn}:\n{about}\n{CAVEAT}"),
+            choices,
+            session: None,
+        })
     }
 
     async fn rewind(&self, state: &State, turn: u32, what: &str, ctx: &Context) -> Result<Reply> {
@@ -169,11 +174,12 @@ impl Undo {
         if what != "conversation" {
             let session = from.clone();
             let restore = move |it: &mut Workspace| {
-                Plan::to_reverse(it.vault.since(&session, turn)?, it)?
-                    .carry_out(it)
+                let plan = Plan::to_reverse(it.vault.since(&session, turn)?, it)?;
+                plan.carry_out(it)
                     .and_then(|()| it.vault.mark_undone(&session, turn))
+                    .map(|()| plan.count())
             };
-            self.write(state, restore, ctx).await?;
+            let count = self.write(state, restore, ctx).await?;
             tell(
                 &from,
                 format!("The user has undone your changes to files from turn {turn} on."),
@@ -181,7 +187,7 @@ impl Undo {
             )
             .await?;
             text.push(format!(
-                "The files are as they were before turn {turn}. /redo takes that back."
+                "Files put back as they were before turn {turn}: {count}. /redo takes that back."
             ));
         }
         let mut session = None;
@@ -199,12 +205,12 @@ impl Undo {
     }
 
     /// What comes back may be the agent's, so the host must hold it if it is a layer or a library.
-    async fn write(
+    async fn write<T: std::marker::Send + 'static>(
         &self,
         state: &State,
-        work: impl FnOnce(&mut Workspace) -> Result<()> + std::marker::Send + 'static,
+        work: impl FnOnce(&mut Workspace) -> Result<T> + std::marker::Send + 'static,
         ctx: &Context,
-    ) -> Result<()> {
+    ) -> Result<T> {
         let effect = ctx.call(&OpenFolder { path: state.cwd.clone(), kept: false }).await?;
         let written = self.work(&state.cwd, ctx, work).await;
         ctx.call(&Release { effect }).await.and(written)

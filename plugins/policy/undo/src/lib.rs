@@ -67,6 +67,8 @@ struct Undo {
     max_bytes: u64,
     writing: RefCell<Writing>,
     workspaces: RefCell<BTreeMap<PathBuf, Rc<Mutex<Option<Workspace>>>>>,
+    /// Held while a turn ends, so that a command waits for that look and needs no second one.
+    ending: Mutex<()>,
     /// Ends a look that no turn is waiting for.
     leaving: Arc<AtomicBool>,
 }
@@ -76,6 +78,7 @@ async fn apply(ctx: Context, Config { max_bytes }: Config) -> Result<()> {
         max_bytes,
         writing: RefCell::default(),
         workspaces: RefCell::default(),
+        ending: Mutex::new(()),
         leaving: Arc::default(),
     });
     undo.provide(async |undo, MayWrite { agent }, call| undo.begin(agent, &call).await);
@@ -180,6 +183,7 @@ impl Undo {
     }
 
     async fn end(&self, agent: &str, ctx: &Context) -> Result<()> {
+        let _ending = self.ending.lock().await;
         let Some(turn) = self.writing.borrow().get(agent).cloned() else { return Ok(()) };
         // A failure was reported when the turn began.
         let _ = self.look(&turn.0, ctx).await;

@@ -52,7 +52,14 @@ impl Plan {
             match first {
                 _ if now == first || (unbroken && first == last) => {}
                 _ if now != last || !unbroken || is_blocked() => plan.conflicts.push(path),
-                Some(version) if !workspace.vault.has(&version)? => plan.lost.push(path),
+                // Nothing is destroyed that could not be brought back.
+                _ if ![first, now]
+                    .iter()
+                    .flatten()
+                    .try_fold(true, |all, it| workspace.vault.has(it).map(|has| all && has))? =>
+                {
+                    plan.lost.push(path)
+                }
                 _ => plan.steps.push((path, first, now.is_some())),
             }
         }
@@ -61,6 +68,10 @@ impl Plan {
 
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
+    }
+
+    pub fn count(&self) -> usize {
+        self.steps.len()
     }
 
     pub fn describe(&self) -> String {

@@ -8,13 +8,14 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 const MAX_FILES: usize = 300_000;
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -34,7 +35,8 @@ type Stamp = Option<[i64; 4]>;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 enum Entry {
-    File(Stamp, Version),
+    /// With its inode.
+    File(Stamp, Version, u64),
     Folder,
     /// Ignored or unreadable. It is listed, so that it is not taken for new when that ends.
     Passed,
@@ -52,6 +54,7 @@ pub struct Workspace {
     path: PathBuf,
     listings: HashMap<PathBuf, Listing>,
     scanned: bool,
+    looked: SystemTime,
     too_large: bool,
 }
 
@@ -71,6 +74,9 @@ struct Found {
     changes: Vec<Change>,
     gone: Vec<(PathBuf, bool)>,
     below: Vec<Visit>,
+    /// The inodes that have lost a name, and the new names of files that are older than the last look.
+    left: HashSet<u64>,
+    arrived: HashMap<PathBuf, u64>,
 }
 
 fn times(about: &Metadata) -> [i64; 4] {
@@ -134,6 +140,7 @@ impl Workspace {
             vault,
             path,
             scanned: false,
+            looked: SystemTime::UNIX_EPOCH,
             too_large: false,
         })
     }
@@ -173,55 +180,65 @@ impl Workspace {
             forced: false,
             silent: self.listings.is_empty(),
         };
-        let (mut level, count) = (vec![top], AtomicUsize::new(0));
-        while !level.is_empty() {
+        let (mut all, count, began) = (
+            Found { below: vec![top], ..Found::default() },
+            AtomicUsize::new(0),
+            SystemTime::now(),
+        );
+        while !all.below.is_empty() {
             let visit = |visit| match stop.load(Relaxed) || count.load(Relaxed) > MAX_FILES {
                 true => Ok(Found::default()),
                 false => self.visit(Arc::new(visit), &count),
             };
-            for found in
-                std::mem::take(&mut level).into_par_iter().map(visit).collect::<Result<Vec<_>>>()?
+            for found in std::mem::take(&mut all.below)
+                .into_par_iter()
+                .map(visit)
+                .collect::<Result<Vec<_>>>()?
             {
-                level.extend(found.below);
-                self.record(found.listing, found.gone, found.changes, turns)?;
+                self.record(found, &mut all)?;
             }
         }
         self.too_large = count.into_inner() > MAX_FILES;
         if stop.load(Relaxed) || self.too_large {
-            bail!("the workspace was not read to its end")
-        } else {
-            Ok(())
+            bail!("the workspace was not read to its end");
         }
+        // What was moved here from where we do not look may be the only copy, so it is not taken for new.
+        all.changes.retain(|change| {
+            all.arrived.get(&change.path).is_none_or(|inode| all.left.contains(inode))
+        });
+        self.looked = began - Duration::from_millis(TICK_MS as u64);
+        turns.iter().try_for_each(|(session, turn)| {
+            all.changes.iter().try_for_each(|change| self.vault.add(session, *turn, change))
+        })
     }
 
-    fn record(
-        &mut self,
-        listing: Option<(PathBuf, Listing)>,
-        mut gone: Vec<(PathBuf, bool)>,
-        mut changes: Vec<Change>,
-        turns: &[(String, u32)],
-    ) -> Result<()> {
-        while let Some((folder, deleted)) = gone.pop() {
+    fn record(&mut self, mut found: Found, all: &mut Found) -> Result<()> {
+        while let Some((folder, deleted)) = found.gone.pop() {
             self.vault.set_listing(&folder, None)?;
             for (name, entry) in self.listings.remove(&folder).unwrap_or_default().entries {
                 match entry {
-                    Entry::File(_, old) if deleted => changes.push(Change {
-                        path: folder.join(name),
-                        before: Some(old),
-                        after: None,
-                    }),
-                    Entry::Folder => gone.push((folder.join(name), deleted)),
+                    Entry::File(_, old, inode) if deleted => {
+                        all.changes.push(Change {
+                            path: folder.join(name),
+                            before: Some(old),
+                            after: None,
+                        });
+                        all.left.insert(inode);
+                    }
+                    Entry::Folder => found.gone.push((folder.join(name), deleted)),
                     _ => {}
                 }
             }
         }
-        if let Some((path, listing)) = listing {
+        if let Some((path, listing)) = found.listing {
             self.vault.set_listing(&path, Some(&listing))?;
             self.listings.insert(path, listing);
         }
-        turns.iter().try_for_each(|(session, turn)| {
-            changes.iter().try_for_each(|change| self.vault.add(session, *turn, change))
-        })
+        all.below.extend(found.below);
+        all.changes.extend(found.changes);
+        all.left.extend(found.left);
+        all.arrived.extend(found.arrived);
+        Ok(())
     }
 
     fn visit(&self, visit: Arc<Visit>, count: &AtomicUsize) -> Result<Found> {
@@ -242,9 +259,9 @@ impl Workspace {
         };
         let own = stamp(folder.dir_metadata());
         let files_same = || {
-            old.entries
-                .iter()
-                .all(|(name, entry)| !matches!(entry, Entry::File(then, _) if !is_same(name, then)))
+            old.entries.iter().all(
+                |(name, entry)| !matches!(entry, Entry::File(then, ..) if !is_same(name, then)),
+            )
         };
         let mut new = None;
         if visit.forced || own.is_none() || own != old.stamp || !files_same() {
@@ -256,13 +273,19 @@ impl Workspace {
                 let entry = match old.entries.get(&name) {
                     _ if name != RULES && self.ignores(&visit, &name, is_folder) => Entry::Passed,
                     _ if is_folder => Entry::Folder,
-                    Some(known @ Entry::File(then, _)) if is_same(&name, then) => known.clone(),
-                    _ => match (stamp(item.metadata()), version_of(&folder, name.as_ref())) {
-                        (stamp, Ok(Some((version, content)))) => {
+                    Some(known @ Entry::File(then, ..)) if is_same(&name, then) => known.clone(),
+                    _ => match (item.metadata(), version_of(&folder, name.as_ref())) {
+                        (Ok(about), Ok(Some((version, content)))) => {
+                            let inode = about.ino();
+                            if old.version(&name).is_none()
+                                && about.created().is_ok_and(|born| born.into_std() < self.looked)
+                            {
+                                found.arrived.insert(visit.path.join(&name), inode);
+                            }
                             content.map_or(Ok(()), |content| {
                                 self.vault.store(&version.hash, &content, !self.scanned)
                             })?;
-                            Entry::File(stamp, version)
+                            Entry::File(stamp(Ok(about)), version, inode)
                         }
                         _ => Entry::Passed,
                     },
@@ -316,7 +339,7 @@ impl Workspace {
 
 impl Listing {
     fn version(&self, name: &std::ffi::OsStr) -> Option<Version> {
-        if let Entry::File(_, version) = self.entries.get(name)? { Some(*version) } else { None }
+        if let Entry::File(_, version, _) = self.entries.get(name)? { Some(*version) } else { None }
     }
 
     pub fn versions(&self) -> impl Iterator<Item = Version> {
@@ -332,6 +355,11 @@ fn compare(visit: &Visit, old: &Listing, new: &Listing, found: &mut Found) {
         let counts = !visit.silent && ![was, is].contains(&Some(&Entry::Passed));
         if was == Some(&Entry::Folder) && is != was {
             found.gone.push((visit.path.join(name), counts));
+        }
+        if let Some(Entry::File(.., inode)) = was
+            && was != is
+        {
+            found.left.insert(*inode);
         }
         let (before, after) = (old.version(name), new.version(name));
         found.changes.extend((counts && before != after).then(|| Change {

@@ -19,7 +19,7 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS listings (path BLOB PRIMARY KEY, listing BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS changes (
         session TEXT, turn INTEGER, path BLOB, before BLOB, after BLOB, undone INTEGER NOT NULL DEFAULT 0,
-        UNIQUE (session, turn, path, undone));";
+        of_parent INTEGER NOT NULL DEFAULT 0, UNIQUE (session, turn, path, undone));";
 
 #[derive(Clone)]
 pub struct Change {
@@ -183,7 +183,7 @@ impl Vault {
     }
 
     pub fn add(&self, session: &str, turn: u32, change: &Change) -> Result<()> {
-        let statement = "INSERT INTO changes VALUES (?, ?, ?, ?, ?, 0) ON CONFLICT DO UPDATE SET after = excluded.after";
+        let statement = "INSERT INTO changes VALUES (?, ?, ?, ?, ?, 0, 0) ON CONFLICT DO UPDATE SET after = excluded.after";
         let (before, after) =
             (postcard::to_stdvec(&change.before)?, postcard::to_stdvec(&change.after)?);
         self.run(statement, params![session, turn, key(&change.path), before, after]).map(drop)
@@ -224,13 +224,26 @@ impl Vault {
     }
 
     pub fn mark_redone(&self, session: &str) -> Result<()> {
-        let statement = "UPDATE OR REPLACE changes SET undone = 0 WHERE session = ?1 AND undone = (SELECT max(undone) FROM changes WHERE session = ?1)";
-        self.run(statement, [session]).map(drop)
+        let latest: u32 = self.database().query_row(
+            "SELECT ifnull(max(undone), 0) FROM changes WHERE session = ?",
+            [session],
+            |row| row.get(0),
+        )?;
+        // A fork has no such turn, and will give its number to another.
+        self.run(
+            "DELETE FROM changes WHERE session = ? AND undone = ? AND of_parent",
+            params![session, latest],
+        )?;
+        self.run(
+            "UPDATE OR REPLACE changes SET undone = 0 WHERE session = ? AND undone = ?",
+            params![session, latest],
+        )
+        .map(drop)
     }
 
     /// A fork can undo the turns that it inherits, and redo what was undone to make it.
     pub fn inherit(&self, from: &str, to: &str, before_turn: u32) -> Result<()> {
-        let statement = "INSERT INTO changes SELECT ?2, turn, path, before, after, undone FROM changes WHERE session = ?1 AND (turn < ?3 OR undone > 0)";
+        let statement = "INSERT INTO changes SELECT ?2, turn, path, before, after, undone, turn >= ?3 FROM changes WHERE session = ?1 AND (turn < ?3 OR undone > 0)";
         self.run(statement, params![from, to, before_turn]).map(drop)
     }
 }

@@ -134,6 +134,11 @@ async fn run_all(
             None => left.push(task),
         }
     }
+    if left.len() < tasks.len() {
+        bar.suspend(|| {
+            eprintln!("dsh-host: {} results are those of an earlier run", tasks.len() - left.len())
+        });
+    }
     let runner = run::Runner::new(batch, ctx)?;
     let each = async |task| {
         let outcome = runner.run(task).await?;

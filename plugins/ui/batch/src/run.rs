@@ -60,7 +60,7 @@ impl<'a> Runner<'a> {
         let end = log.latest::<TurnEnd>().await?.map_or(EndReason::Interrupted, |end| end.reason);
         match &end {
             EndReason::Aborted { reason } if reason.kind == "disposed" => {
-                return std::future::pending().await;
+                bail!(code::ABORTED => "interrupted; the same command goes on");
             }
             EndReason::Interrupted => bail!("the log of session {} could not be written", agent.id),
             // No other task would fare better.
@@ -101,6 +101,9 @@ impl<'a> Runner<'a> {
 }
 
 fn copy(source: &Path, target: &Path) -> Result<()> {
+    if target.starts_with(source) {
+        bail!(code::USAGE => "{} would be copied into itself; give a --workdir outside it", source.display());
+    }
     let copied = Command::new("cp")
         .arg("-RPp")
         .arg(source.join("."))

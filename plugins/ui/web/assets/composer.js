@@ -6,6 +6,11 @@ import { t } from "./words.js";
 
 /** @typedef {{mimeType: string, data: string}} Picture */
 
+/** @typedef {{text: string, choices: string[][]}} Reply */
+
+/** @type {Reply | undefined} That of a command which has led to another session. */
+let carried;
+
 /** @type {(picture: Picture) => HTMLElement} */
 export const picture = ({ mimeType, data }) => h("img", { src: `data:${mimeType};base64,${data}`, alt: t("A picture") });
 
@@ -37,12 +42,19 @@ export function composer(session, settings = () => ({})) {
   async function deliver(text, queue) {
     const content = [{ type: "text", text }, ...pictures.map((it) => ({ type: "image", ...it }))];
     const { session: opened, reply } = await call("send", { session, content, queue, ...settings() });
-    /** @type {(choice: string[]) => HTMLElement} */
-    const choice = ([label, command]) => button(label, () => deliver(command, queue), "quiet");
-    fill(answer, reply && h("div", { class: "answer" }, reply.text && pre(reply.text), ...reply.choices.map(choice)));
-    const next = reply ? (reply.session ?? session) : opened;
-    if (next !== session) location.hash = next ? `#/session/${next}` : "#/";
+    const next = reply?.session ?? opened;
+    if (next === session) return present(reply);
+    carried = reply;
+    location.hash = next ? `#/session/${next}` : "#/";
   }
+
+  /** @param {Reply} [reply] */
+  function present(reply) {
+    const choices = (reply?.choices ?? []).map(([label, command]) => button(label, () => deliver(command, "next-turn")));
+    fill(answer, reply && h("div", { class: "answer" }, reply.text && pre(reply.text), ...choices));
+  }
+  present(carried);
+  carried = undefined;
 
   /** @param {string} queue */
   async function send(queue) {

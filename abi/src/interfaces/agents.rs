@@ -1,6 +1,6 @@
 //! Agents, their inboxes, and the loop that advances them. An agent's id is its session's.
 
-use crate::log::{AssistantMessage, Canceller, EndReason, Position, Queue, TurnEnd, UserMessage};
+use crate::log::{AssistantMessage, Canceller, EndReason, Position, Queue, UserMessage};
 use crate::message::{Finish, Message};
 use crate::models::{self, CallConfig, Reply};
 use crate::session::Log;
@@ -114,9 +114,19 @@ pub struct Background {
 }
 
 impl Context {
+    /// The agent with this id, if it is open.
+    pub async fn live_agent(&self, id: &str) -> Result<Option<Agent>> {
+        Ok(self.call(&List {}).await?.into_iter().find(|agent| agent.id == id))
+    }
+
+    /// A context that reaches the world as an open agent does, under its base grant.
+    pub async fn as_agent(&self, id: &str) -> Result<Self> {
+        self.of_agent(id).await?.restricted(&self.log(id).state().await?.grant())
+    }
+
     /// A context in an open agent's scope that belongs to no call, for work that outlives a turn.
     pub async fn of_agent(&self, id: &str) -> Result<Self> {
-        match self.call(&List {}).await?.into_iter().find(|agent| agent.id == id) {
+        match self.live_agent(id).await? {
             Some(agent) => Ok(self.root().in_scope(agent.scope)),
             None => crate::bail!(crate::session::NOT_FOUND => "no agent {id} is open"),
         }
@@ -146,10 +156,7 @@ impl Context {
             if idle_since.0 != state.at.turn {
                 idle_since = (state.at.turn, Instant::now());
             }
-            let completed = log
-                .latest::<TurnEnd>()
-                .await?
-                .is_some_and(|end| end.reason == EndReason::Completed);
+            let completed = log.last_end().await? == EndReason::Completed;
             let awaited = |it: &Background| it.ends || idle_since.1.elapsed() < patience;
             if !(state.turn_open || completed && work.iter().any(awaited)) {
                 return Ok(work);
@@ -188,6 +195,13 @@ pub struct Cancel {
     pub by: Canceller,
 }
 service!(Cancel = "agents/cancel" -> ());
+
+impl Cancel {
+    /// The person wants it.
+    pub fn by_user(agent: String) -> Self {
+        Self { agent, by: Canceller { kind: "user".into() } }
+    }
+}
 
 /// An agent has started or stopped working.
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Pictures for models.
 
 use crate::message::{Block, Image};
+use crate::models::Choose;
 use crate::{Bytes, Context, Error, Result, bail, code, service};
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,15 @@ pub struct Prepare {
 service!(Prepare = "images/prepare" -> Image);
 
 impl Context {
+    /// Refuses unless the agent's model is known to take pictures. Call it in the agent's scope.
+    pub async fn check_takes_images(&self, agent: &str) -> Result<()> {
+        let model = self.call(&Choose { agent: agent.into(), ..Choose::default() }).await?;
+        if !self.about_provider(&model.provider).await?.takes_images(&model.model) {
+            bail!(code::USAGE => "{model} is not known to take images; pick another, or name it in `imageModels` of its provider's row");
+        }
+        Ok(())
+    }
+
     /// Checks what a client sends as a person's message: text, and pictures, which are prepared.
     pub async fn prepare_content(&self, mut blocks: Vec<Block>) -> Result<Vec<Block>> {
         for block in &mut blocks {

@@ -1,6 +1,6 @@
 //! Sessions: an append-only log, and the state that is folded from it.
 
-use crate::log::{EndReason, LogEvent, Position, Record};
+use crate::log::{EndReason, LogEvent, Position, Record, TurnEnd};
 use crate::message::{Message, Usage};
 use crate::models::CallConfig;
 use crate::prompt::Assemble;
@@ -477,6 +477,11 @@ impl Log {
     pub async fn latest<E: LogEvent>(&self) -> Result<Option<E>> {
         let request = Latest { session: self.session.clone(), kind: E::TYPE.into() };
         self.ctx.call(&request).await?.map(|record| record.payload()).transpose()
+    }
+
+    /// How the latest turn ended. With none, that is as if it had been interrupted.
+    pub async fn last_end(&self) -> Result<EndReason> {
+        Ok(self.latest::<TurnEnd>().await?.map_or(EndReason::Interrupted, |end| end.reason))
     }
 
     /// See [`Settle`].

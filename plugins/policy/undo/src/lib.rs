@@ -6,7 +6,7 @@ mod restore;
 mod scan;
 mod vault;
 
-use dsh_abi::agents::{List, Opened, Status};
+use dsh_abi::agents::{Opened, Status};
 use dsh_abi::host::Stopping;
 use dsh_abi::log::Notice;
 use dsh_abi::tools::Execute;
@@ -156,12 +156,7 @@ impl Undo {
     async fn begin(&self, mut agent: String, ctx: &Context) -> Result<()> {
         let mut state = ctx.log(&agent).state().await?;
         while state.depth > 0
-            && let Some(parent) = ctx
-                .call(&List {})
-                .await?
-                .into_iter()
-                .find(|it| it.id == agent)
-                .and_then(|it| it.parent)
+            && let Some(parent) = ctx.live_agent(&agent).await?.and_then(|it| it.parent)
         {
             (state, agent) = (ctx.log(&parent).state().await?, parent);
         }

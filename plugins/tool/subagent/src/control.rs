@@ -63,7 +63,7 @@ pub fn register(subagents: Rc<Subagents>, ctx: &Context) -> Result<()> {
         "report",
         "Tell your parent agent something before you finish.",
         async |Report { output }, call| {
-            let own = call.call(&List {}).await?.into_iter().find(|agent| agent.id == call.agent);
+            let own = call.live_agent(&call.agent).await?;
             let Some(parent) = own.and_then(|agent| agent.parent) else {
                 bail!("you have no parent now")
             };

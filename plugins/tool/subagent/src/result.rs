@@ -3,7 +3,7 @@
 use crate::Subagents;
 use crate::child::Child;
 use dsh_abi::agents::{Close, Wait};
-use dsh_abi::log::{EndReason, TurnEnd};
+use dsh_abi::log::EndReason;
 use dsh_abi::message::Role;
 use dsh_abi::session::{Delegated, History, Underway};
 use dsh_abi::tools::ToolContext;
@@ -80,11 +80,7 @@ impl Subagents {
                 .map(|it| it.name)
                 .collect::<Vec<_>>()
                 .join(", ");
-            let completed = ctx
-                .log(id)
-                .latest::<TurnEnd>()
-                .await?
-                .is_some_and(|end| end.reason == EndReason::Completed);
+            let completed = ctx.log(id).last_end().await? == EndReason::Completed;
             if completed && !jobs.is_empty() && !std::mem::replace(&mut warned, true) {
                 let text = format!(
                     "When you finish, this is stopped: {jobs}. If you need a result, wait for it with job_output."
@@ -102,7 +98,7 @@ impl Subagents {
             }
         };
         let (log, usage) = (ctx.log(id), state.turn_usage);
-        let end = log.latest::<TurnEnd>().await?.map_or(EndReason::Interrupted, |end| end.reason);
+        let end = log.last_end().await?;
         let history = History::whole(&log, u64::MAX).await?;
         let since_task = history
             .iter()

@@ -6,7 +6,7 @@ use agent_client_protocol::v1::schema::*;
 use dsh_abi::agents::{Agent, Cancel, Close, Wait};
 use dsh_abi::entry::Entry;
 use dsh_abi::host::Mount;
-use dsh_abi::log::{Canceller, SandboxChosen};
+use dsh_abi::log::SandboxChosen;
 use dsh_abi::options::Options;
 use dsh_abi::rpc::{NO_METHOD, params};
 use dsh_abi::world::SandboxMode;
@@ -68,7 +68,7 @@ pub async fn answer(
             if method == "session/close" {
                 close(acp, agent, ctx).await?;
             } else {
-                ctx.call(&Cancel { agent, by: Canceller { kind: "user".into() } }).await?;
+                ctx.call(&Cancel::by_user(agent)).await?;
             }
             json!({})
         }

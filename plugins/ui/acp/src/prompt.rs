@@ -4,7 +4,7 @@ use crate::{Acp, methods, tell, updates};
 use agent_client_protocol::v1::schema::*;
 use dsh_abi::agents::{Send, Wait};
 use dsh_abi::commands::{self, Glance, Overview};
-use dsh_abi::log::{EndReason, Queue, TurnEnd};
+use dsh_abi::log::{EndReason, Queue};
 use dsh_abi::message::{Block, Image, Message};
 use dsh_abi::{Context, Result, Stateful, bail, event};
 use serde::{Deserialize, Serialize};
@@ -41,8 +41,11 @@ pub fn register(acp: &Stateful<Acp>, ctx: &Context) {
         let end = async {
             ctx.until_quiet(&prompt.session, Duration::ZERO).await?;
             let open = ctx.call(&Wait { agent: prompt.session.clone() }).await?;
-            let end = if open { ctx.log(&prompt.session).latest::<TurnEnd>().await? } else { None };
-            Ok(end.map_or(EndReason::Interrupted, |end| end.reason))
+            if open {
+                ctx.log(&prompt.session).last_end().await
+            } else {
+                Ok(EndReason::Interrupted)
+            }
         };
         let end = end.await;
         finish(prompt, String::new(), end, &ctx).await

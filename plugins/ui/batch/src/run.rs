@@ -5,7 +5,7 @@ use crate::results::{Details, Outcome};
 use crate::tasks::Task;
 use dsh_abi::agents::{Close, Send};
 use dsh_abi::budget::{Prices, cost};
-use dsh_abi::log::{EndReason, Queue, TurnEnd};
+use dsh_abi::log::{EndReason, Queue};
 use dsh_abi::message::{Message, Role, Usage};
 use dsh_abi::session::{History, Used};
 use dsh_abi::world::{Exec, Printed};
@@ -57,7 +57,7 @@ impl<'a> Runner<'a> {
         })
         .await?;
         ctx.until_quiet(&agent.id, JOB_PATIENCE).await?;
-        let end = log.latest::<TurnEnd>().await?.map_or(EndReason::Interrupted, |end| end.reason);
+        let end = log.last_end().await?;
         match &end {
             EndReason::Aborted { reason } if reason.kind == "disposed" => {
                 bail!(code::ABORTED => "interrupted; the same command goes on");

@@ -9,7 +9,7 @@ use dsh_abi::agents::{Cancel, Send};
 use dsh_abi::commands::Reply;
 use dsh_abi::feed::Respond;
 use dsh_abi::images::{MAX_FILE_BYTES, Prepare};
-use dsh_abi::log::{Canceller, Queue};
+use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Message};
 use dsh_abi::models::Choose;
 use dsh_abi::{Context, Result, ResultExt, event, secrets};
@@ -53,10 +53,7 @@ pub async fn perform(Perform(agent, action): Perform, ctx: Context) -> Result<()
             }
             (line, reply)
         }
-        Action::Cancel => (
-            String::new(),
-            ctx.call(&Cancel { agent, by: Canceller { kind: "user".into() } }).await.map(nothing),
-        ),
+        Action::Cancel => (String::new(), ctx.call(&Cancel::by_user(agent)).await.map(nothing)),
         Action::Respond(response) => (String::new(), ctx.call(&response).await.map(nothing)),
         Action::StoreKey { provider, name, value } => {
             (String::new(), store_key(&agent, &provider, name, value, &ctx).await)
@@ -78,8 +75,7 @@ async fn send(agent: String, text: &str, queue: Queue, ctx: &Context) -> Result<
             .map_or(rest.split_whitespace().next(), |quoted| quoted.split('"').next())
     });
     for path in named.filter(is_picture) {
-        let world =
-            ctx.of_agent(&agent).await?.restricted(&ctx.log(&agent).state().await?.grant())?;
+        let world = ctx.as_agent(&agent).await?;
         let model = world.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?;
         if let (true, Ok((file, _))) = (
             world.about_provider(&model.provider).await?.takes_images(&model.model),

@@ -204,8 +204,7 @@ async fn find_files(chat: &Chat, ctx: &Context) -> Result<()> {
             } else {
                 format!("{{**/*{part}*,**/*{part}*/**}}")
             };
-            let world =
-                ctx.of_agent(&agent).await?.restricted(&ctx.log(&agent).state().await?.grant())?;
+            let world = ctx.as_agent(&agent).await?;
             world.call(&Glob { pattern, path: ".".into(), limit: MAX_FILES, obey_git: true }).await
         };
         if let Either::Left((Ok(found), _)) =

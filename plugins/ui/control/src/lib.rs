@@ -61,12 +61,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.provide_member("model", &(), async move |request, call| this.model(request, call).await)?;
     let this = Rc::clone(&remote);
     ctx.provide_member("cancel", &(), async move |_: Control, call| {
-        call.call(&Cancel {
-            agent: this.agent(&call).await?.id,
-            by: Canceller { kind: "user".into() },
-        })
-        .await
-        .map(|()| 0)
+        call.call(&Cancel::by_user(this.agent(&call).await?.id)).await.map(|()| 0)
     })?;
     requests::register(&ctx)
 }

@@ -5,12 +5,11 @@ mod output;
 mod report;
 
 use arguments::Arguments;
-use dsh_abi::agents::{Advance, Background, Cancel, List, Open, Outstanding, Send, Status};
+use dsh_abi::agents::{Advance, Background, Cancel, Open, Outstanding, Send, Status};
 use dsh_abi::host::{Main, Reloaded};
 use dsh_abi::images::Prepare;
-use dsh_abi::log::{Canceller, Queue};
+use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Message};
-use dsh_abi::models::Choose;
 use dsh_abi::{
     Bytes, Call, Context, Descriptor, Error, Handover, Notify, Result, ResultExt, bail, code,
 };
@@ -85,7 +84,7 @@ impl Headless {
         let ended =
             select(pin!(self.wait(unread, &call)), pin!(self.linger(&call))).await.factor_first().0;
         if let Some(agent) = ended? {
-            call.call(&Cancel { agent, by: Canceller { kind: "user".into() } }).await?;
+            call.call(&Cancel::by_user(agent)).await?;
             self.update(|run| run.give_up())?;
             self.wait(|_| None::<()>, &call).await?;
         }
@@ -164,10 +163,7 @@ impl Headless {
         self.update(|run| run.follow(&agent.id))?;
         let ctx = ctx.in_scope(agent.scope);
         if !images.is_empty() {
-            let model = ctx.call(&Choose { agent: agent.id.clone(), ..Choose::default() }).await?;
-            if !ctx.about_provider(&model.provider).await?.takes_images(&model.model) {
-                bail!(code::USAGE => "{model} is not known to take images; pick another, or name it in `imageModels` of its provider's row");
-            }
+            ctx.check_takes_images(&agent.id).await?;
         }
         ctx.call(&Send { agent: agent.id, message, queue: Queue::NextTurn, wake: true }).await
     }
@@ -195,7 +191,7 @@ impl Headless {
     /// An agent that was lost with the process of its row will never report.
     async fn check_agent(self: Rc<Self>, _: Reloaded, ctx: Context) -> Result<()> {
         let Some(agent) = self.inspect(|run| run.agent.clone()) else { return Ok(()) };
-        if ctx.call(&List {}).await?.iter().any(|live| live.id == agent) {
+        if ctx.live_agent(&agent).await?.is_some() {
             return Ok(());
         }
         let fault = Some(Error::msg("the row that ran the agent has lost it"));

@@ -3,7 +3,7 @@
 use crate::{Sdk, Slow};
 use dsh_abi::agents::{Cancel, Close, Send};
 use dsh_abi::feed::{Respond, Update};
-use dsh_abi::log::{Canceller, Queue};
+use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Message};
 use dsh_abi::models::{CallConfig, CheckProvider, check_effort};
 use dsh_abi::options::Options;
@@ -172,10 +172,7 @@ async fn for_session(
             let receipt = json!({ "messageId": message.id });
             ctx.call(&Send { agent, message, queue, wake: true }).await.map(|()| receipt)?
         }
-        "cancel" => ctx
-            .call(&Cancel { agent, by: Canceller { kind: "user".into() } })
-            .await
-            .map(|()| json!({}))?,
+        "cancel" => ctx.call(&Cancel::by_user(agent)).await.map(|()| json!({}))?,
         "wait" | "close" => {
             if name == "close" {
                 sdk.state.borrow_mut().sessions.remove(&agent);
@@ -199,7 +196,7 @@ async fn for_session(
 
 async fn working_directory(agent: &str, change: Option<PathBuf>, ctx: &Context) -> Result<PathBuf> {
     let log = ctx.log(agent);
-    let world = ctx.of_agent(agent).await?.restricted(&log.state().await?.grant())?;
+    let world = ctx.as_agent(agent).await?;
     let cwd = world.call(&Stat { path: change.clone().unwrap_or(".".into()) }).await?.path;
     if change.is_some() {
         world

@@ -4,9 +4,8 @@ use crate::Site;
 use dsh_abi::agents::{Agent, Cancel, List, Send};
 use dsh_abi::budget::Prices;
 use dsh_abi::commands::{self, Glance};
-use dsh_abi::log::{Canceller, Queue};
+use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Message};
-use dsh_abi::models::Choose;
 use dsh_abi::options::Options;
 use dsh_abi::panels::{Card, Panel};
 use dsh_abi::session::PeekInbox;
@@ -48,13 +47,9 @@ pub async fn list(query: &str, ctx: &Context) -> Result<Value> {
     Ok(json!({ "all": all, "running": running }))
 }
 
-async fn live(session: &str, ctx: &Context) -> Result<Option<Agent>> {
-    Ok(ctx.call(&List {}).await?.into_iter().find(|agent| agent.id == session))
-}
-
 /// Null for a session that is not open.
 pub async fn overview(session: &str, ctx: &Context) -> Result<Value> {
-    let Some(Agent { id, .. }) = live(session, ctx).await? else { return Ok(Value::Null) };
+    let Some(Agent { id, .. }) = ctx.live_agent(session).await? else { return Ok(Value::Null) };
     let (state, inbox) =
         (ctx.log(&id).state().await?, ctx.call(&PeekInbox { session: id.clone() }).await?);
     let texts = |messages: Vec<Message>| {
@@ -105,12 +100,7 @@ pub async fn send(
     }
     if message.images().next().is_some() {
         let ctx = ctx.in_scope(scope);
-        let model = ctx.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?;
-        if !ctx.about_provider(&model.provider).await?.takes_images(&model.model) {
-            bail!(
-                "{model} is not known to take images; pick another, or name it in `imageModels` of its provider's row"
-            );
-        }
+        ctx.check_takes_images(&agent).await?;
     }
     let queue =
         if ctx.log(&agent).state().await?.turn_open { sending.queue } else { Queue::NextTurn };
@@ -120,7 +110,7 @@ pub async fn send(
 }
 
 async fn open(sending: &Sending, site: &Site, ctx: &Context) -> Result<Agent> {
-    if let Some(agent) = live(&sending.session, ctx).await? {
+    if let Some(agent) = ctx.live_agent(&sending.session).await? {
         return Ok(agent);
     }
     let usual = site.options.clone();
@@ -150,5 +140,5 @@ async fn open(sending: &Sending, site: &Site, ctx: &Context) -> Result<Agent> {
 }
 
 pub async fn stop(agent: String, ctx: &Context) -> Result<()> {
-    ctx.call(&Cancel { agent, by: Canceller { kind: "user".into() } }).await
+    ctx.call(&Cancel::by_user(agent)).await
 }

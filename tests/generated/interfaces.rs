@@ -2,8 +2,9 @@
 
 use crate::support::repository;
 use quote::ToTokens;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::path::{Path, PathBuf};
 use syn::{Attribute, Fields, Item, Visibility};
 
 fn code(tokens: impl ToTokens) -> String {
@@ -132,23 +133,27 @@ fn roles(files: &[(String, syn::File)]) -> BTreeMap<(String, String), Vec<String
     roles
 }
 
+fn entries(folder: &Path) -> BTreeSet<PathBuf> {
+    folder.read_dir().unwrap().map(|it| it.unwrap().path()).collect()
+}
+
+/// A folder's files count as one module, since its `mod.rs` exports their items.
+fn source(module: &Path) -> String {
+    if module.is_file() {
+        return std::fs::read_to_string(module).unwrap();
+    }
+    let (root, mut parts) = (module.join("mod.rs"), entries(module));
+    parts.remove(&root);
+    parts.iter().fold(source(&root), |all, part| all + &source(part).replace("//!", "//"))
+}
+
 #[test]
 fn reference_of_interfaces() {
-    let mut paths: Vec<_> = repository()
-        .join("abi/src/interfaces")
-        .read_dir()
-        .unwrap()
-        .map(|it| it.unwrap().path())
-        .collect();
-    paths.sort();
-    let parse = |path: &std::path::PathBuf| {
-        (
-            path.file_stem().unwrap().display().to_string(),
-            syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap(),
-        )
+    let parse = |path: PathBuf| {
+        (path.file_stem().unwrap().display().to_string(), syn::parse_file(&source(&path)).unwrap())
     };
-    let files: Vec<_> =
-        paths.iter().map(parse).filter(|(name, _)| name != "mod" && name != "transcript").collect();
+    let modules = entries(&repository().join("abi/src/interfaces")).into_iter().map(parse);
+    let files: Vec<_> = modules.filter(|(name, _)| name != "mod" && name != "transcript").collect();
     let (roles, mut page) = (roles(&files), String::from("# Interfaces and events\n\n"));
     page += "Generated from the SDK. Each table gives a message's JSON. An `Option` may be left out, and a `Bytes` or \
              `Descriptor` is an index into the frame's attachments.\n";

@@ -1,11 +1,17 @@
 //! Sessions: an append-only log, and the state that is folded from it.
 
-use crate::log::{EndReason, LogEvent, Position, Record, TurnEnd};
-use crate::message::{Message, Role, Usage};
+mod handle;
+mod history;
+
+pub use handle::Log;
+pub use history::{History, HistoryPage, ReadHistory};
+
+use crate::log::{EndReason, LogEvent, Position, Record};
+use crate::message::{Message, Usage};
 use crate::models::CallConfig;
 use crate::prompt::Assemble;
 use crate::world::{Restriction, SandboxMode};
-use crate::{Context, RawJson, Result, event, service};
+use crate::{Result, event, service};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -362,162 +368,8 @@ pub struct Latest {
 }
 service!(Latest = "session/latest" -> Option<Record>);
 
-/// Gives the next part of the model's history. [`History`] makes the calls for you.
-#[derive(Serialize, Deserialize)]
-pub struct ReadHistory {
-    /// The session.
-    pub session: String,
-    /// Only events before this `seq` count. It must lie in the current step, or after every mask.
-    pub before: u64,
-    /// What the caller already has.
-    pub known: History,
-}
-service!(ReadHistory = "session/history" -> HistoryPage);
-
-/// A part of the model's history.
-#[derive(Serialize, Deserialize)]
-pub struct HistoryPage<M = RawJson> {
-    /// What the caller had is void, because of a mask or an earlier position.
-    pub reset: bool,
-    /// The next messages.
-    pub messages: Vec<M>,
-    /// The `seq` of each.
-    #[serde(default)]
-    pub seqs: Vec<u64>,
-    /// Whether there are more.
-    pub more: bool,
-    /// What the caller has now.
-    pub known: History,
-}
-
-/// How much of the model's history a reader has seen.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct History {
-    /// How many masks had been applied.
-    pub masks: usize,
-    /// How many messages.
-    pub messages: usize,
-}
-
-/// [`ReadHistory`], with messages that are parsed at once.
-#[derive(Serialize, Deserialize)]
-struct ReadMessages(ReadHistory);
-
-impl crate::Service for ReadMessages {
-    const NAME: &'static str = ReadHistory::NAME;
-    type Item = ();
-    type Reply = HistoryPage<Message>;
-}
-
-impl History {
-    /// Brings `view` up to the log position `before`, by passing each new message to `add`. After
-    /// a mask, `view` starts again from its default.
-    pub async fn catch_up<V: Default>(
-        &mut self,
-        log: &Log,
-        before: u64,
-        view: &mut V,
-        mut add: impl FnMut(&mut V, Message) -> Result<()>,
-    ) -> Result<()> {
-        self.walk(log, before, view, |view, _, message| add(view, message)).await
-    }
-
-    /// The whole history before a position, with the `seq` of each message.
-    pub async fn whole(log: &Log, before: u64) -> Result<Vec<(u64, Message)>> {
-        let mut all = Vec::new();
-        let add = |all: &mut Vec<_>, seq, message| {
-            all.push((seq, message));
-            Ok(())
-        };
-        Self::default().walk(log, before, &mut all, add).await.map(|()| all)
-    }
-
-    pub(crate) async fn walk<V: Default>(
-        &mut self,
-        log: &Log,
-        before: u64,
-        view: &mut V,
-        mut add: impl FnMut(&mut V, u64, Message) -> Result<()>,
-    ) -> Result<()> {
-        loop {
-            let request = ReadHistory { session: log.session.clone(), before, known: *self };
-            let page = log.ctx.call(&ReadMessages(request)).await?;
-            if page.reset {
-                *view = V::default();
-            }
-            // If `add` fails half-way, the next page must void what it left.
-            self.masks = usize::MAX;
-            for (message, seq) in page.messages.into_iter().zip(page.seqs) {
-                add(view, seq, message)?;
-            }
-            *self = page.known;
-            if !page.more {
-                return Ok(());
-            }
-        }
-    }
-}
-
 /// A plugin provides the member named after a log event type of its own that is not ignorable.
 /// It is never called.
 #[derive(Serialize, Deserialize)]
 pub struct EventType {}
 service!(EventType = "session/event-type/" -> ());
-
-/// One session's log, as seen from a context.
-#[derive(Clone)]
-pub struct Log {
-    ctx: Context,
-    session: String,
-}
-
-impl Context {
-    /// The log of a session.
-    pub fn log(&self, session: &str) -> Log {
-        Log { ctx: self.clone(), session: session.into() }
-    }
-}
-
-impl Log {
-    /// Appends one event.
-    pub async fn append(&self, event: &impl LogEvent) -> Result<()> {
-        self.write(vec![Record::new(event)?], false).await.map(drop)
-    }
-
-    /// See [`Append`].
-    pub async fn write(&self, events: Vec<Record>, flush: bool) -> Result<u64> {
-        self.ctx.call(&Append { session: self.session.clone(), events, flush }).await
-    }
-
-    /// See [`GetState`].
-    pub async fn state(&self) -> Result<State> {
-        self.ctx.call(&GetState { session: self.session.clone() }).await
-    }
-
-    /// See [`Latest`].
-    pub async fn latest<E: LogEvent>(&self) -> Result<Option<E>> {
-        let request = Latest { session: self.session.clone(), kind: E::TYPE.into() };
-        self.ctx.call(&request).await?.map(|record| record.payload()).transpose()
-    }
-
-    /// How the latest turn ended. With none, that is as if it had been interrupted.
-    pub async fn last_end(&self) -> Result<EndReason> {
-        Ok(self.latest::<TurnEnd>().await?.map_or(EndReason::Interrupted, |end| end.reason))
-    }
-
-    /// The text of the model's latest reply.
-    pub async fn last_reply(&self) -> Result<Option<String>> {
-        let (mut history, mut last) = (History::default(), None);
-        let keep = |last: &mut Option<Message>, message: Message| {
-            *last = Some(message).filter(|it| it.role == Role::Assistant).or(last.take());
-            Ok(())
-        };
-        history.catch_up(self, u64::MAX, &mut last, keep).await?;
-        Ok(last.map(|reply| reply.text()))
-    }
-
-    /// See [`Settle`].
-    pub async fn settle(&self, end_turn: Option<EndReason>) -> Result<()> {
-        self.ctx.call(&Settle { session: self.session.clone(), end_turn }).await
-    }
-}

@@ -155,3 +155,43 @@ fn a_named_file_that_the_agent_changes_is_held() {
     talk.end().exits(0, &[".mcp.json", "last accepted version"]);
     assert!(!rig.root.join("ran").exists());
 }
+
+#[test]
+fn a_session_over_http_follows_its_own_redirects_and_outlives_a_refusal() {
+    let server = Model::start();
+    let servers = json!({"web": {"url": format!("{}/mcp", server.url)}});
+    let rig = Rig::new().patched(json!([{"id": "mcp", "config": {"mcpServers": servers}}]));
+    let serve = |method: &str, result: Value| {
+        let mut request = server.next();
+        assert_eq!(request.body["method"], method);
+        let answer = json!({"jsonrpc": "2.0", "id": request.body["id"], "result": result});
+        request.refuse(200, "", answer.to_string());
+        request.head
+    };
+    let mut talk = rig.converse(&[]);
+    server.next().refuse(307, "location: /mcp/\r\n", "");
+    let about = json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "web", "version": "1"}});
+    assert_has(&serve("initialize", about), &["post /mcp/ "]);
+    serve("notifications/initialized", Value::Null);
+    serve("tools/list", json!({"tools": [{"name": "it", "inputSchema": {"type": "object"}}]}));
+    step_until(&mut talk, "mcp__web__it");
+
+    let elsewhere = Model::start();
+    let moved = format!("location: {}/mcp\r\n", elsewhere.url);
+    for (status, headers, said) in [(429, "", "HTTP 429"), (307, &*moved, "it has moved to")] {
+        talk.begin("mcp__web__it", json!({}));
+        server.next().refuse(status, headers, "");
+        assert_has(&talk.resume(), &[said]);
+    }
+    talk.begin("mcp__web__it", json!({}));
+    serve("tools/call", json!({"content": [{"type": "text", "text": "still here"}]}));
+    assert_eq!(talk.resume(), "still here");
+    assert!(elsewhere.waiting().is_none());
+}
+
+#[test]
+fn a_server_is_not_given_the_home_by_mistake() {
+    let servers = json!({"files": {"command": "ls", "args": ["."]}});
+    let rig = Rig::new().patched(json!([{"id": "mcp", "config": {"mcpServers": servers}}]));
+    rig.converse(&[]).host.wait_for("`.` would be your whole home");
+}

@@ -47,6 +47,25 @@ fn plain_requests_go_to_the_proxy_but_never_those_for_this_machine() {
 }
 
 #[test]
+fn a_proxy_is_gone_round_only_as_no_proxy_says() {
+    let (relay, args) = (Model::start(), ["headless", "--model", "ollama/any", "go"]);
+    let rig = |proxy: &str| {
+        let rig = Rig::new().patched(json!([{"id": "retry", "disabled": true}]));
+        rig.with("HTTP_PROXY", "").with("http_proxy", proxy).with("OLLAMA_HOST", "model.invalid")
+    };
+    let hidden = rig(&relay.url);
+    let host = hidden.start(&args);
+    relay.next().answer("Done.");
+    host.wait().success();
+    rig("socks://127.0.0.1:1").run(&args).exits(2, &["HTTP_PROXY is not a proxy's address"]);
+    rig(&relay.url)
+        .with("NO_PROXY", "a.example, *.invalid")
+        .run(&args)
+        .exits(1, &["model.invalid"]);
+    assert!(relay.waiting().is_none());
+}
+
+#[test]
 fn a_socks_proxy_resolves_the_name() {
     let rig = Rig::new();
     let (address, asked) = proxy(port_of(&rig.model.url), |client| {

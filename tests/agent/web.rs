@@ -87,5 +87,8 @@ fn each_search_provider_is_asked_in_its_own_way() {
         assert_has(&request.head, &[sent]);
         request.refuse(200, "", found.to_string());
         assert_eq!(talk.resume(), "# a&b\n- Title\n  https://example.com/\n  Text\n");
+        talk.begin("web_search", json!({"queries": ["again"]}));
+        engine.next().refuse(403, "", "Forbidden");
+        assert_eq!(talk.resume().contains("`search.formats`"), provider == "searxng");
     }
 }

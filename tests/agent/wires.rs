@@ -255,6 +255,7 @@ fn openrouters_signed_reasoning_is_joined_and_sent_back() {
         json!([request.body["model"], request.body["reasoning"]]),
         json!(["anthropic/claude", {"effort": "low"}])
     );
+    assert_eq!(request.body["cache_control"], json!({"type": "ephemeral"}));
     for piece in
         [json!({"text": "H"}), json!({"text": "m."}), json!({"text": "", "signature": "SIGNED"})]
     {
@@ -319,5 +320,16 @@ fn images_reach_each_wire_and_never_a_model_that_cannot_see() {
         assert!(!sent.contains("iVBOR") && sent.contains("An image is left out"));
         rig.run(&["headless", "--image", "small.png", "go"])
             .exits(2, &["not known to take images", "imageModels"]);
+    }
+}
+
+#[test]
+fn only_deepseek_gets_a_reasoning_field_with_a_call_that_had_none() {
+    for (model, sent) in [("deepseek/any", json!(" ")), ("openrouter/any", Value::Null)] {
+        let rig = rig();
+        let mut talk = rig.converse(&["--model", model]);
+        talk.call("bash", json!({"command": "true"}));
+        assert_eq!(talk.request().messages()[2]["reasoning_content"], sent);
+        assert_eq!(talk.request().body["cache_control"], Value::Null);
     }
 }

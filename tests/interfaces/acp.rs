@@ -84,3 +84,16 @@ fn a_prompt_is_answered_once_through_a_reload_and_a_failure_is_an_error() {
     assert_has(&client.until(|it| it["id"] == second)["error"].to_string(), &["no such model"]);
     assert_eq!(client.seen.iter().filter(|it| it["id"] == id).count(), 1);
 }
+
+#[test]
+fn relative_paths_of_an_editors_server_start_from_the_workspace() {
+    let rig = Rig::new();
+    let mut client = rig.client(&["acp"]);
+    let args = ["-c", r#"echo "$PWD|$0|$1" > "$0/said""#, ".", "a/b"];
+    let servers = json!([{"name": "files", "command": "sh", "args": args, "env": []}]);
+    client.ok("session/new", json!({"cwd": rig.workspace, "mcpServers": servers}));
+    let said = format!("{}|{}|a/b\n", rig.root.join("user").display(), rig.workspace.display());
+    wait_until("the server has written", || {
+        std::fs::read_to_string(rig.workspace.join("said")).is_ok_and(|text| text == said)
+    });
+}

@@ -29,7 +29,7 @@ dsh_abi::plugin!(apply);
 async fn fetch(fetch: Fetch, pool: &Pool, proxies: &Proxies, call: &Call<Fetch>) -> Result<()> {
     let uri: Uri = fetch.url.parse().context(|| format!("`{}` is not an address", fetch.url))?;
     let origin = Origin::of(&uri, fetch.public_only)?;
-    let proxy = proxies.choose(&uri, &origin);
+    let proxy = proxies.choose(&uri, &origin)?;
     let patience = |given: Option<u64>| Duration::from_millis(given.unwrap_or(DEFAULT_PATIENCE_MS));
     let (first_byte, silence) = (patience(fetch.first_byte_ms), patience(fetch.silence_ms));
     let timed_out = |limit: &str| {

@@ -2,7 +2,7 @@
 
 use crate::connect::Stream;
 use crate::origin::Origin;
-use dsh_abi::{Result, bail};
+use dsh_abi::{Error, Result, bail, code};
 use futures_util::{AsyncReadExt, AsyncWriteExt};
 use hyper::Uri;
 use hyper::header::HeaderValue;
@@ -14,14 +14,34 @@ use tokio_socks::tcp::Socks5Stream;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
-pub struct Proxies(OnceCell<Matcher>);
+pub struct Proxies(OnceCell<Result<Matcher>>);
 
 impl Proxies {
     /// A proxy has another loopback than ours, so a local model is never asked through one.
-    pub fn choose(&self, uri: &Uri, target: &Origin) -> Option<Proxy> {
-        let matcher = (!target.is_this_machine()).then(|| self.0.get_or_init(Matcher::from_env))?;
-        matcher.intercept(uri).map(Proxy)
+    pub fn choose(&self, uri: &Uri, target: &Origin) -> Result<Option<Proxy>> {
+        if target.is_this_machine() {
+            return Ok(None);
+        }
+        Ok(self.0.get_or_init(from_env).as_ref().map_err(Error::clone)?.intercept(uri).map(Proxy))
     }
+}
+
+/// `Matcher::from_env` goes round a proxy that it cannot read, or that an empty variable hides.
+fn from_env() -> Result<Matcher> {
+    let variable = |name: &str| {
+        let values = [name.into(), name.to_lowercase()].map(std::env::var::<String>);
+        values.into_iter().flatten().find(|value| !value.is_empty()).unwrap_or_default()
+    };
+    let checked = |name| match Matcher::builder().all(variable(name)).build_strict() {
+        Ok(_) => Ok(variable(name)),
+        Err(_) => {
+            bail!(code::USAGE => "{name} is not a proxy's address; write http://HOST:PORT or socks5://HOST:PORT")
+        }
+    };
+    let (http, https, all) =
+        (checked("HTTP_PROXY")?, checked("HTTPS_PROXY")?, checked("ALL_PROXY")?);
+    let direct = variable("NO_PROXY").replace("*.", ".");
+    Ok(Matcher::builder().http(http).https(https).all(all).no(direct).build_strict()?)
 }
 
 pub struct Proxy(Intercept);

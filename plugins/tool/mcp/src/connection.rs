@@ -77,6 +77,10 @@ impl Connection {
         match ctx.timeout(self.patience(), answer).await {
             Some(Ok(result)) => Ok(json!(result)),
             Some(Err(ServiceError::McpError(error))) => bail!("{}", error.message),
+            // One refused request, as for a rate limit, does not end a session over HTTP.
+            Some(Err(error @ ServiceError::TransportSend(_))) if !self.spec.url.is_empty() => {
+                Err(with_last_words(error, ""))
+            }
             Some(Err(error)) => Err(with_last_words(error, &self.close().await)),
             None => {
                 let said =

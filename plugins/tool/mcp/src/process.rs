@@ -1,7 +1,7 @@
 //! A server that runs on this machine.
 
 use crate::config::Spec;
-use dsh_abi::{Error, Result, ResultExt};
+use dsh_abi::{Error, Result, ResultExt, bail};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use std::collections::VecDeque;
@@ -31,6 +31,9 @@ impl Process {
     pub fn start(spec: &Spec) -> Result<(Self, ChildStdout, ChildStdin)> {
         let inherited =
             INHERITED.split(' ').filter_map(|name| Some((name, std::env::var_os(name)?)));
+        if spec.cwd.is_none() && spec.args.iter().any(|word| word == "." || word == "./") {
+            bail!("its argument `.` would be your whole home; name the folder, or set `cwd`");
+        }
         let cwd = spec
             .cwd
             .as_ref()

@@ -1,8 +1,8 @@
 //! Gives rmcp's streamable HTTP its requests from `core-http`, so that proxies and roots are the same
 //! as everywhere else. rmcp runs on this row's runtime, and the calls are made on the host's thread.
 
-use dsh_abi::http::Fetch;
-use dsh_abi::{Context, Result};
+use dsh_abi::http::{Fetch, Response};
+use dsh_abi::{Context, Result, bail};
 use futures_util::future::select;
 use futures_util::stream::{BoxStream, poll_fn};
 use futures_util::{StreamExt, TryStreamExt};
@@ -17,7 +17,9 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
+use url::Url;
 
+const MAX_REDIRECTS: usize = 3;
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// Calls have their own limit, and the stream of notifications may be silent for long.
 const PATIENCE_MS: u64 = 24 * 3_600_000;
@@ -99,8 +101,26 @@ fn refusal(message: String) -> Failure {
     Failure::Client(io::Error::other(message))
 }
 
+/// Many servers send `/mcp` on to `/mcp/`. Another origin must not get the headers.
+async fn follow(mut fetch: Fetch, ctx: &Context) -> Result<Response> {
+    for _ in 0..=MAX_REDIRECTS {
+        let response = ctx.fetch(&fetch).await?;
+        let Some(location) = response.header("location").filter(|_| response.status / 100 == 3)
+        else {
+            return Ok(response);
+        };
+        let from = Url::parse(&fetch.url)?;
+        let to = from.join(location)?;
+        if !matches!(response.status, 307 | 308) || to.origin() != from.origin() {
+            bail!("it has moved to {:.200}; if you trust that, make it the `url`", to.as_str());
+        }
+        fetch.url = to.into();
+    }
+    bail!("it redirects more than {MAX_REDIRECTS} times; check its `url`")
+}
+
 async fn serve(fetch: Fetch, mut answer: oneshot::Sender<Result<Answer>>, ctx: &Context) {
-    let fetched = match select(pin!(ctx.fetch(&fetch)), pin!(answer.closed())).await {
+    let fetched = match select(pin!(follow(fetch, ctx)), pin!(answer.closed())).await {
         futures_util::future::Either::Left((fetched, _)) => fetched,
         _ => return,
     };

@@ -116,6 +116,11 @@ impl Engine {
         };
         let mut response = ctx.fetch(&Fetch { url: url.into(), ..fetch }).await?;
         let body = response.text(4 << 20).await?;
+        if response.status == 403 && matches!(self.kind, Kind::Searxng) {
+            bail!(
+                "SearXNG answers with HTTP 403; add `json` to `search.formats` in its settings.yml"
+            );
+        }
         if response.status != 200 {
             bail!(
                 "the search provider of row `{}` answers with HTTP {}: {body:.400}",

@@ -12,7 +12,7 @@ use dsh_abi::rpc::{NO_METHOD, params};
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{Context, Error, Result, bail, code, session};
 use serde_json::{Map, Value, json};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const PAGE: usize = 100;
 
@@ -125,7 +125,8 @@ async fn open(
     }
     let options = Options { resume, latest: false, ..acp.state.borrow().options.clone() };
     let agent = options.open(cwd, None, ctx).await?;
-    let servers: Map<_, _> = servers.into_iter().filter_map(common_form).collect();
+    let cwd = ctx.log(&agent.id).state().await?.cwd;
+    let servers: Map<_, _> = servers.into_iter().filter_map(|it| common_form(it, &cwd)).collect();
     if !servers.is_empty() {
         let config = json!({ "mcpServers": servers });
         let mount = Mount {
@@ -139,16 +140,21 @@ async fn open(
             return close(acp, agent.id, ctx).await.and(Err(error));
         }
     }
-    let cwd = ctx.log(&agent.id).state().await?.cwd;
     acp.state.borrow_mut().sessions.insert(agent.id.clone(), Session { cwd, ..Session::default() });
     Ok(agent)
 }
 
-fn common_form(server: McpServer) -> Option<(String, Value)> {
+fn common_form(server: McpServer, workspace: &Path) -> Option<(String, Value)> {
     match server {
         McpServer::Stdio(it) => {
             let env: Map<_, _> = it.env.into_iter().map(|it| (it.name, it.value.into())).collect();
-            Some((it.name, json!({ "command": it.command, "args": it.args, "env": env })))
+            // It does not run in the workspace, where `npx` would find what the agent has put there.
+            let placed = |word: PathBuf| match word.starts_with(".") || word.starts_with("..") {
+                true => workspace.join(word).components().collect(),
+                false => word,
+            };
+            let args: Vec<_> = it.args.into_iter().map(PathBuf::from).map(placed).collect();
+            Some((it.name, json!({ "command": placed(it.command), "args": args, "env": env })))
         }
         McpServer::Http(it) => {
             let headers: Map<_, _> =

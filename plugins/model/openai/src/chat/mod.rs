@@ -36,6 +36,12 @@ impl Wire for Chat {
         if let Some(limit) = max_tokens {
             fields[self.0.max_tokens_field.as_deref().unwrap_or("max_tokens")] = limit.into();
         }
+        // Claude caches only when it is asked to.
+        if matches!(self.0.effort_style, EffortStyle::OpenRouter)
+            && header.config.model.trim_start_matches('~').starts_with("anthropic/")
+        {
+            fields["cache_control"] = json!({ "type": "ephemeral" });
+        }
         match (header.config.reasoning_effort.as_deref().map(effort_word), self.0.effort_style) {
             (None, _) => {}
             (Some("none"), EffortStyle::DeepSeek) => {
@@ -123,6 +129,12 @@ impl Chat {
         if self.0.send_reasoning != Some(false) {
             let field =
                 if replay.plain_reasoning_field { "reasoning" } else { "reasoning_content" };
+            // DeepSeek refuses a call without the field, also one that another model has made.
+            if matches!(self.0.effort_style, EffortStyle::DeepSeek)
+                && message.tool_calls().next().is_some()
+            {
+                wire[field] = " ".into();
+            }
             for block in &message.content {
                 if let Block::Reasoning { text } = block {
                     wire[field] = text.as_str().into();

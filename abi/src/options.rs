@@ -1,11 +1,11 @@
 //! The command-line options of every interface that opens a session.
 
 use crate::agents::{Agent, Open};
-use crate::approval::Granted;
+use crate::approval::{Granted, parts};
 use crate::budget::{CompactionRequested, Limits};
 use crate::log::Notice;
 use crate::models::{CallConfig, Choose};
-use crate::world::SandboxMode;
+use crate::world::{Restriction, SandboxMode};
 use crate::{Context, Error, Result, ResultExt, bail, code, store};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -138,6 +138,16 @@ impl Options {
             ctx.in_scope(agent.scope)
                 .call(&Choose { agent: agent.id.clone(), model: None, effort })
                 .await?;
+        }
+        // A plugin may ask for any word, so an unknown one cannot be refused.
+        for word in allow.iter().flat_map(|it| parts(it)) {
+            if !word.contains(':') && Restriction::default().widen(word).is_none() {
+                let text = format!(
+                    "no bundled plugin asks for `{word}`; --allow takes network, a sandbox mode, \
+                     path:PATH, host:NAME or tool:NAME"
+                );
+                log.append(&Notice { text }).await?;
+            }
         }
         if !allow.is_empty() {
             Granted::extend(&log, allow).await?;

@@ -90,6 +90,18 @@ fn agents_md_is_read_from_the_root_of_the_repository_down() {
 }
 
 #[test]
+fn a_first_request_that_reads_no_file_does_not_wait_for_the_sandbox() {
+    let rig = Rig::new();
+    rig.write(".git/HEAD", "ref: refs/heads/main");
+    let mut talk = rig.converse(&[]);
+    let children = format!("/proc/{0}/task/{0}/children", talk.host.pid());
+    let Ok(before) = std::fs::read_to_string(&children) else { return };
+    talk.call("bash", json!({"command": "true"}));
+    assert_eq!(before, "");
+    assert_ne!(std::fs::read_to_string(&children).unwrap(), "");
+}
+
+#[test]
 fn bad_arguments_exit_with_2_and_a_way_out() {
     let rig = Rig::new();
     for (args, complaint) in [
@@ -248,4 +260,18 @@ fn piped_input_joins_the_task_on_request_and_is_never_dropped_silently() {
         assert_eq!(rig.model.next().answer("Done.").last_text(), task);
         host.wait().exits(0, &[said]);
     }
+}
+
+#[test]
+fn typos_that_cannot_be_refused_are_pointed_out() {
+    let rig = Rig::new();
+    rig.write("user/state/patch.yaml", "[]");
+    rig.write("user/state/patch.yml", "- {id: todo, disabled: true, profiles: [headles]}");
+    let said = [
+        "patch.yaml is not read; call it patch.yml",
+        "is for `headles`, and is skipped; did you mean `headless`?",
+        "no bundled plugin asks for `netwrk`",
+    ];
+    rig.converse(&["--allow", "netwrk,network,read-only,host:a"]).end().exits(0, &said);
+    assert_eq!(of_type(&rig.log(), "session/notice").len(), 1);
 }

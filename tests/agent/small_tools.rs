@@ -44,6 +44,8 @@ fn skills_are_listed_from_every_root_and_read_as_people_save_them() {
     rig.write("user/.agents/skills/flat.md", "---\ndescription: Use when: flat #1\n---\nFlat.");
     let script = rig.write("user/state/skills/own/run.sh", "echo from the skill");
     rig.write("user/state/skills/own/SKILL.md", skill("own", "Run run.sh."));
+    rig.write(".git/HEAD", "ref: refs/heads/main");
+    rig.write(".agents/skills/root/skill.md", skill("root", "From the repository's root."));
     rig.write("workspace/.agents/skills/broken/SKILL.md", "No front matter.");
     let private = rig.write("user/.ssh/private.md", skill("private", "A key."));
     std::os::unix::fs::symlink(private, rig.workspace.join(".agents/skills/private.md")).unwrap();
@@ -52,18 +54,22 @@ fn skills_are_listed_from_every_root_and_read_as_people_save_them() {
     let prompt = talk.request().messages()[0]["content"].as_str().unwrap();
     assert!(
         prompt.ends_with(
-            "`skill`:\n- déploy: For déploy.\n- flat: Use when: flat #1\n- own: For own."
+            "`skill`:\n- déploy: For déploy.\n- flat: Use when: flat #1\n- own: For own.\n- root: For root."
         ),
         "{prompt}"
     );
     assert_eq!(
         talk.call("skill", json!({"name": "déploy"})),
-        "The skill's own files are in .dsh/skills/déploy.\n\nNear."
+        format!(
+            "The skill's own files are in {}/.dsh/skills/déploy.\n\nNear.",
+            rig.workspace.display()
+        )
     );
     assert_eq!(talk.call("bash", json!({"command": format!("sh '{script}'")})), "from the skill\n");
     assert_has(&talk.call("skill", json!({"name": "private"})), &["there are: déploy, flat, own"]);
     talk.end()
         .exits(0, &["broken/SKILL.md is left out: it must start with", "private.md is left out"]);
+    assert_eq!(of_type(&rig.log(), "session/notice").len(), 2, "each is reported once");
 }
 
 #[test]

@@ -32,7 +32,10 @@ impl Assemble {
 }
 
 /// For each agent, a value that is worked out once a turn.
-pub struct PerTurn<T>(RefCell<HashMap<String, (u32, T)>>);
+pub struct PerTurn<T>(RefCell<HashMap<String, Rc<Latest<T>>>>);
+
+/// Locked while it is worked out, so that two who ask at once share the work.
+type Latest<T> = futures_util::lock::Mutex<Option<(u32, T)>>;
 
 impl<T: Clone + 'static> PerTurn<T> {
     /// While starting: an empty one, which forgets an agent when that is closed.
@@ -48,12 +51,13 @@ impl<T: Clone + 'static> PerTurn<T> {
 
     /// This turn's value, which `make` gives if there is none yet.
     pub async fn get(&self, about: &Assemble, make: impl Future<Output = Result<T>>) -> Result<T> {
-        if let Some((_, value)) = self.0.borrow().get(&about.agent).filter(|it| it.0 == about.turn)
-        {
+        let latest = self.0.borrow_mut().entry(about.agent.clone()).or_default().clone();
+        let mut latest = latest.lock().await;
+        if let Some((_, value)) = latest.as_ref().filter(|(turn, _)| *turn == about.turn) {
             return Ok(value.clone());
         }
         let value = Box::pin(make).await?;
-        self.0.borrow_mut().insert(about.agent.clone(), (about.turn, value.clone()));
+        *latest = Some((about.turn, value.clone()));
         Ok(value)
     }
 }

@@ -244,6 +244,12 @@ pub struct Which {
 
 service!(Which = "world/which" -> BTreeSet<String>);
 
+/// Gives how many folders the workspace lies below the root of its git repository, or 0 if it has none.
+#[derive(Serialize, Deserialize)]
+pub struct RepositoryDepth {}
+
+service!(RepositoryDepth = "world/repository-depth" -> usize);
+
 /// Gives the names in a folder, up to 10,000.
 #[derive(Serialize, Deserialize)]
 pub struct ReadFolder {
@@ -332,6 +338,13 @@ impl Context {
     /// The same context, with relative paths that start from the workspace wherever the agent works.
     pub fn at_workspace(&self) -> Result<Self> {
         self.restricted(&Restriction { cwd: Some(PathBuf::new()), ..Restriction::default() })
+    }
+
+    /// The workspace and each folder above it in its repository, from the workspace: an empty path, `../`
+    /// and so on.
+    pub async fn up_to_repository(&self) -> Vec<PathBuf> {
+        let depth = self.call(&RepositoryDepth {}).await.unwrap_or_default();
+        (0..=depth).map(|up| "../".repeat(up).into()).collect()
     }
 
     /// Reads a whole file, and gives its bytes and its version. Fails if it has over `limit` bytes.

@@ -11,7 +11,7 @@ const ENTRY_KEYS: [&str; 5] = ["extends", "standalone", "insert", "before", "aft
 
 pub struct Fields<'a> {
     fields: &'a Map<String, Value>,
-    origin: Origin,
+    pub origin: Origin,
     in_home: bool,
 }
 

@@ -120,6 +120,9 @@ pub fn compose(sources: &Sources, bundle: &Bundle, home: &Path, read: Read) -> R
     if fold.standalone.is_none() && !fold.safe {
         fold.apply_installed(&sources.index_path(home))?;
     }
+    if home.join("patch.yaml").exists() {
+        tracing::warn!("{} is not read; call it patch.yml", home.join("patch.yaml").display());
+    }
     fold.apply_home(&home.join("patch.yml"))?;
     for path in &sources.patches {
         let layer = fold.file(path)?;
@@ -264,7 +267,8 @@ impl<'a> Fold<'a> {
         let mut past_extends = false;
         for (value, origin) in entries {
             let mut entry = Fields::of(value, origin, kind == Kind::Home)?;
-            if entry.names("profiles")?.is_some_and(|names| !names.contains(&self.profile)) {
+            if let Some(names) = entry.names("profiles")?.filter(|it| !it.contains(&self.profile)) {
+                self.warn_of_typo(&names, &entry.origin);
                 continue;
             }
             if let Some(name) = entry.text("extends")? {
@@ -286,6 +290,22 @@ impl<'a> Fold<'a> {
             if entry.has("insert") { self.insert(entry)? } else { self.replace(entry, kind)? }
         }
         Ok(())
+    }
+
+    /// Any file can be a profile, so an unknown name is no error, and `chat2` is no typo.
+    fn warn_of_typo(&self, names: &[String], origin: &Origin) {
+        let own = &self.profile;
+        let is_typo = |name: &&String| {
+            strsim::osa_distance(name, own) == 1
+                && self.bundle.profile(own).is_some()
+                && self.bundle.profile(name).is_none()
+                && !name.starts_with(own)
+        };
+        if let Some(name) = names.iter().find(is_typo) {
+            tracing::warn!(
+                "{origin}: this entry is for `{name}`, and is skipped; did you mean `{own}`?"
+            );
+        }
     }
 
     fn extend(&mut self, name: &Sourced<String>) -> Result<()> {

@@ -17,6 +17,7 @@ type Shared = Rc<Mutex<Entry>>;
 
 #[derive(Default)]
 pub struct Roster {
+    /// The `Agent` is also outside the lock, since a locked entry must find its relatives.
     agents: RefCell<BTreeMap<String, (Agent, Shared)>>,
     stopping: Cell<bool>,
     /// The next agent's rank.

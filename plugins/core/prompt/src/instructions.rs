@@ -11,43 +11,12 @@ const FILE: &str = "AGENTS.md";
 const MAX_BYTES: usize = 64 << 10;
 
 pub async fn for_prompt(about: &Assemble, ctx: &Context) -> Result<String> {
-    let (world, mut sections) = (ctx.restricted(&about.grant())?, Vec::new());
-    let depth = if any_above(about, &world).await { depth_in_repository(&world).await } else { 0 };
-    for up in (0..=depth).rev() {
-        sections.push(one(&format!("{}{FILE}", "../".repeat(up)), about, &world).await?);
+    let (world, mut sections) = (ctx.restricted(&about.grant())?.at_workspace()?, Vec::new());
+    for folder in world.up_to_repository().await.iter().rev() {
+        sections.push(one(&folder.join(FILE).to_string_lossy(), about, &world).await?);
     }
     sections.retain(|text| !text.is_empty());
     Ok(sections.join("\n\n"))
-}
-
-/// Reading a missing file starts no sandbox, so asking this first keeps that out of the first request.
-async fn any_above(about: &Assemble, world: &Context) -> bool {
-    for up in 1..about.grant().workspace.unwrap_or_default().ancestors().count() {
-        if read(&format!("{}{FILE}", "../".repeat(up)), world).await.is_ok() {
-            return true;
-        }
-    }
-    false
-}
-
-async fn depth_in_repository(world: &Context) -> usize {
-    let Ok(here) = world.call(&world::Stat { path: ".".into() }).await else { return 0 };
-    // In a linked worktree `.git` is a file. The calls all start at once.
-    let probes = here
-        .path
-        .ancestors()
-        .enumerate()
-        .flat_map(|(up, folder)| {
-            [".git/HEAD", ".git"]
-                .map(|name| (up, world.call(&world::Stat { path: folder.join(name) })))
-        })
-        .collect::<Vec<_>>();
-    for (up, probe) in probes {
-        if probe.await.is_ok_and(|found| found.version.is_some()) {
-            return up;
-        }
-    }
-    0
 }
 
 async fn one(file: &str, about: &Assemble, ctx: &Context) -> Result<String> {

@@ -14,7 +14,7 @@ use dsh_abi::log::Record;
 use dsh_abi::session::*;
 use dsh_abi::{Call, Context, Handover, Result, bail, code, store};
 use futures_util::lock::Mutex;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use session::Session;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -33,7 +33,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     sessions.provide(Sessions::create);
     sessions.provide(Sessions::close);
     sessions.listen(async |this, dsh_abi::agents::Opened(agent), _| {
-        this.owned.borrow_mut().insert(agent.id);
+        this.owned.borrow_mut().entry(agent.id).or_default();
         Ok(())
     });
     sessions.provide(async |this, Append { session, events, flush }, call| {
@@ -82,10 +82,8 @@ type Types = FxHashMap<String, Vec<String>>;
 struct Sessions {
     open: RefCell<FxHashMap<String, Rc<Session>>>,
     loading: Mutex<()>,
-    /// Those of open agents.
-    owned: RefCell<FxHashSet<String>>,
-    /// The event types of each session that a predecessor had open, which stay acceptable.
-    inherited: RefCell<Types>,
+    /// Those of open agents, each with the event types that a predecessor had accepted in it.
+    owned: RefCell<Types>,
 }
 
 impl Sessions {
@@ -141,7 +139,7 @@ impl Sessions {
         let event = Delegated { session: id, usage };
         while let Some(id) = parent.take().filter(|_| !event.usage.is_empty()) {
             // A subagent's session can also be continued by itself, or be imported without its parent.
-            if !self.owned.borrow().contains(&id) {
+            if !self.owned.borrow().contains_key(&id) {
                 break;
             }
             let above = self.get(&id, ctx).await?;
@@ -177,7 +175,7 @@ impl Sessions {
                 root.sleep(UNOWNED_FOR).await?;
                 let _hold = root.hold_state().await;
                 let stray =
-                    this.open.borrow().contains_key(&id) && !this.owned.borrow().contains(&id);
+                    this.open.borrow().contains_key(&id) && !this.owned.borrow().contains_key(&id);
                 if !stray || this.try_close(id.clone(), &root).await.is_ok() {
                     return Ok(());
                 }
@@ -187,7 +185,6 @@ impl Sessions {
 
     async fn try_close(&self, id: String, ctx: &Context) -> Result<()> {
         let _loading = self.loading.lock().await;
-        self.inherited.borrow_mut().remove(&id);
         let session = self.open.borrow_mut().remove(&id);
         if let Some(session) = session
             && let Err(error) = session.flush(true, ctx).await
@@ -208,7 +205,7 @@ impl Sessions {
             return Ok(session);
         }
         ctx.call(&store::Claim { session: id.into() }).await?;
-        let accepted = self.inherited.borrow().get(id).cloned().unwrap_or_default();
+        let accepted = self.owned.borrow().get(id).cloned().unwrap_or_default();
         let session = Session::new(id, load::fold(id, accepted, ctx).await?);
         self.close_unless_owned(id.into(), ctx);
         self.open.borrow_mut().insert(id.into(), session.clone());
@@ -232,22 +229,20 @@ impl Handover for Sessions {
 
     async fn save(&self, ctx: &Context) -> Result<Types> {
         let mut strays: Vec<_> = self.open.borrow().keys().cloned().collect();
-        strays.retain(|id| !self.owned.borrow().contains(id));
+        strays.retain(|id| !self.owned.borrow().contains_key(id));
         for id in strays {
             self.try_close(id, ctx).await?;
         }
         self.flush(ctx).await?;
-        let mut types = self.inherited.borrow().clone();
+        let mut types = self.owned.borrow().clone();
         for (id, session) in &*self.open.borrow() {
             types.insert(id.clone(), session.fold.borrow().latest.keys().cloned().collect());
         }
-        self.owned.borrow().iter().for_each(|id| _ = types.entry(id.clone()).or_default());
         Ok(types)
     }
 
     fn restore(&self, saved: Types) -> Result<()> {
-        self.owned.replace(saved.keys().cloned().collect());
-        self.inherited.replace(saved);
+        self.owned.replace(saved);
         Ok(())
     }
 }

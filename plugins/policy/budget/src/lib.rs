@@ -103,8 +103,9 @@ impl Config {
     fn exhausted(&self, state: &State, limits: Limits) -> Option<String> {
         let steps = limits.max_steps.unwrap_or(DEFAULT_STEPS);
         if state.earlier_steps + state.at.step >= steps {
+            let plural = if steps == 1 { "" } else { "s" };
             return Some(format!(
-                "the turn has used its {steps} steps; raise that with --max-steps"
+                "the turn has used its {steps} step{plural}; raise that with --max-steps"
             ));
         }
         if state.repeats >= self.max_repeats.max(2) {

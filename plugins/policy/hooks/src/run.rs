@@ -87,7 +87,11 @@ async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> 
     }
     input["cwd"] = json!(cwd);
     let world = world.at_workspace()?;
-    let argv = hook.argv(&world.call(&Stat { path: ".".into() }).await?.path.to_string_lossy());
+    let project = match state.working_directory {
+        Some(_) => world.call(&Stat { path: ".".into() }).await?.path,
+        None => cwd,
+    };
+    let argv = hook.argv(&project.to_string_lossy());
     let exec = Exec {
         argv,
         input: Some(input.to_string().into()),

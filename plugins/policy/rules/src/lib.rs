@@ -12,7 +12,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::cell::Cell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -52,9 +52,9 @@ struct Rule {
 /// What a call names.
 struct Subject {
     tool: String,
-    /// From the workspace, for those that lie there.
+    workspace: PathBuf,
+    /// All absolute.
     paths: Vec<PathBuf>,
-    absolute_paths: Vec<PathBuf>,
     script: shell::Script,
 }
 
@@ -150,9 +150,11 @@ impl Rule {
     }
 
     fn is_about(&self, tool: &str) -> bool {
-        // Hooks call `web_fetch` `WebFetch`.
-        let names = [tool.to_lowercase(), tool.to_lowercase().replace('_', "")];
-        self.tool.as_ref().is_none_or(|pattern| names.iter().any(|name| pattern.is_match(name)))
+        self.tool.as_ref().is_none_or(|pattern| {
+            let name = tool.to_lowercase();
+            // Hooks call `web_fetch` `WebFetch`.
+            pattern.is_match(&name) || pattern.is_match(name.replace('_', ""))
+        })
     }
 
     /// The tools of an MCP server come later, so a rule about those cannot be checked.
@@ -178,8 +180,9 @@ impl Rule {
         (self.is_about(&subject.tool) || (is_shell && self.is_about("bash")))
             && self.path.as_ref().is_none_or(|glob| {
                 let is_absolute = glob.glob().glob().starts_with('/');
-                let paths = if is_absolute { &subject.absolute_paths } else { &subject.paths };
-                paths.iter().flat_map(|it| it.ancestors()).any(|it| glob.is_match(it))
+                let from = if is_absolute { Path::new("") } else { &subject.workspace };
+                let paths = subject.paths.iter().map(|it| it.strip_prefix(from).unwrap_or(it));
+                paths.flat_map(Path::ancestors).any(|it| glob.is_match(it))
             })
             && self.command.as_ref().is_none_or(|wanted| {
                 subject.script.commands.iter().any(|words| runs(wanted, words))
@@ -188,7 +191,7 @@ impl Rule {
 }
 
 impl Subject {
-    /// A path counts as it is written and as it resolves: from the workspace if it lies there.
+    /// A path counts as it is written and as it resolves.
     async fn of(
         call: &Invoke,
         (deny, ask): &(Vec<Rule>, Vec<Rule>),
@@ -198,10 +201,10 @@ impl Subject {
         // What is typed in a terminal is a command too.
         let command = text("command").or(text("text").filter(|_| call.name == "terminal_send"));
         let script = command.map(shell::parse).transpose()?.unwrap_or_default();
-        let (mut paths, mut absolute_paths) = (Vec::new(), Vec::new());
+        let (mut workspace, mut paths) = (PathBuf::new(), Vec::new());
         if deny.iter().chain(ask).any(|rule| rule.path.is_some()) {
             let here = Stat { path: ".".into() };
-            let workspace = ctx.at_workspace()?.call(&here).await?.path;
+            workspace = ctx.at_workspace()?.call(&here).await?.path;
             let folder =
                 dsh_abi::world::Grant::of(ctx)?.cwd.join(text("workdir").unwrap_or_default());
             let words =
@@ -212,13 +215,9 @@ impl Subject {
                 ["file_path", "path"].into_iter().filter_map(text).chain(words).collect();
             for written in named.into_iter().map(|path| folder.join(in_home(path))) {
                 let real = ctx.call(&Stat { path: written.clone() }).await?.path;
-                let both = [workspace.join(written).components().collect(), real];
-                paths.extend(both.iter().map(|path: &PathBuf| {
-                    path.strip_prefix(&workspace).unwrap_or(path).to_owned()
-                }));
-                absolute_paths.extend(both);
+                paths.extend([workspace.join(written).components().collect(), real]);
             }
         }
-        Ok(Self { tool: call.name.clone(), paths, absolute_paths, script })
+        Ok(Self { tool: call.name.clone(), workspace, paths, script })
     }
 }

@@ -155,6 +155,7 @@ impl Undo {
 
     async fn begin(&self, mut agent: String, ctx: &Context) -> Result<()> {
         let mut state = ctx.log(&agent).state().await?;
+        // A subagent that is continued by itself has a parent in its state, but none that is open.
         while state.depth > 0
             && let Some(parent) = ctx.live_agent(&agent).await?.and_then(|it| it.parent)
         {

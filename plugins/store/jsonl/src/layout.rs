@@ -33,48 +33,50 @@ fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-thread_local! {
-    /// The folders of the latest list. Without them, reading every session would search every
-    /// workspace for each.
-    static LISTED: RefCell<HashMap<String, PathBuf>> = RefCell::default();
-}
+/// The folders of the latest list. Without them, reading every session would search every
+/// workspace for each.
+#[derive(Default)]
+pub struct Folders(RefCell<HashMap<String, PathBuf>>);
 
-pub fn find(home: &Path, id: &str) -> Result<PathBuf> {
-    let listed = LISTED.with_borrow(|listed| listed.get(id).cloned());
-    let is_id = dsh_abi::store::is_id(id);
-    let searched =
-        children(&home.join("sessions")).filter(|_| is_id).map(|workspace| workspace.join(id));
-    let mut folders = listed.into_iter().chain(searched);
-    folders.find(|folder| folder.join(LOG).exists()).ok_or_else(|| {
-        Error::new(
-            NOT_FOUND,
-            format_args!("there is no session `{id}` in {}", home.join("sessions").display()),
-        )
-    })
-}
+impl Folders {
+    pub fn find(&self, home: &Path, id: &str) -> Result<PathBuf> {
+        let listed = self.0.borrow().get(id).cloned();
+        let is_id = dsh_abi::store::is_id(id);
+        let searched =
+            children(&home.join("sessions")).filter(|_| is_id).map(|workspace| workspace.join(id));
+        let mut folders = listed.into_iter().chain(searched);
+        folders.find(|folder| folder.join(LOG).exists()).ok_or_else(|| {
+            Error::new(
+                NOT_FOUND,
+                format_args!("there is no session `{id}` in {}", home.join("sessions").display()),
+            )
+        })
+    }
 
-pub fn list(home: &Path, List { cwd, prefix }: &List) -> Vec<Summary> {
-    let workspaces = match cwd {
-        Some(cwd) => vec![workspace_folder(home, cwd)],
-        None => children(&home.join("sessions")).collect(),
-    };
-    let mut listed = HashMap::new();
-    let describe = |folder: PathBuf| {
-        let id = folder.file_name()?.to_str().filter(|id| id.starts_with(prefix))?;
-        let written = folder.join(LOG).metadata().ok()?.modified().ok()?;
-        listed.insert(id.into(), folder.clone());
-        let updated_at =
-            written.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-        Some((
-            written,
-            Summary { id: id.into(), updated_at, ..summary(&folder).unwrap_or_default() },
-        ))
-    };
-    let mut sessions: Vec<_> =
-        workspaces.iter().flat_map(|folder| children(folder)).filter_map(describe).collect();
-    LISTED.set(listed);
-    sessions.sort_by_key(|(written, _)| std::cmp::Reverse(*written));
-    sessions.into_iter().map(|(_, summary)| summary).collect()
+    pub fn list(&self, home: &Path, List { cwd, prefix }: &List) -> Vec<Summary> {
+        let workspaces = match cwd {
+            Some(cwd) => vec![workspace_folder(home, cwd)],
+            None => children(&home.join("sessions")).collect(),
+        };
+        let mut listed = HashMap::new();
+        let describe = |folder: PathBuf| {
+            let id = folder.file_name()?.to_str().filter(|id| id.starts_with(prefix))?;
+            let written = folder.join(LOG).metadata().ok()?.modified().ok()?;
+            listed.insert(id.into(), folder.clone());
+            let updated_at =
+                written.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis()
+                    as u64;
+            Some((
+                written,
+                Summary { id: id.into(), updated_at, ..summary(&folder).unwrap_or_default() },
+            ))
+        };
+        let mut sessions: Vec<_> =
+            workspaces.iter().flat_map(|folder| children(folder)).filter_map(describe).collect();
+        self.0.replace(listed);
+        sessions.sort_by_key(|(written, _)| std::cmp::Reverse(*written));
+        sessions.into_iter().map(|(_, summary)| summary).collect()
+    }
 }
 
 /// The summary is only a cache, so one that is missing or torn leaves what the header says.

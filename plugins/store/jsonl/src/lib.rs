@@ -38,17 +38,20 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     store.provide(async |store, Release { session }, _| {
         store.writers.borrow_mut().remove(&session).map_or(Ok(()), |mut writer| writer.seal())
     });
-    ctx.provide(read);
-    ctx.provide(async |list: List, call| Ok(layout::list(call.home(), &list)));
+    let reading = Rc::clone(&store);
+    ctx.provide(async move |request, call| reading.read(request, call).await);
+    store.provide(async |store, list: List, call| Ok(store.folders.list(call.home(), &list)));
     store.provide(async |store, Replace { session, lines }, call| {
         let (writer, original) =
-            Writer::replace(&layout::find(call.home(), &session)?, &session, &lines)?;
+            Writer::replace(&store.folders.find(call.home(), &session)?, &session, &lines)?;
         store.writers.borrow_mut().insert(session, writer);
         Ok(original.display().to_string())
     });
     store.provide(async |store, Delete { session }, call| {
-        let (folder, own) =
-            (layout::find(call.home(), &session)?, store.writers.borrow_mut().remove(&session));
+        let (folder, own) = (
+            store.folders.find(call.home(), &session)?,
+            store.writers.borrow_mut().remove(&session),
+        );
         let _lock =
             own.map_or_else(|| writer::lock(&folder, &session), |writer| Ok(writer.lock))?;
         std::fs::remove_dir_all(&folder)?;
@@ -64,6 +67,7 @@ dsh_abi::plugin!(apply);
 #[derive(Default)]
 struct Store {
     writers: RefCell<HashMap<String, Writer>>,
+    folders: layout::Folders,
 }
 
 impl Store {
@@ -77,7 +81,7 @@ impl Store {
         if let Some(writer) = writers.get_mut(session) {
             return act(writer);
         }
-        let writer = Writer::claim(&layout::find(ctx.home(), session)?, session)?;
+        let writer = Writer::claim(&self.folders.find(ctx.home(), session)?, session)?;
         act(writers.entry(session.into()).or_insert(writer))
     }
 
@@ -98,23 +102,24 @@ impl Store {
         }
         Ok(())
     }
-}
 
-async fn read(Read { session, salvage, tail }: Read, call: Call<Read>) -> Result<()> {
-    let path = layout::find(call.home(), &session)?.join(layout::LOG);
-    let named = |error: Error| Error { message: format!("{}: {error}", path.display()), ..error };
-    let stored = std::fs::read(&path).map_err(|error| named(error.into()))?;
-    if salvage {
-        return call.send(&frames::salvage(&stored).into()).await;
+    async fn read(&self, Read { session, salvage, tail }: Read, call: Call<Read>) -> Result<()> {
+        let path = self.folders.find(call.home(), &session)?.join(layout::LOG);
+        let named =
+            |error: Error| Error { message: format!("{}: {error}", path.display()), ..error };
+        let stored = std::fs::read(&path).map_err(|error| named(error.into()))?;
+        if salvage {
+            return call.send(&frames::salvage(&stored).into()).await;
+        }
+        if let Some(bytes) = tail {
+            return call.send(&frames::tail(&stored, bytes).map_err(named)?.into()).await;
+        }
+        let mut lines = frames::Lines::of(frames::split(&stored).map_err(named)?.readable)?;
+        while let Some(more) = lines.next_piece().map_err(named)? {
+            call.send(&more.into()).await?;
+        }
+        Ok(())
     }
-    if let Some(bytes) = tail {
-        return call.send(&frames::tail(&stored, bytes).map_err(named)?.into()).await;
-    }
-    let mut lines = frames::Lines::of(frames::split(&stored).map_err(named)?.readable)?;
-    while let Some(more) = lines.next_piece().map_err(named)? {
-        call.send(&more.into()).await?;
-    }
-    Ok(())
 }
 
 /// The locks move with their descriptors, so no other process can slip in.

@@ -28,8 +28,11 @@ impl Seen {
         let found = ctx.call(&newest).await?.results.into_iter().map(|path| root.join(path));
         let paths: BTreeSet<_> = found.chain(self.0.keys().cloned()).collect();
         let mut events = Vec::new();
-        for path in paths {
-            let now = ctx.call(&Stat { path: path.clone() }).await.ok().and_then(|it| it.version);
+        // All start at once, since a remote world would cost a round trip for each.
+        let stats: Vec<_> =
+            paths.iter().map(|path| ctx.call(&Stat { path: path.clone() })).collect();
+        for (path, stat) in paths.into_iter().zip(stats) {
+            let now = stat.await.ok().and_then(|it| it.version);
             let kind = match (self.0.remove(&path), &now) {
                 (before, now) if before == *now => None,
                 (None, _) => Some(CREATED),

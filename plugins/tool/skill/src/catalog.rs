@@ -10,11 +10,12 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+const IN_WORKSPACE: [&str; 2] = [".dsh/skills", ".agents/skills"];
 const MAX_SKILLS: usize = 500;
 const MAX_BYTES: usize = 256 << 10;
 const MAX_DESCRIPTION_CHARS: usize = 1024;
 
-pub enum Root {
+enum Root {
     /// Read through the world, so that a link there cannot put a private file into the prompt.
     Workspace(PathBuf),
     Own(PathBuf),
@@ -36,14 +37,16 @@ struct FrontMatter {
 
 /// The first root that has a name wins.
 pub async fn read(
-    roots: &[Root],
+    own: &[PathBuf],
     about: &Assemble,
     ctx: &Context,
 ) -> Result<Rc<BTreeMap<String, Skill>>> {
     let (ctx, mut skills, mut troubles) =
-        (ctx.restricted(&about.grant())?, BTreeMap::new(), Vec::new());
-    for root in roots {
-        let (Root::Workspace(folder) | Root::Own(folder)) = root;
+        (ctx.restricted(&about.grant())?.at_workspace()?, BTreeMap::new(), Vec::new());
+    let above = ctx.up_to_repository().await;
+    let near = above.iter().flat_map(|up| IN_WORKSPACE.map(|it| Root::Workspace(up.join(it))));
+    for root in near.chain(own.iter().cloned().map(Root::Own)) {
+        let (Root::Workspace(folder) | Root::Own(folder)) = &root;
         let mut note = |path: &Path, error: Error| {
             let harmless = [NOT_FOUND, code::NO_SERVICE].contains(&&*error.code)
                 || error.message.contains("Not a directory");
@@ -52,7 +55,7 @@ pub async fn read(
         for entry in
             root.names(folder, &ctx).await.map_err(|error| note(folder, error)).unwrap_or_default()
         {
-            let (name, file) = match entry.strip_suffix(".md") {
+            let (name, mut file) = match entry.strip_suffix(".md") {
                 _ if entry.starts_with('.') || entry == "README.md" => continue,
                 Some(name) => (name, folder.join(&entry)),
                 None => (&*entry, folder.join(&entry).join("SKILL.md")),
@@ -66,7 +69,13 @@ pub async fn read(
                 );
                 break;
             }
-            match root.bytes(&file, &ctx).await.and_then(|bytes| parse(name, &bytes, &file)) {
+            let mut bytes = root.bytes(&file, &ctx).await;
+            // A skill that was written on a Mac works there in either case.
+            if name == entry && bytes.as_ref().is_err_and(|error| error.is(NOT_FOUND)) {
+                file.set_file_name("skill.md");
+                bytes = root.bytes(&file, &ctx).await;
+            }
+            match bytes.and_then(|bytes| parse(name, &bytes, &file)) {
                 Ok(Some((name, skill))) => _ = skills.entry(name).or_insert(skill),
                 Ok(None) => {}
                 Err(error) => note(&file, error),

@@ -2,9 +2,9 @@
 
 mod catalog;
 
-use catalog::Root;
 use dsh_abi::in_home;
 use dsh_abi::prompt::{PerTurn, Placement, Section};
+use dsh_abi::world::Stat;
 use dsh_abi::{Context, Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -26,11 +26,10 @@ struct Arguments {
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     let own =
         config.folders.into_iter().chain([ctx.home().join("skills"), "~/.agents/skills".into()]);
-    let workspace = [".dsh/skills", ".agents/skills"].map(|folder| Root::Workspace(folder.into()));
-    let roots: Vec<_> = workspace.into_iter().chain(own.map(in_home).map(Root::Own)).collect();
+    let own: Vec<_> = own.map(in_home).collect();
     let catalogs = PerTurn::new(&ctx);
     let skills = Rc::new(async move |about, ctx: Context| {
-        catalogs.get(&about, catalog::read(&roots, &about, &ctx)).await
+        catalogs.get(&about, catalog::read(&own, &about, &ctx)).await
     });
 
     let all = skills.clone();
@@ -62,8 +61,11 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
                     all.keys().cloned().collect::<Vec<_>>().join(", ")
                 );
             };
-            let folder = skill.file.parent().unwrap_or(&skill.file).display();
-            Ok(format!("The skill's own files are in {folder}.\n\n{}", skill.body))
+            let mut folder = skill.file.parent().unwrap_or(&skill.file).to_owned();
+            if folder.is_relative() {
+                folder = call.at_workspace()?.call(&Stat { path: folder }).await?.path;
+            }
+            Ok(format!("The skill's own files are in {}.\n\n{}", folder.display(), skill.body))
         },
     )
 }

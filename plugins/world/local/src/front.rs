@@ -18,6 +18,9 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
     ctx.provide(async |world::Which { programs }, _| {
         Ok(programs.into_iter().filter(|it| is_installed(it)).collect())
     });
+    ctx.provide(async |world::RepositoryDepth {}, call| {
+        Ok(crate::git::depth(&crate::paths::real(&Grant::of(&call)?.workspace)))
+    });
     ctx.provide(async |mut request: world::ReadFolder, call| {
         place(&mut request.path, &call)?;
         check_exists(&request.path, &call)?;

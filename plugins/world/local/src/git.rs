@@ -38,6 +38,12 @@ pub fn exists(workspace: &Path) -> bool {
     workspace.join(".git").exists()
 }
 
+pub fn depth(workspace: &Path) -> usize {
+    // In a linked worktree `.git` is a file.
+    let is_root = |folder: &Path| [".git/HEAD", ".git"].iter().any(|it| folder.join(it).is_file());
+    workspace.ancestors().position(is_root).unwrap_or(0)
+}
+
 #[derive(Default)]
 pub struct Repository {
     /// Outside the workspace.

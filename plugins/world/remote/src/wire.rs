@@ -59,7 +59,7 @@ macro_rules! for_each_service {
             processes::List,
             processes::Read
         );
-        $each!(processes::Write, processes::Signal, processes::Wait);
+        $each!(processes::Write, processes::Signal, processes::Wait, world::RepositoryDepth);
     }};
 }
 

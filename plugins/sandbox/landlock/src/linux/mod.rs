@@ -31,7 +31,7 @@ pub fn enter(policy: &Policy, config: Config) -> Result<Vec<Gap>> {
         );
     }
     // Opened now, since their paths are about to be hidden.
-    let readable = rules::open_all(&policy.readable);
+    let readable = rules::open_each(&policy.readable).collect();
     let isolated = config.namespaces && namespaces::enter(policy)?;
     harden()?;
     rules::restrict(policy, readable, abi, isolated).context(|| "Landlock")?;

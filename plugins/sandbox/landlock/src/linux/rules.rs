@@ -21,8 +21,9 @@ const DEVICES: [&str; 9] = [
     "/dev/shm",
 ];
 
-pub fn open_all(paths: &[impl AsRef<Path>]) -> Vec<PathFd> {
-    paths.iter().filter_map(|path| PathFd::new(path).ok()).collect()
+/// One at a time: a folder can have more entries than a process may have descriptors.
+pub fn open_each(paths: impl IntoIterator<Item: AsRef<Path>>) -> impl Iterator<Item = PathFd> {
+    paths.into_iter().filter_map(|path| PathFd::new(path).ok())
 }
 
 pub fn restrict(policy: &Policy, exceptions: Vec<PathFd>, abi: i32, isolated: bool) -> Result<()> {
@@ -43,21 +44,13 @@ pub fn restrict(policy: &Policy, exceptions: Vec<PathFd>, abi: i32, isolated: bo
     let write = AccessFs::from_all(abi) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
     // The rest of the shared memory folder belongs to other processes, sockets included.
     let devices = if isolated { write } else { write & !BitFlags::from(AccessFs::ResolveUnix) };
-    let grants = [
-        (open_all(&["/"]), AccessFs::ReadDir.into()),
-        (exceptions, read),
-        (open_all(&DEVICES), devices),
-        (open_all(&policy.writable), write),
-    ];
+    let grants = (open_each(["/"]).map(|path| (path, AccessFs::ReadDir.into())))
+        .chain(open_each(readable).chain(exceptions).map(|path| (path, read)))
+        .chain(open_each(DEVICES).map(|path| (path, devices)))
+        .chain(open_each(&policy.writable).map(|path| (path, write)));
     let mut ruleset = ruleset.create()?;
-    // One at a time: a folder can have more entries than a process may have descriptors.
-    for path in readable.iter().filter_map(|path| PathFd::new(path).ok()) {
-        ruleset = ruleset.add_rule(PathBeneath::new(path, read))?;
-    }
-    for (paths, access) in grants {
-        for path in paths {
-            ruleset = ruleset.add_rule(PathBeneath::new(path, access))?;
-        }
+    for (path, access) in grants {
+        ruleset = ruleset.add_rule(PathBeneath::new(path, access))?;
     }
     if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced {
         bail!("the kernel enforces none of the rules");
@@ -71,8 +64,7 @@ pub fn restrict_sockets(policy: &Policy) -> Result<()> {
     let access = AccessFs::ResolveUnix | AccessFs::Refer;
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let mut ruleset = ruleset.handle_access(access)?.scope(Scope::AbstractUnixSocket)?.create()?;
-    for folder in open_all(&policy.writable.iter().filter(|path| path.is_dir()).collect::<Vec<_>>())
-    {
+    for folder in open_each(policy.writable.iter().filter(|path| path.is_dir())) {
         ruleset = ruleset.add_rule(PathBeneath::new(folder, access))?;
     }
     Ok(ruleset.restrict_self().map(drop)?)

@@ -12,7 +12,7 @@ fn is_child(request: &Request) -> bool {
 }
 
 /// The next two requests, the parent's first.
-fn parent_and_child(rig: &Rig) -> (Request, Request) {
+pub fn parent_and_child(rig: &Rig) -> (Request, Request) {
     let (a, b) = (rig.model.next(), rig.model.next());
     if is_child(&a) { (b, a) } else { (a, b) }
 }

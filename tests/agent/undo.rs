@@ -187,3 +187,22 @@ fn storage_stays_under_its_cap_and_the_latest_turn_can_still_be_undone() {
         rig.exec("user/state/undo", "du", &["-sk"]).split('\t').next().unwrap().parse().unwrap();
     assert!(stored < 2200, "{stored} KiB");
 }
+
+#[test]
+fn a_subagent_that_outlasts_the_turn_is_undone_with_it() {
+    let rig = Rig::new();
+    let (chat, gate) = (rig.in_terminal(&[]), rig.gate());
+    chat.shows("Ask anything").enter("Delegate");
+    rig.model.next().bash("echo parent > a");
+    rig.model.next().call("subagent", json!({"description": "A part", "prompt": "write"}));
+    let (parent, child) = super::subagents::parent_and_child(&rig);
+    child.bash(&format!("echo early > b; {}; echo late > c", gate.command));
+    let running = gate.reached();
+    parent.answer("Delegated.");
+    chat.shows("Delegated.").shows("Ask anything").enter("/undo").shows("a subagent is working");
+    drop(running);
+    rig.model.next().answer("Written.");
+    rig.model.next().answer("All done.");
+    chat.shows("All done.").shows("Ask anything").enter("/undo");
+    chat.shows("a (delete)\n  b (delete)\n  c (delete)");
+}

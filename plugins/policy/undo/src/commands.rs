@@ -41,11 +41,8 @@ pub async fn perform(
     Perform(name, Command { agent, words }): Perform,
     call: Call<Perform>,
 ) -> Result<Reply> {
+    undo.settle(&agent, &call).await?;
     let state = call.log(&agent).state().await?;
-    if state.turn_open {
-        bail!("the agent is working; wait, or stop it");
-    }
-    undo.end(&agent, &call).await?;
     let turn = |word: &str| word.parse().ok().filter(|turn| (1..=state.at.turn).contains(turn));
     match (&*name, &words.iter().map(String::as_str).collect::<Vec<_>>()[..]) {
         ("undo", []) => match undo

@@ -1,5 +1,5 @@
 //! `/undo`, `/rewind` and `/redo`. The workspace is looked at before a turn's first call that could
-//! write, and again when the agent rests. What differs between the two is the turn's.
+//! write, and again when the agent or a subagent rests. What differs between the two is the turn's.
 
 mod commands;
 mod restore;
@@ -60,8 +60,15 @@ struct MayWrite {
 
 service!(MayWrite = "policy-undo/may-write" -> ());
 
-/// By session: its workspace, and the turn that may be changing that.
-type Writing = BTreeMap<String, (PathBuf, u32)>;
+/// By agent that may be changing files: whose changes those are. A subagent can outlast its turn.
+type Writing = BTreeMap<String, Turn>;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Turn {
+    workspace: PathBuf,
+    session: String,
+    number: u32,
+}
 
 struct Undo {
     max_bytes: u64,
@@ -122,13 +129,23 @@ impl Undo {
         ctx: &Context,
         work: impl FnOnce(&mut Workspace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.in_turn(cwd, ctx, || work).await
+    }
+
+    /// The same, for work that is decided only once it can begin.
+    async fn in_turn<T: Send + 'static, W: FnOnce(&mut Workspace) -> Result<T> + Send + 'static>(
+        &self,
+        cwd: &Path,
+        ctx: &Context,
+        decide: impl FnOnce() -> W,
+    ) -> Result<T> {
         let slot = self.workspaces.borrow_mut().entry(cwd.into()).or_default().clone();
         let (mut slot, ctx) = (slot.lock().await, ctx.root());
         if ctx.members::<Confinement>().await?.is_empty() {
             bail!("the workspace is on another machine");
         }
-        let (open, cwd, home, max_bytes) =
-            (slot.take(), cwd.to_owned(), ctx.home().to_owned(), self.max_bytes);
+        let (work, open, cwd, home, max_bytes) =
+            (decide(), slot.take(), cwd.to_owned(), ctx.home().to_owned(), self.max_bytes);
         let (workspace, result) = ctx
             .blocking(move || {
                 let mut workspace =
@@ -143,46 +160,53 @@ impl Undo {
 
     /// What has changed counts for each turn that may be writing there, and else as the person's.
     async fn look(&self, cwd: &Path, ctx: &Context) -> Result<()> {
-        let turns = self
-            .writing
-            .borrow()
-            .iter()
-            .filter(|(_, (place, _))| place == cwd)
-            .map(|(id, (_, turn))| (id.clone(), *turn))
-            .collect::<Vec<_>>();
-        self.work(cwd, ctx, move |workspace| workspace.scan(&turns, &AtomicBool::new(false))).await
+        let decide = || {
+            let mut latest = BTreeMap::new();
+            for turn in self.writing.borrow().values().filter(|turn| turn.workspace == cwd) {
+                let number = latest.entry(turn.session.clone()).or_default();
+                *number = turn.number.max(*number);
+            }
+            move |it: &mut Workspace| it.scan(&Vec::from_iter(latest), &AtomicBool::new(false))
+        };
+        self.in_turn(cwd, ctx, decide).await
     }
 
-    async fn begin(&self, mut agent: String, ctx: &Context) -> Result<()> {
-        let mut state = ctx.log(&agent).state().await?;
+    async fn begin(&self, writer: String, ctx: &Context) -> Result<()> {
+        let mut state = ctx.log(&writer).state().await?;
         // A subagent that is continued by itself has a parent in its state, but none that is open.
         while state.depth > 0
-            && let Some(parent) = ctx.live_agent(&agent).await?.and_then(|it| it.parent)
+            && let Some(parent) = ctx.live_agent(&state.id).await?.and_then(|it| it.parent)
         {
-            (state, agent) = (ctx.log(&parent).state().await?, parent);
+            state = ctx.log(&parent).state().await?;
         }
-        if self.writing.borrow().get(&agent).is_some_and(|(_, turn)| *turn == state.at.turn) {
-            return Ok(());
-        }
-        let looked = self.look(&state.cwd, ctx).await;
-        self.writing.borrow_mut().insert(agent.clone(), (state.cwd, state.at.turn));
-        match looked {
-            Ok(()) => Ok(()),
-            Err(error) => {
-                ctx.log(&agent)
-                    .append(&Notice {
-                        text: format!("this turn's files cannot be undone: {error}"),
-                    })
-                    .await
+        let log = ctx.log(&state.id);
+        let turn = Turn { workspace: state.cwd, session: state.id, number: state.at.turn };
+        let has_begun = self.writing.borrow().values().any(|other| *other == turn);
+        let looked = if has_begun { Ok(()) } else { self.look(&turn.workspace, ctx).await };
+        self.writing.borrow_mut().insert(writer, turn);
+        let Err(error) = looked else { return Ok(()) };
+        log.append(&Notice { text: format!("this turn's files cannot be undone: {error}") }).await
+    }
+
+    /// Fails unless the session and its subagents rest, and then records what they have changed.
+    async fn settle(&self, session: &str, ctx: &Context) -> Result<()> {
+        let mut writers = self.writing.borrow().clone();
+        writers.retain(|writer, turn| turn.session == session && writer != session);
+        for writer in writers.keys().map(String::as_str).chain([session]) {
+            if ctx.log(writer).state().await?.turn_open {
+                let who = if writer == session { "the agent" } else { "a subagent" };
+                bail!("{who} is working; wait, or stop it");
             }
+            self.end(writer, ctx).await?;
         }
+        Ok(())
     }
 
     async fn end(&self, agent: &str, ctx: &Context) -> Result<()> {
         let _ending = self.ending.lock().await;
         let Some(turn) = self.writing.borrow().get(agent).cloned() else { return Ok(()) };
         // A failure was reported when the turn began.
-        let _ = self.look(&turn.0, ctx).await;
+        let _ = self.look(&turn.workspace, ctx).await;
         self.writing.borrow_mut().retain(|id, now| id != agent || *now != turn);
         Ok(())
     }

@@ -65,6 +65,9 @@ fn patches_are_compared_on_copies_of_a_workspace() {
         std::fs::rename(rig.script(&[bash(command)]), rig.workspace.join(name)).unwrap();
         name
     });
+    let typo = rig.layer("typo.yml", json!([{"id": "lop"}]));
+    let refused = rig.run(&["batch", &tasks, "--compare", good, "--compare", &typo]);
+    assert_eq!(refused.exits(2, &["did you mean `loop`", "nothing has run"]).stdout, "");
     let args = ["batch", &tasks, "--compare", good, "--compare", bad, "--results", "results"];
     let ended =
         rig.run(&args).exits(1, &["good         2/2   100%     2.0", "bad          0/2     0%"]);
@@ -99,4 +102,22 @@ fn a_bad_file_runs_nothing_and_an_interruption_or_a_missing_key_fails_no_task() 
     rig.env.retain(|(name, _)| *name != "DEEPSEEK_API_KEY");
     assert_has(&rig.run(&args).stderr, &["DEEPSEEK_API_KEY"]);
     assert_eq!(rig.read("workspace/results"), b"");
+}
+
+#[test]
+fn an_outage_fails_no_task() {
+    let rig = Rig::new().patched(json!([{"id": "retry", "disabled": true}]));
+    let tasks = rig.write("tasks.jsonl", r#"{"id": 1, "task": "go"}"#);
+    let args = ["batch", &tasks, "--results", "results"];
+    for status in [None, Some(402), Some(429)] {
+        let (host, mut request) = (rig.start(&args), rig.model.next());
+        match status {
+            Some(status) => request.refuse(status, "", "Not now"),
+            None => request.hang_up(),
+        }
+        assert_eq!(host.wait().exits(1, &["the same command goes on"]).stdout, "");
+    }
+    let host = rig.start(&args);
+    rig.model.next().answer("Done.");
+    assert_eq!(each(&json_lines(&host.wait().success().stdout), "/passed"), json!([true]));
 }

@@ -60,6 +60,8 @@ fn approvals_steering_cancelling_forking_and_closing_go_on_through_a_reload() {
     client.ok("session/steer", prompt("a", "steered"));
     let waiting = client.send("session/wait", session.clone());
     rig.ctl(&["set", "ui", &rig.write("ui.so", [built("ui-sdk"), vec![1]].concat())]).success();
+    let typo = client.call("request/respond", json!({"id": id, "outcome": "yes"}));
+    assert_has(&typo["error"].to_string(), &["-32602", "allowed-once"]);
     let response = json!({"id": id, "outcome": "allowed-once"});
     client.ok("request/respond", response.clone());
     assert_eq!(client.call("request/respond", response)["error"]["code"], -32602);

@@ -189,7 +189,7 @@ impl<'a> Fold<'a> {
         }
         let path = from.resolve(name);
         self.file(&path)?.ok_or_else(|| match is_layer_path(name) {
-            true => from.error(format_args!("the profile {} does not exist", path.display())),
+            true => from.error(format_args!("the layer {} does not exist", path.display())),
             false => {
                 let hint = suggest::instead_of(name, self.bundle.profiles.iter().map(|it| it.name));
                 from.error(format_args!("no profile `{name}` is bundled; {hint}"))

@@ -27,21 +27,32 @@ pub async fn run_each(
     let words: Vec<_> = std::env::args().skip(1).collect();
     let for_host = &words[..words.len().saturating_sub(main.args.len())];
     for patch in patches {
+        let mut dump = Command::new(std::env::current_exe()?);
+        dump.args(for_host).args(["--patch", patch, "--dump-config"]).stdout(Stdio::null());
+        if !succeeds(&mut dump, ctx).await? {
+            bail!(code::USAGE => "the patch {patch} cannot be used, so nothing has run");
+        }
+    }
+    for patch in patches {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(for_host)
             .args(["--patch", patch, "--variant", patch, "--results"])
             .arg(results)
             .args(&main.args);
-        let mut host = Host(command.stdin(Stdio::null()).stdout(main.stdout.try_clone()?).spawn()?);
-        while host.0.try_wait()?.is_none() {
-            ctx.sleep(Duration::from_millis(20)).await?;
-        }
-        if !host.0.wait()?.success() {
+        if !succeeds(command.stdout(main.stdout.try_clone()?), ctx).await? {
             bail!("the run with {patch} did not finish");
         }
     }
     Ok(())
+}
+
+async fn succeeds(command: &mut Command, ctx: &Context) -> Result<bool> {
+    let mut host = Host(command.stdin(Stdio::null()).spawn()?);
+    while host.0.try_wait()?.is_none() {
+        ctx.sleep(Duration::from_millis(20)).await?;
+    }
+    Ok(host.0.wait()?.success())
 }
 
 /// Steps, tokens and cost are means over the tasks.

@@ -9,7 +9,7 @@ use dsh_abi::log::{EndReason, Queue};
 use dsh_abi::message::{Message, Usage};
 use dsh_abi::session::Used;
 use dsh_abi::world::{Exec, Printed};
-use dsh_abi::{Context, Result, ResultExt, bail, code, models, transcript};
+use dsh_abi::{Context, Result, ResultExt, bail, code, http, models, transcript};
 use futures_util::lock::Mutex;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,6 +18,16 @@ use std::time::{Duration, Instant};
 const JOB_PATIENCE: Duration = Duration::from_secs(10);
 const CHECK_LIMIT_MS: u64 = 600_000;
 const CHECK_TAIL_BYTES: usize = 2000;
+/// These say nothing about the task, and no other would fare better.
+const STOP_THE_BATCH: [&str; 7] = [
+    code::USAGE,
+    models::code::MISSING_CREDENTIAL,
+    models::code::AUTH,
+    models::code::QUOTA,
+    models::code::RATE_LIMIT,
+    http::UNREACHABLE,
+    http::TRANSPORT,
+];
 
 pub struct Runner<'a> {
     batch: &'a Batch,
@@ -63,13 +73,8 @@ impl<'a> Runner<'a> {
                 bail!(code::ABORTED => "interrupted; the same command goes on");
             }
             EndReason::Interrupted => bail!("the log of session {} could not be written", agent.id),
-            // No other task would fare better.
-            EndReason::Error { error }
-                if error.is(code::USAGE)
-                    || error.is(models::code::MISSING_CREDENTIAL)
-                    || error.is(models::code::AUTH) =>
-            {
-                return Err(error.clone());
+            EndReason::Error { error } if STOP_THE_BATCH.contains(&&*error.code) => {
+                return Err(error.clone()).context(|| "stopped; the same command goes on");
             }
             _ => {}
         }
@@ -135,5 +140,10 @@ async fn check(command: &str, world: &Context) -> Result<(bool, String)> {
         tail.drain(..tail.len().saturating_sub(CHECK_TAIL_BYTES));
     }
     let exit = running.await?;
+    if exit.timed_out {
+        tail.extend(
+            format!("\n[The check was stopped after {} s.]", CHECK_LIMIT_MS / 1000).bytes(),
+        );
+    }
     Ok((exit.code == Some(0) && !exit.timed_out, String::from_utf8_lossy(&tail).into()))
 }

@@ -68,7 +68,14 @@ pub async fn answer(
     match method {
         "initialize" => return initialize(sdk, params(given)?, ctx).await.map(Some),
         "shutdown" => sdk.stop(),
-        "request/respond" => ctx.call(&params::<Respond>(given)?).await?,
+        "request/respond" => {
+            let (written, respond) = (given["outcome"].clone(), params::<Respond>(given)?);
+            // Any other word would be read as a refusal, which cannot be taken back.
+            if written != json!(respond.approval.as_ref().map(|answer| answer.outcome)) {
+                bail!(code::USAGE => "`outcome` must be allowed-once, allowed-for-session, allowed-for-workspace or rejected");
+            }
+            ctx.call(&respond).await?
+        }
         "subscribe" => {
             let Subscribe { methods } = params(given)?;
             if let Some(unknown) =

@@ -3,9 +3,25 @@
 use crate::support::*;
 
 /// The cap is on the heap, and far below what the input would take.
-fn capped(rig: &Rig, script: &str) -> Ended {
+fn capped(rig: &Rig, script: &str) -> Process {
     let script = format!("ulimit -d 900000 -t 25; host=$0; {script}");
-    Process::start(&mut rig.command("bash", &["-c", &script, BINARY])).wait()
+    Process::start(&mut rig.command("bash", &["-c", &script, BINARY]))
+}
+
+fn capped_talk(rig: &Rig) -> Conversation<'_> {
+    rig.converse_with(capped(rig, "exec \"$host\" headless go"))
+}
+
+#[track_caller]
+fn assert_short(result: &str, said: &str) {
+    assert!(result.len() < 60_000, "{} bytes", result.len());
+    assert_has(result, &[said]);
+}
+
+/// 3 GiB that take no room on the disk.
+fn huge(rig: &Rig, name: &str, start: &[u8]) {
+    let file = std::fs::File::options().write(true).open(rig.write(name, start));
+    file.unwrap().set_len(3 << 30).unwrap();
 }
 
 #[test]
@@ -18,7 +34,7 @@ fn endless_and_oversized_input_is_refused() {
     let laughs = (1..40).map(|at| format!("- &a{at} [*a{0}, *a{0}, *a{0}]\n", at - 1));
     rig.write("workspace/laughs.yml", format!("- &a0 [ha]\n{}", laughs.collect::<String>()));
     rig.write("workspace/huge.yml", "- insert: [{id: huge, name: ./huge.so}]");
-    std::fs::File::create(rig.workspace.join("huge.so")).unwrap().set_len(3 << 30).unwrap();
+    huge(&rig, "workspace/huge.so", b"");
     for (script, code, complaint) in [
         ("head -c 5M /dev/zero > big.yml; \"$host\" run big.yml", 2, "a layer may have 4 MiB"),
         ("\"$host\" run <(yes '# more')", 2, "a layer may have 4 MiB"),
@@ -34,10 +50,74 @@ fn endless_and_oversized_input_is_refused() {
         ("\"$host\" session import /dev/zero", 1, "not a session's log"),
         ("\"$host\" session replay huge.so", 1, "2 GiB"),
     ] {
-        capped(&rig, script).exits(code, &[complaint]);
+        capped(&rig, script).wait().exits(code, &[complaint]);
     }
-    let long_line = capped(&rig, "head -c 1G /dev/zero | \"$host\" sdk").success();
-    assert_has(&long_line.stdout, &["a line may have 64 MiB"]);
+    for wire in ["sdk", "acp"] {
+        let long_line = capped(&rig, &format!("head -c 1G /dev/zero | \"$host\" {wire}")).wait();
+        assert_has(&long_line.success().stdout, &["a line may have 64 MiB"]);
+    }
+}
+
+#[test]
+fn huge_files_in_the_workspace_are_refused_or_cut() {
+    let rig = Rig::new().with("DSH_MODEL", "deepseek/vision");
+    let text = "Some text.\n".repeat(30_000);
+    for name in ["AGENTS.md", ".agents/skills/big/SKILL.md", "big.txt"] {
+        huge(&rig, &format!("workspace/{name}"), text.as_bytes());
+    }
+    huge(&rig, "workspace/big.png", b"\x89PNG\r\n\x1a\n");
+    let mut talk = capped_talk(&rig);
+    for (tool, arguments, said) in [
+        ("read", json!({"file_path": "big.txt"}), "offset"),
+        ("read", json!({"file_path": "/dev/zero"}), "not a regular file"),
+        (
+            "edit",
+            json!({"file_path": "big.txt", "old_string": "Some", "new_string": "No"}),
+            "over the limit",
+        ),
+        ("grep", json!({"pattern": "text", "path": "big.txt"}), "There are more"),
+        ("read_image", json!({"file_path": "big.png"}), "over the limit"),
+    ] {
+        assert_short(&talk.call(tool, arguments), said);
+    }
+    talk.end().exits(0, &["only the first 64 KiB of AGENTS.md", "SKILL.md is left out"]);
+}
+
+#[test]
+fn programs_that_print_without_end_are_cut() {
+    let endless = "head -c 1G /dev/zero";
+    let servers = json!({"loud": {"command": "head", "args": ["-c", "1G", "/dev/zero"]}});
+    let rig = Rig::new().patched(json!([{"id": "mcp", "config": {"mcpServers": servers}}]));
+    let hook = json!({"type": "command", "command": format!("{endless} >&2; exit 2")});
+    rig.write(
+        "user/state/hooks.json",
+        json!({"hooks": {"PreToolUse": [{"matcher": "Glob", "hooks": [hook]}]}}).to_string(),
+    );
+    let mut talk = capped_talk(&rig);
+    for (tool, arguments, said) in [
+        ("bash", json!({"command": endless}), "bytes cut"),
+        ("bash", json!({"command": endless, "run_in_background": true}), "bash-1"),
+        ("job_output", json!({"job_id": "bash-1", "wait": true}), "bytes were not kept"),
+        ("glob", json!({"pattern": "*"}), "denied"),
+    ] {
+        assert_short(&talk.call(tool, arguments), said);
+    }
+    talk.host.wait_for("exceeded the maximum line length");
+    talk.end().success();
+}
+
+#[test]
+fn a_page_without_end_is_cut() {
+    let config = json!({"allowHosts": ["*"], "allowPrivate": ["127.0.0.1"]});
+    let (rig, site) =
+        (Rig::new().patched(json!([{"id": "web", "config": config}])), Model::start());
+    let mut talk = capped_talk(&rig);
+    talk.begin("web_fetch", json!({"url": site.url}));
+    let (mut page, piece) = (site.next(), vec![b'x'; 1 << 20]);
+    std::thread::scope(|threads| {
+        threads.spawn(move || (0..1024).for_each(|_| _ = page.raw(&piece)));
+        assert_short(&talk.resume(), "cut at 5 MB");
+    });
 }
 
 #[test]

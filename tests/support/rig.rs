@@ -224,7 +224,10 @@ impl Rig {
 
     /// Starts a task whose model the test plays.
     pub fn converse(&self, args: &[&str]) -> Conversation<'_> {
-        let host = self.start(&[&["headless"], args, &["go"]].concat());
+        self.converse_with(self.start(&[&["headless"], args, &["go"]].concat()))
+    }
+
+    pub fn converse_with(&self, host: Process) -> Conversation<'_> {
         Conversation { host, request: Some(self.model.next()), model: &self.model }
     }
 

@@ -10,11 +10,9 @@ use crate::{Context, Error, Result, ResultExt, bail, code, store};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-/// Their lines for a `--help`.
-pub const HELP: &str = "  \
-  -c, --continue              Go on with this folder's latest session
-      --resume ID             Go on with that session; the start of its id will do
-      --compact               Summarise the history first
+macro_rules! settings_help {
+    () => {
+        "  \
   -m, --model PROVIDER/MODEL  Use this model; DSH_MODEL sets the default
       --effort LEVEL          How hard it thinks: off, low, medium, high or max
       --sandbox MODE          read-only, workspace-write (the default) or danger-full-access
@@ -25,7 +23,22 @@ pub const HELP: &str = "  \
       --timeout TIME          ... or this time, such as 90s or 10m
       --preset FILE           Give the agent the rows of this layer
   -h, --help                  Print this
-";
+"
+    };
+}
+
+/// Their lines for a `--help`.
+pub const HELP: &str = concat!(
+    "  \
+  -c, --continue              Go on with this folder's latest session
+      --resume ID             Go on with that session; the start of its id will do
+      --compact               Summarise the history first
+",
+    settings_help!()
+);
+
+/// The same, for an interface whose command line cannot name a stored session.
+pub const SETTINGS_HELP: &str = settings_help!();
 
 /// What the person has chosen. Each field is the option of that name.
 #[derive(Clone, Default, Serialize, Deserialize)]

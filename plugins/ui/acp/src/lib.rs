@@ -64,7 +64,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let this = Rc::clone(&acp);
     ctx.reattaching().provide(async move |main: Main, call| {
         let Some((options, _)) = Options::parse("acp", &main.args, |_, _| Ok(false))? else {
-            return Ok(write!(&*main.stdout, "{HELP}{}", options::HELP).map(|()| 0)?);
+            return Ok(write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP).map(|()| 0)?);
         };
         this.state.borrow_mut().options = options;
         let handle = async |incoming| match incoming {

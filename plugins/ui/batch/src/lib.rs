@@ -72,11 +72,7 @@ async fn main(main: Main, call: Call<Main>) -> Result<u8> {
         Ok(true)
     })?;
     let Some((options, words)) = parsed else {
-        let is_for_new = |line: &&str| {
-            !["--continue", "--resume", "--compact"].iter().any(|it| line.contains(it))
-        };
-        let shared: String = options::HELP.split_inclusive('\n').filter(is_for_new).collect();
-        return Ok(write!(&*main.stdout, "{HELP}{shared}").map(|()| 0)?);
+        return Ok(write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP).map(|()| 0)?);
     };
     let [file] = &words[..] else {
         bail!(code::USAGE => "name one file of tasks; see `dsh-host batch --help`")

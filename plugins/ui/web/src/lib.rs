@@ -113,7 +113,7 @@ fn begin(main: &Main) -> Result<Option<(Site, bool)>> {
         Ok(true)
     })?;
     let Some((options, _)) = parsed else {
-        return Ok(write!(&*main.stdout, "{HELP}{}", options::HELP).map(|()| None)?);
+        return Ok(write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP).map(|()| None)?);
     };
     let listener = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
         Ok(listener) => listener,

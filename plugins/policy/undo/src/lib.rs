@@ -179,6 +179,10 @@ impl Undo {
         {
             state = ctx.log(&parent).state().await?;
         }
+        // A subagent can wake within the same turn, and the end of its last run must not forget this one.
+        if writer != state.id {
+            drop(self.ending.lock().await);
+        }
         let log = ctx.log(&state.id);
         let turn = Turn { workspace: state.cwd, session: state.id, number: state.at.turn };
         let has_begun = self.writing.borrow().values().any(|other| *other == turn);

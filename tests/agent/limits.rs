@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const HEADLESS: &str = "exec \"$host\" headless go";
+
 /// The cap is on the heap, and far below what the input would take.
 fn capped(rig: &Rig, script: &str) -> Process {
     let script = format!("ulimit -d 900000 -t 25; host=$0; {script}");
@@ -9,7 +11,7 @@ fn capped(rig: &Rig, script: &str) -> Process {
 }
 
 fn capped_talk(rig: &Rig) -> Conversation<'_> {
-    rig.converse_with(capped(rig, "exec \"$host\" headless go"))
+    rig.converse_with(capped(rig, HEADLESS))
 }
 
 #[track_caller]
@@ -124,9 +126,8 @@ fn a_page_without_end_is_cut() {
 fn a_model_that_never_ends_an_event_is_cut_off() {
     let rig = Rig::new();
     std::thread::scope(|threads| {
-        let mut command =
-            rig.command("bash", &["-c", "ulimit -d 900000; exec \"$0\" headless go", BINARY]);
-        let host = threads.spawn(move || Process::start(&mut command).wait());
+        let host = capped(&rig, HEADLESS);
+        let host = threads.spawn(move || host.wait());
         let (mut request, piece) = (rig.model.next(), vec![b'x'; 1 << 20]);
         while !host.is_finished() {
             request.raw(&piece);

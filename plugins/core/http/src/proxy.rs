@@ -32,11 +32,12 @@ fn from_env() -> Result<Matcher> {
         let values = [name.into(), name.to_lowercase()].map(std::env::var::<String>);
         values.into_iter().flatten().find(|value| !value.is_empty()).unwrap_or_default()
     };
-    let checked = |name| match Matcher::builder().all(variable(name)).build_strict() {
-        Ok(_) => Ok(variable(name)),
-        Err(_) => {
-            bail!(code::USAGE => "{name} is not a proxy's address; write http://HOST:PORT or socks5://HOST:PORT")
+    let checked = |name| {
+        let address = variable(name);
+        if Matcher::builder().all(address.clone()).build_strict().is_err() {
+            bail!(code::USAGE => "{name} is not a proxy's address; write http://HOST:PORT or socks5://HOST:PORT");
         }
+        Ok(address)
     };
     let (http, https, all) =
         (checked("HTTP_PROXY")?, checked("HTTPS_PROXY")?, checked("ALL_PROXY")?);

@@ -33,6 +33,8 @@ pub mod adapter;
 mod error;
 mod files;
 mod interfaces;
+#[cfg(feature = "listeners")]
+pub mod listeners;
 pub mod options;
 pub mod rpc;
 mod sdk;

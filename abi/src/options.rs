@@ -156,8 +156,8 @@ impl Options {
         for word in allow.iter().flat_map(|it| parts(it)) {
             if !word.contains(':') && Restriction::default().widen(word).is_none() {
                 let text = format!(
-                    "no bundled plugin asks for `{word}`; --allow takes network, a sandbox mode, \
-                     path:PATH, host:NAME or tool:NAME"
+                    "no bundled plugin asks for `{word}`; --allow takes packages, network, a sandbox mode, \
+                     net:HOST, read:PATH, path:PATH, host:NAME or tool:NAME"
                 );
                 log.append(&Notice { text }).await?;
             }

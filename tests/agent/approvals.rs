@@ -32,7 +32,7 @@ fn a_malformed_request_asks_nobody_and_no_sandbox_means_no_such_parameters() {
     let results = rig.tools(&[
         unjustified,
         escalated(bash("true"), "everything"),
-        escalated(read("x"), "network"),
+        escalated(("job_list", json!({})), "network"),
         escalated(bash("echo fine"), "workspace-write"),
     ]);
     for (result, text) in

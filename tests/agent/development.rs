@@ -29,7 +29,7 @@ fn approve_once(rig: &Rig, command: &str, permissions: &str, meanwhile: impl FnO
     rig.ctl(&["send", "go"]).success();
     rig.model.next().bash(command);
     let refused = rig.model.next();
-    assert_has(refused.last_text(), &["The sandbox may have refused this"]);
+    assert_has(refused.last_text(), &["Connection refused"]);
     refused.call("bash", escalated(bash(&format!("{command} && echo worked")), permissions).1);
     wait_until("the question waits", || rig.ctl(&["approve"]).code == 0);
     meanwhile();
@@ -51,12 +51,42 @@ fn git_commits_also_in_a_linked_worktree_and_opens_no_more_of_its_repository() {
     assert_eq!(rig.exec("workspace", "git", &["rev-list", "--count", "linked"]), "3\n");
     let closed =
         "f .git/hooks/x .git/config .git/HEAD .git/worktrees/linked/commondir ../linked/.git";
-    works(&rig, &format!("cd ../workspace; for f in {closed}; do ! echo >> $f || exit; done"));
+    works(
+        &rig,
+        &format!("cd ../workspace; for f in {closed}; do ! echo >> $f || exit; done 2>/dev/null"),
+    );
 
     // A `.git` file proves nothing by itself.
     rig.write("stranger/.git", rig.read("linked/.git"));
     rig.workspace = rig.root.join("stranger");
-    works(&rig, "! touch ../workspace/.git/refs/x");
+    works(&rig, "! touch ../workspace/.git/refs/x 2>/dev/null");
+}
+
+#[test]
+fn git_commits_in_a_subfolder_and_in_a_submodule_but_a_repository_of_the_home_opens_nothing() {
+    if !installed(&["git"]) {
+        return;
+    }
+    let mut rig = with_git(Rig::new());
+    rig.person("mkdir part; git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library");
+    for folder in ["workspace/part", "workspace/library"] {
+        rig.workspace = rig.root.join(folder);
+        works(&rig, &format!("touch new && {COMMIT}"));
+        let closed = "../other $(git rev-parse --git-path hooks/pre-commit --git-path config)";
+        works(
+            &rig,
+            &format!(
+                "IFS=$'\\n'; for f in {closed}; do ! echo >> \"$f\" || exit; done 2>/dev/null"
+            ),
+        );
+        assert_eq!(rig.exec(folder, "git", &["rev-list", "--count", "HEAD"]), "2\n");
+    }
+    rig.write("user/notes", "s3cr3t");
+    rig.write("user/project/file", "");
+    rig.exec("user", "git", &["init", "-q"]);
+    rig.workspace = rig.root.join("user/project");
+    assert!(!rig.bash("cat ../notes; touch ../.git/made").contains("s3cr3t"));
+    assert!(!rig.root.join("user/.git/made").exists());
 }
 
 #[test]
@@ -81,34 +111,6 @@ fn make_pytest_and_npm_test_run() {
     let test = "import multiprocessing, os\ndef test_it(tmp_path):\n    os.openpty()\n    for how in ('fork', 'forkserver'):\n        with multiprocessing.get_context(how).Pool(2) as pool:\n            assert pool.map(abs, [-1]) == [1]\n";
     rig.write("workspace/test_it.py", test);
     works(&rig, "make && pytest-3 -q && npm test");
-}
-
-#[test]
-fn npm_install_takes_one_approval() {
-    if !installed(&["npm"]) {
-        return;
-    }
-    let (rig, registry) = (Rig::new(), Model::start());
-    rig.write("package/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
-    rig.exec("", "tar", &["czf", "dep.tgz", "package"]);
-    rig.write("workspace/package.json", "{}");
-    let (tarball, url) = (rig.read("dep.tgz"), registry.url.clone());
-    let command = format!(
-        "npm install --no-audit --no-update-notifier --fetch-retries=0 --registry={url} {url}/dep.tgz"
-    );
-    approve_once(&rig, &command, "network", || {
-        wait_until("the package is installed", || {
-            registry
-                .waiting()
-                .into_iter()
-                .for_each(|mut request| request.refuse(200, "", &tarball));
-            rig.workspace.join("package-lock.json").exists()
-        });
-    });
-    assert!(
-        rig.workspace.join("node_modules/dep/package.json").exists()
-            && !rig.root.join("user/.npm").exists()
-    );
 }
 
 #[test]

@@ -79,20 +79,23 @@ fn the_task_and_agents_md_work_as_people_save_them() {
 
 #[test]
 fn agents_md_is_read_from_the_root_of_the_repository_down() {
-    let rig = Rig::new();
-    rig.write("AGENTS.md", "Above.");
-    rig.write("workspace/AGENTS.md", "Near.");
+    let mut rig = Rig::new();
+    rig.write("workspace/AGENTS.md", "Above.");
+    rig.write("workspace/part/AGENTS.md", "Near.");
+    rig.workspace.push("part");
     let prompt = || rig.converse(&[]).request().messages()[0]["content"].to_string();
     assert!(!prompt().contains("Above."));
-    rig.write(".git/HEAD", "ref: refs/heads/main");
+    rig.write("workspace/.git/HEAD", "ref: refs/heads/main");
     let prompt = prompt();
     assert!(prompt.find("Above.").unwrap() < prompt.find("Near.").unwrap());
 }
 
 #[test]
 fn a_first_request_that_reads_no_file_does_not_wait_for_the_sandbox() {
-    let rig = Rig::new();
-    rig.write(".git/HEAD", "ref: refs/heads/main");
+    let mut rig = Rig::new();
+    rig.write("workspace/.git/HEAD", "ref: refs/heads/main");
+    rig.write("workspace/part/file", "");
+    rig.workspace.push("part");
     let mut talk = rig.converse(&[]);
     let children = format!("/proc/{0}/task/{0}/children", talk.host.pid());
     let Ok(before) = std::fs::read_to_string(&children) else { return };

@@ -33,20 +33,24 @@ fn the_first_request_is_small_and_offers_only_what_can_work() {
 
 #[test]
 fn skills_are_listed_from_every_root_and_read_as_people_save_them() {
-    let rig = Rig::new();
+    let mut rig = Rig::new();
+    rig.workspace.push("part");
     let skill = |name: &str, body: &str| {
         format!(
             "\u{feff}\r\n---\r\nname: {name}\r\ndescription: >\r\n  For\r\n  {name}.\r\n---\r\n\r\n{body}\r\n"
         )
     };
-    rig.write("workspace/.dsh/skills/déploy/SKILL.md", skill("déploy", "Near."));
+    rig.write("workspace/part/.dsh/skills/déploy/SKILL.md", skill("déploy", "Near."));
     rig.write("user/state/skills/far/SKILL.md", skill("déploy", "Far."));
     rig.write("user/.agents/skills/flat.md", "---\ndescription: Use when: flat #1\n---\nFlat.");
     let script = rig.write("user/state/skills/own/run.sh", "echo from the skill");
     rig.write("user/state/skills/own/SKILL.md", skill("own", "Run run.sh."));
-    rig.write(".git/HEAD", "ref: refs/heads/main");
-    rig.write(".agents/skills/root/skill.md", skill("root", "From the repository's root."));
-    rig.write("workspace/.agents/skills/broken/SKILL.md", "No front matter.");
+    rig.write("workspace/.git/HEAD", "ref: refs/heads/main");
+    rig.write(
+        "workspace/.agents/skills/root/skill.md",
+        skill("root", "From the repository's root."),
+    );
+    rig.write("workspace/part/.agents/skills/broken/SKILL.md", "No front matter.");
     let private = rig.write("user/.ssh/private.md", skill("private", "A key."));
     std::os::unix::fs::symlink(private, rig.workspace.join(".agents/skills/private.md")).unwrap();
 

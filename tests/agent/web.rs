@@ -44,10 +44,8 @@ fn a_page_comes_as_markdown_after_redirects_and_bad_ones_fail_alone() {
 #[test]
 fn a_new_host_is_asked_for_and_a_private_one_is_refused_however_it_is_reached() {
     let (rig, site) = rig(json!({"allowPrivate": ["127.0.0.1"]}));
-    let (port, mut talk) = (
-        site.url.rsplit(':').next().unwrap(),
-        rig.converse(&["--allow", "host:localhost,host:[::ffff:7f00:1]"]),
-    );
+    let port = site.url.rsplit(':').next().unwrap();
+    let mut talk = rig.converse(&[]);
     assert_has(&talk.call("web_fetch", json!({"url": site.url})), &["needs the person's approval"]);
     for host in ["localhost", "[::ffff:127.0.0.1]"] {
         assert_has(
@@ -56,11 +54,15 @@ fn a_new_host_is_asked_for_and_a_private_one_is_refused_however_it_is_reached() 
         );
     }
     talk.end().exits(3, &["--allow 'host:127.0.0.1'"]);
+    assert_eq!(of_type(&rig.log(), "approval/asked").len(), 1, "a private one is not asked for");
 
-    for (allowed, refusal) in [("host:127.0.0.1", "approval"), ("network", "private address")] {
+    for (allowed, target, refusal) in [
+        ("host:127.0.0.1", "other.invalid", "approval"),
+        ("network", "localhost", "private address"),
+    ] {
         let mut talk = rig.converse(&["--allow", allowed]);
         talk.begin("web_fetch", json!({"url": site.url}));
-        site.next().refuse(307, &format!("location: http://localhost:{port}/\r\n"), "");
+        site.next().refuse(307, &format!("location: http://{target}:{port}/\r\n"), "");
         assert_has(&talk.resume(), &[refusal]);
     }
     assert!(site.waiting().is_none());

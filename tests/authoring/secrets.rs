@@ -24,9 +24,9 @@ fn a_stored_key_is_used_kept_private_and_masked() {
         0o600
     );
 
-    rig.write("workspace/.env", "KEY=stored-key-123");
+    rig.write("workspace/notes", "KEY=stored-key-123");
     let host = rig.start(&["headless", "go"]);
-    assert_has(&rig.model.next().bash("cat .env").head, &["bearer stored-key-123\r\n"]);
+    assert_has(&rig.model.next().bash("cat notes").head, &["bearer stored-key-123\r\n"]);
     assert_eq!(rig.model.next().answer("Done.").last_text(), "KEY=***");
     host.wait().success();
     assert!(!Value::from(rig.log()).to_string().contains("stored-key"));

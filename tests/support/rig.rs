@@ -2,6 +2,7 @@
 
 use super::*;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -24,7 +25,12 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("rig é ").tempdir().unwrap();
+        // Commands see nothing of `/tmp`, and many tests give them files beside the workspace.
+        Self::below("/var/tmp")
+    }
+
+    pub fn below(parent: &str) -> Self {
+        let folder = tempfile::Builder::new().prefix("rig é ").tempdir_in(parent).unwrap();
         let root = folder.path().canonicalize().unwrap();
         let (home, workspace) = (root.join("user/state"), root.join("workspace"));
         // Unpacking the bundled libraries for every test would take most of the time.
@@ -119,15 +125,40 @@ impl Rig {
         )
     }
 
+    /// Runs a script in the workspace, as the person would in another terminal.
+    #[track_caller]
+    pub fn person(&self, script: &str) -> String {
+        let mut command = self.command("bash", &["-ec", script]);
+        if let Some(user) = self.user {
+            self.exec("", "sh", &["-c", &format!("chown -fhR --from=0 {user}:{user} .; true")]);
+            command.uid(user).gid(user);
+        }
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
     /// Has root run the host as an ordinary user, who may not be able to reach the build folder.
     pub fn unprivileged(mut self) -> Self {
-        if nix::unistd::geteuid().is_root() {
-            fs::remove_file(self.home.join("lib")).unwrap();
+        const NOBODY: u32 = 65534;
+        if !nix::unistd::geteuid().is_root() {
+            return self;
+        }
+        self.user = Some(NOBODY);
+        fs::remove_file(self.home.join("lib")).unwrap();
+        let is_open = |folder: &Path| folder.metadata().unwrap().mode() & 1 == 1;
+        if Path::new(BINARY).ancestors().all(is_open) {
+            let unpacked = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lib-of-nobody");
+            fs::create_dir_all(&unpacked).unwrap();
+            std::os::unix::fs::chown(&unpacked, Some(NOBODY), Some(NOBODY)).unwrap();
+            std::os::unix::fs::symlink(unpacked, self.home.join("lib")).unwrap();
+            std::os::unix::fs::symlink(BINARY, self.root.join("dsh-host")).unwrap();
+        } else {
             // Copied by another process, since a fork of ours could inherit the open file and make it busy.
             self.exec("", "cp", &[BINARY, "dsh-host"]);
-            self.user = Some(65534);
         }
-        self
+        // Root's own toolchains are out of that user's reach.
+        self.with("PATH", "/usr/local/bin:/usr/bin:/bin")
     }
 
     pub fn run(&self, args: &[&str]) -> Ended {
@@ -301,6 +332,22 @@ impl Conversation<'_> {
     pub fn call(&mut self, name: &str, arguments: Value) -> String {
         self.request.take().unwrap().call(name, arguments);
         self.resume()
+    }
+
+    #[track_caller]
+    pub fn bash(&mut self, command: &str) -> String {
+        self.call("bash", json!({ "command": command }))
+    }
+
+    /// Runs a command that asks for more than the sandbox allows.
+    #[track_caller]
+    pub fn bash_with(&mut self, permissions: &str, command: &str) -> String {
+        self.call("bash", escalated(bash(command), permissions).1)
+    }
+
+    #[track_caller]
+    pub fn job(&mut self, command: &str) -> String {
+        self.call("bash", json!({"command": command, "run_in_background": true}))
     }
 
     /// Calls a tool, and leaves it running.

@@ -114,3 +114,25 @@ impl Granted {
         log.append(&granted).await
     }
 }
+
+/// The lasting permissions that apply to every call of the session from here on, without being
+/// asked for.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Standing {
+    /// The permissions.
+    pub permissions: BTreeSet<String>,
+}
+
+impl crate::log::LogEvent for Standing {
+    const TYPE: &'static str = "approval/standing";
+}
+
+/// The person has taken a permission away from an agent. What still runs with it must end.
+#[derive(Serialize, Deserialize)]
+pub struct Revoked {
+    /// The agent.
+    pub agent: String,
+    /// The permission.
+    pub permission: String,
+}
+event!(Revoked = "approval/revoked");

@@ -1,7 +1,8 @@
 //! HTTP, with connections that are shared and kept alive.
 
-use crate::{Bytes, Context, Error, Pending, Result, service};
+use crate::{Bytes, Context, Descriptor, Error, Pending, Result, service};
 use serde::{Deserialize, Serialize};
+use std::net::{IpAddr, Ipv4Addr};
 
 /// No connection could be made.
 pub const UNREACHABLE: &str = "UNREACHABLE";
@@ -32,6 +33,19 @@ pub struct Fetch {
     pub public_only: bool,
 }
 service!(Fetch = "http/fetch" -> (), yields Part);
+
+/// Opens a TCP connection, through the person's proxy if there is one, and gives its socket.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Connect {
+    /// A name or an address.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+    /// Fail with [`PRIVATE_ADDRESS`] if the name leads to this machine, or to its own link.
+    pub not_local: bool,
+}
+service!(Connect = "http/connect" -> Descriptor);
 
 /// A part of a response. The head comes first.
 #[derive(Serialize, Deserialize)]
@@ -92,5 +106,30 @@ impl Response {
         }
         body.truncate(limit);
         Ok(body)
+    }
+}
+
+/// Whether an address is on the internet, by IANA's registries of special addresses.
+pub fn is_public(address: IpAddr) -> bool {
+    let embedded = |high: u16, low: u16| {
+        is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+    };
+    match address.to_canonical() {
+        IpAddr::V4(v4) => {
+            let special = matches!(
+                v4.octets(),
+                [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
+            );
+            !(special
+                || v4.is_loopback()
+                || v4.is_private()
+                || v4.is_link_local()
+                || v4.is_documentation())
+        }
+        IpAddr::V6(v6) => match v6.segments() {
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+            [0x2001, ..0x200 | 0xdb8, ..] => false,
+            [first, ..] => (0x2000..0x3fff).contains(&first),
+        },
     }
 }

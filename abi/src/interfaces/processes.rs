@@ -104,6 +104,9 @@ pub struct Output {
     pub errors: String,
     /// For a terminal: its program takes each key as it is typed, as prompts and editors do.
     pub takes_keys: bool,
+    /// What the sandbox refused or took back, and what to ask for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denial: Option<String>,
 }
 
 /// Gives a process input. The call's grant must allow all that the process may do.

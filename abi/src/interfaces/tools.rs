@@ -137,9 +137,9 @@ event!(Redact = "tools/redact" -> Vec<String>);
 /// this into its own gets the wider grant once the person agrees.
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Escalation {
-    /// After the sandbox refused, the least that the user must approve: `network`, `path:PATH` to write there, both with a comma, `workspace-write` or `danger-full-access`.
+    /// What the user must approve first, if anything.
     pub sandbox_permissions: Option<String>,
-    /// Why. Required with sandbox_permissions.
+    /// Why, if you ask for that.
     pub justification: Option<String>,
 }
 

@@ -274,6 +274,9 @@ pub struct State {
     /// What the person has approved for the session.
     #[serde(skip_serializing_if = "super::is_default")]
     pub granted: BTreeSet<String>,
+    /// What applies because the person has approved it for good.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub standing: BTreeSet<String>,
     /// When the latest turn began, in milliseconds since the epoch.
     pub turn_started: u64,
     /// What it has used so far, by `PROVIDER/MODEL`, side requests included.
@@ -324,7 +327,9 @@ impl State {
             cwd: self.working_directory.clone(),
             ..Restriction::default()
         };
-        self.granted.iter().for_each(|permission| _ = grant.widen(permission));
+        for permission in self.granted.iter().chain(&self.standing) {
+            grant.widen(permission);
+        }
         grant
     }
 }

@@ -1,11 +1,11 @@
 //! Making connections, and keeping idle ones.
 
 use crate::connection::Connection;
-use crate::origin::Origin;
-use crate::proxy::Proxy;
+use crate::origin::{Origin, Reach};
+use crate::proxy::{Proxies, Proxy};
 use crate::socket::Socket;
-use dsh_abi::http::{PRIVATE_ADDRESS, UNREACHABLE};
-use dsh_abi::{Context, Error, Result, ResultExt};
+use dsh_abi::http::{Connect, PRIVATE_ADDRESS, UNREACHABLE};
+use dsh_abi::{Context, Descriptor, Error, Result, ResultExt, bail};
 use futures_rustls::TlsConnector;
 use futures_rustls::rustls::pki_types::ServerName;
 use futures_rustls::rustls::{ClientConfig, RootCertStore};
@@ -51,16 +51,8 @@ impl Pool {
                 return Ok(connection);
             }
         }
-        let too_slow = || Err(Error::msg(format_args!("no answer within {CONNECT_WITHIN:?}")));
         // Boxed, so that the usual call does not pay for the size of a handshake.
-        let connected = ctx
-            .timeout(CONNECT_WITHIN, Box::pin(self.connect(origin, proxy, ctx)))
-            .await
-            .unwrap_or_else(too_slow);
-        connected.map_err(|error| {
-            let code = if error.is(PRIVATE_ADDRESS) { PRIVATE_ADDRESS } else { UNREACHABLE };
-            Error::new(code, format_args!("cannot connect to {origin}: {error}"))
-        })
+        in_time(origin, Box::pin(self.connect(origin, proxy, ctx)), ctx).await
     }
 
     fn take_idle(&self, origin: &Origin) -> Option<Connection> {
@@ -85,18 +77,13 @@ impl Pool {
         ctx: &Context,
     ) -> Result<Connection> {
         let stream = match proxy {
-            None => dial(origin, ctx).await?,
+            None => Box::new(dial(origin, ctx).await?),
             Some(proxy) => {
-                // Behind a proxy, names often resolve only there.
-                if origin.public_only
-                    && let Err(error) = origin.resolve(ctx).await
-                    && error.is(PRIVATE_ADDRESS)
-                {
-                    return Err(error);
-                }
+                check_behind_proxy(origin, ctx).await?;
                 let via = proxy.origin();
                 let tunnel = async {
-                    proxy.tunnel(self.secure(dial(&via, ctx).await?, &via).await?, origin).await
+                    let stream = self.secure(Box::new(dial(&via, ctx).await?), &via).await?;
+                    proxy.tunnel(stream, origin).await
                 };
                 tunnel
                     .await
@@ -118,7 +105,53 @@ impl Pool {
     }
 }
 
-async fn dial(origin: &Origin, ctx: &Context) -> Result<Stream> {
+/// A connection on which another process will speak.
+pub async fn bare(request: Connect, proxies: &Proxies, ctx: &Context) -> Result<Descriptor> {
+    // As a secure address, so that a proxy is asked for a tunnel.
+    let uri = format!("https://{}:{}", request.host, request.port).parse()?;
+    let origin = Origin::of(&uri, if request.not_local { Reach::NotLocal } else { Reach::Any })?;
+    let connect = async {
+        let Some(proxy) = proxies.choose(&uri, &origin)? else {
+            return Ok(dial(&origin, ctx).await?.descriptor);
+        };
+        check_behind_proxy(&origin, ctx).await?;
+        let via = proxy.origin();
+        if via.secure {
+            bail!("commands cannot use the https:// proxy {via} for one host; ask for `network`");
+        }
+        let socket = dial(&via, ctx).await.context(|| format!("the proxy {via}"))?;
+        let descriptor = socket.descriptor.clone();
+        proxy.tunnel(Box::new(socket), &origin).await.context(|| format!("the proxy {via}"))?;
+        Ok(descriptor)
+    };
+    in_time(&origin, connect, ctx).await
+}
+
+async fn in_time<T>(
+    origin: &Origin,
+    connect: impl Future<Output = Result<T>>,
+    ctx: &Context,
+) -> Result<T> {
+    let too_slow = || Err(Error::msg(format_args!("no answer within {CONNECT_WITHIN:?}")));
+    let connected = ctx.timeout(CONNECT_WITHIN, connect).await.unwrap_or_else(too_slow);
+    connected.map_err(|error| {
+        let code = if error.is(PRIVATE_ADDRESS) { PRIVATE_ADDRESS } else { UNREACHABLE };
+        Error::new(code, format_args!("cannot connect to {origin}: {error}"))
+    })
+}
+
+/// Behind a proxy, names often resolve only there.
+async fn check_behind_proxy(origin: &Origin, ctx: &Context) -> Result<()> {
+    if origin.reach != Reach::Any
+        && let Err(error) = origin.resolve(ctx).await
+        && error.is(PRIVATE_ADDRESS)
+    {
+        return Err(error);
+    }
+    Ok(())
+}
+
+async fn dial(origin: &Origin, ctx: &Context) -> Result<Socket> {
     let attempt = async |(address, place): (SocketAddr, u32)| {
         if place > 0 {
             ctx.sleep(if address.ip().is_loopback() { Duration::ZERO } else { HEAD_START * place })
@@ -127,7 +160,7 @@ async fn dial(origin: &Origin, ctx: &Context) -> Result<Stream> {
         Socket::connect(address, ctx.root()).await
     };
     let attempts = origin.resolve(ctx).await?.into_iter().zip(0..).map(|it| Box::pin(attempt(it)));
-    Ok(Box::new(select_ok(attempts).await?.0))
+    Ok(select_ok(attempts).await?.0)
 }
 
 fn explain_handshake(error: std::io::Error) -> Error {

@@ -12,14 +12,18 @@ use dsh_abi::http::{Fetch, Part, TIMEOUT};
 use dsh_abi::{Call, Context, Error, Result, ResultExt};
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
 use hyper::{Request, Uri};
-use origin::Origin;
+use origin::{Origin, Reach};
 use proxy::{Proxies, Proxy};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const DEFAULT_PATIENCE_MS: u64 = 60_000;
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
-    let (pool, proxies) = (Pool::default(), Proxies::default());
+    let pool = Pool::default();
+    let proxies = Rc::new(Proxies::default());
+    let shared = proxies.clone();
+    ctx.provide(async move |request, call| connect::bare(request, &shared, &call).await);
     ctx.provide(async move |request, call| fetch(request, &pool, &proxies, &call).await);
     Ok(())
 }
@@ -28,7 +32,7 @@ dsh_abi::plugin!(apply);
 
 async fn fetch(fetch: Fetch, pool: &Pool, proxies: &Proxies, call: &Call<Fetch>) -> Result<()> {
     let uri: Uri = fetch.url.parse().context(|| format!("`{}` is not an address", fetch.url))?;
-    let origin = Origin::of(&uri, fetch.public_only)?;
+    let origin = Origin::of(&uri, if fetch.public_only { Reach::Public } else { Reach::Any })?;
     let proxy = proxies.choose(&uri, &origin)?;
     let patience = |given: Option<u64>| Duration::from_millis(given.unwrap_or(DEFAULT_PATIENCE_MS));
     let (first_byte, silence) = (patience(fetch.first_byte_ms), patience(fetch.silence_ms));

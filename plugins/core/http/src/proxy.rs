@@ -94,11 +94,12 @@ impl Proxy {
             )
             .await?;
         stream.flush().await?;
-        // In TLS the client speaks first, so nothing follows the head yet.
-        let (mut head, mut piece) = (Vec::new(), [0; 1024]);
-        while !head.windows(4).any(|end| end == b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
-            let count @ 1.. = stream.read(&mut piece).await? else { bail!("it hung up") };
-            head.extend_from_slice(&piece[..count]);
+        // A byte at a time, since what follows the head is the other end's.
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
+            let mut byte = [0];
+            let 1 = stream.read(&mut byte).await? else { bail!("it hung up") };
+            head.extend(byte);
         }
         let head = String::from_utf8_lossy(&head);
         match head.lines().next().and_then(|line| line.split_once(' ')).unwrap_or_default().1 {

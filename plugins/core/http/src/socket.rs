@@ -10,7 +10,7 @@ use std::task::{self, Poll, ready};
 
 pub struct Socket {
     ctx: Context,
-    descriptor: Descriptor,
+    pub descriptor: Descriptor,
     reading: Option<Pending<()>>,
     writing: Option<Pending<()>>,
 }

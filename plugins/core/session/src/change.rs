@@ -1,7 +1,7 @@
 //! Reads an event as far as the fold needs it.
 
 use dsh_abi::Result;
-use dsh_abi::approval::Granted;
+use dsh_abi::approval::{Granted, Standing};
 use dsh_abi::log::*;
 use dsh_abi::message::{Chunk, Message, Usage};
 use dsh_abi::models::{CallConfig, Reply, SideExchange};
@@ -20,6 +20,7 @@ pub enum Change<'a> {
     Message(Box<Message>, &'a RawValue, Option<Usage>),
     Side(Box<Reply>),
     Granted(Granted),
+    Standing(Standing),
     Called(String),
     Header(CallConfig, Vec<String>),
     Splice(InboxSpliced),
@@ -62,6 +63,7 @@ impl<'a> Change<'a> {
             Underway::TYPE => event.payload().map(Self::Underway),
             WorkingDirectory::TYPE => event.payload().map(Self::Moved),
             Granted::TYPE => event.payload().map(Self::Granted),
+            Standing::TYPE => event.payload().map(Self::Standing),
             _ => Ok(Self::Other),
         }
     }

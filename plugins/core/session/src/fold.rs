@@ -120,6 +120,7 @@ impl Fold {
                 count(&reply.message, reply.usage, [&mut state.turn_usage, &mut self.summary.usage])
             }
             Change::Granted(granted) => state.granted = granted.permissions,
+            Change::Standing(standing) => state.standing = standing.permissions,
             Change::TurnStart(turn) => {
                 let woken = self.next_turn.is_empty()
                     && !self.next_step.is_empty()

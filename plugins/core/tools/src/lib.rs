@@ -1,5 +1,6 @@
 //! Decides which tools a scope has, and runs each call through the guards to its tool.
 
+mod masking;
 mod pipeline;
 mod registry;
 mod schedule;

@@ -1,5 +1,6 @@
 //! The way of one call: wrappers, approvals, guards, the tool, and what may still change its result.
 
+use crate::masking;
 use crate::registry::Registry;
 use dsh_abi::approval::{Question, parts};
 use dsh_abi::message::Block;
@@ -7,46 +8,18 @@ use dsh_abi::tools::*;
 use dsh_abi::world::{Grant, Restriction};
 use dsh_abi::{Call, Context, Error, Event, Result, ResultExt, Service, bail};
 use serde::Deserialize;
-use serde_json::Value;
 
 pub async fn dispatch(Dispatch(invoke): Dispatch, call: Call<Dispatch>) -> Result<Output> {
+    let state = call.log(&invoke.agent).state().await?;
+    let world = call.restricted(&state.grant())?;
+    masking::check_arguments(&invoke, &world).await?;
     let execute = Execute(invoke);
     let mut result = match call.call(&execute).await {
         Ok(output) => call.call(&PostExecute { call: execute.0, output }).await,
         failed => failed,
     };
-    let mut texts = Vec::new();
-    match &mut result {
-        Ok(output) => {
-            texts.extend(output.content.iter_mut().filter_map(|block| match block {
-                Block::Text { text } => Some(text),
-                _ => None,
-            }));
-            strings_in(&mut output.meta, &mut texts);
-        }
-        Err(error) => texts.push(&mut error.message),
-    }
-    let request = Redact { texts: texts.iter().map(|text| text.to_string()).collect() };
-    let mut pieces = call
-        .parallel(&request)
-        .await
-        .context(|| "a redactor failed, so the result is withheld")?
-        .concat();
-    // The longest first, so that no part of one is left by masking another.
-    pieces.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-    for piece in pieces.iter().filter(|piece| !piece.is_empty()) {
-        texts.iter_mut().for_each(|text| **text = text.replace(piece, "***"));
-    }
+    masking::apply(&mut result, &world, &call).await?;
     result
-}
-
-fn strings_in<'a>(value: &'a mut Value, found: &mut Vec<&'a mut String>) {
-    match value {
-        Value::String(text) => found.push(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| strings_in(item, found)),
-        Value::Object(fields) => fields.values_mut().for_each(|item| strings_in(item, found)),
-        _ => {}
-    }
 }
 
 /// The end of the waterfall, so that policies and people judge a call as it will really run.
@@ -75,10 +48,16 @@ pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Ou
         }
         asks.push(wider);
     }
+    let mut lasting = Vec::new();
     if !asks.is_empty() {
         // Nobody should be asked about a call that is denied anyway.
         check_guards(&guard, &checking).await?;
-        call.require(question(&guard.0, asks)).await?;
+        let question = question(&guard.0, asks);
+        let asked = question.permission.clone();
+        call.require(question).await?;
+        let now = call.log(&guard.0.agent).state().await?.grant();
+        let applies = |word: &&str| now.clone().widen(word) == Some(false);
+        lasting.extend(parts(&asked).filter(applies).map(String::from));
     }
     let Guard(invoke) = &guard;
     let pinned = call
@@ -87,15 +66,18 @@ pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Ou
     check_guards(&guard, &pinned).await?;
     let running = pinned.call_member(&invoke.name, invoke);
     drop(pinned);
-    running.await.map_err(|error| {
-        match error.is(dsh_abi::code::NO_SERVICE) && error.row.is_none() {
-            true => Error::new(
-                code::UNKNOWN_TOOL,
-                format_args!("the tool `{}` is no longer there", invoke.name),
-            ),
-            false => error,
+    let mut output = running.await.map_err(|error| {
+        if error.is(dsh_abi::code::NO_SERVICE) && error.row.is_none() {
+            let message = format!("the tool `{}` is no longer there", invoke.name);
+            return Error::new(code::UNKNOWN_TOOL, message);
         }
-    })
+        error
+    })?;
+    if !lasting.is_empty() {
+        let text = format!("\n[`{}` now applies to all your calls.]", lasting.join(","));
+        output.content.push(Block::Text { text });
+    }
+    Ok(output)
 }
 
 async fn check_guards(guard: &Guard, ctx: &Context) -> Result<()> {
@@ -134,7 +116,8 @@ async fn escalation(
         match grant.widen(permission) {
             Some(changed) => wider.extend(changed.then_some(permission)),
             None => bail!(code::INVALID_ARGS =>
-                "`{permission}` is no permission; there are network, path:PATH, workspace-write and danger-full-access"
+                "`{permission}` is no permission; there are read:PATH, path:PATH, packages, net:HOST, net:HOST:PORT, \
+                 network, workspace-write and danger-full-access"
             ),
         }
     }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 const MOMENTS: [&str; 6] =
     ["PreToolUse", "PostToolUse", "UserPromptSubmit", "SessionStart", "Stop", "SubagentStop"];
@@ -66,6 +67,20 @@ impl Hook {
         let words = self.args.iter().flat_map(|args| [&self.command].into_iter().chain(args));
         let words = words.map(|word| word.replace("${CLAUDE_PROJECT_DIR}", project));
         ["bash".into(), "-c".into(), script, "bash".into()].into_iter().chain(words).collect()
+    }
+
+    /// The files that its command names, which the sandbox must let it read.
+    pub fn named_files(&self) -> Vec<PathBuf> {
+        let words = match &self.args {
+            _ if self.unconfined => Vec::new(),
+            Some(args) => [std::slice::from_ref(&self.command), args].concat(),
+            None => shlex::split(&self.command).unwrap_or_default(),
+        };
+        let path = |word: &String| {
+            let word = word.trim_end_matches(';').replace("${HOME}", "~").replace("$HOME", "~");
+            dsh_abi::in_home(word)
+        };
+        words.iter().map(path).filter(|path| path.is_absolute() && !path.is_dir()).collect()
     }
 
     pub fn fits(&self, name: &str) -> bool {

@@ -47,6 +47,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         judged: RefCell::default(),
         fresh: RefCell::default(),
     });
+    ctx.declare_readable(&hooks.all.iter().flat_map(Hook::named_files).collect::<Vec<_>>())?;
     let this = hooks.clone();
     ctx.listen(async move |Opened(agent), _| {
         this.fresh.borrow_mut().extend(agent.parent.is_none().then_some(agent.id));

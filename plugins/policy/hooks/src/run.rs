@@ -76,8 +76,7 @@ pub async fn all(
 /// It ran, and ended with a code that the format gives no meaning.
 const COMPLAINED: &str = "HOOK_COMPLAINED";
 
-const UNRUNNABLE: &str = "; a script must be executable, have LF line ends, and lie outside the folders \
-that the sandbox hides, such as the home of dsh-host, unless it has `\"unconfined\": true`";
+const UNRUNNABLE: &str = "; a script must exist, be executable and have LF line ends";
 
 async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> Result<Verdict> {
     let cwd = world.call(&Stat { path: ".".into() }).await?.path;

@@ -1,7 +1,7 @@
 //! Confines a process with bubblewrap, for systems that give namespaces only to that program, or
 //! that have no Landlock.
 
-use dsh_abi::sandbox::{Confine, Confined, FilterSockets, Gap, Policy, USUAL_DENIALS};
+use dsh_abi::sandbox::{Confine, Confined, Cover, FilterSockets, Gap, Policy, USUAL_DENIALS};
 use dsh_abi::{Context, Result, bail, code};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,13 +39,10 @@ async fn confine(request: Confine, config: &Config, ctx: &Context) -> Result<Con
         }
         filtered => (filtered?, Vec::new()),
     };
-    let own_files = launch
-        .preludes
-        .iter()
-        .map(|prelude| prelude.library.clone())
-        .chain(std::env::current_exe());
-    let arguments =
-        arguments(policy, &policy.readable.iter().cloned().chain(own_files).collect::<Vec<_>>());
+    let mut policy = policy.clone();
+    policy.readable.extend(launch.preludes.iter().map(|prelude| prelude.library.clone()));
+    policy.readable.extend(std::env::current_exe());
+    let arguments = arguments(&policy);
     launch.wrapper.extend([program.display().to_string()].into_iter().chain(arguments));
     Ok(Confined { launch, gaps, denials: USUAL_DENIALS.map(Into::into).into() })
 }
@@ -61,45 +58,28 @@ fn find_program(policy: &Policy) -> Option<PathBuf> {
     })
 }
 
-fn arguments(policy: &Policy, readable: &[PathBuf]) -> Vec<String> {
+fn arguments(policy: &Policy) -> Vec<String> {
     let fixed = "--die-with-parent --as-pid-1 --unshare-pid --unshare-ipc --cap-drop ALL --ro-bind / / --dev /dev --proc /proc";
-    let mut words: Vec<String> = fixed
-        .split(' ')
-        .chain((!policy.network).then_some("--unshare-net"))
-        .map(Into::into)
-        .collect();
+    let mut words: Vec<String> = fixed.split(' ').map(Into::into).collect();
+    if !policy.network {
+        words.push("--unshare-net".into());
+    }
     let mut add = |option: &str, paths: &[&Path]| {
-        words.extend(
-            option
-                .split(' ')
-                .map(Into::into)
-                .chain(paths.iter().map(|path| path.display().to_string())),
-        );
+        words.push(option.into());
+        words.extend(paths.iter().map(|path| path.display().to_string()));
     };
-    let existing = |paths: &[PathBuf]| {
-        paths
-            .iter()
-            .filter(|path| path.exists())
-            .cloned()
-            .collect::<std::collections::BTreeSet<_>>()
-    };
-    existing(&policy.writable)
-        .iter()
-        .map(PathBuf::as_path)
-        .chain(policy.pinned())
-        .for_each(|path| add("--bind", &[path, path]));
-    existing(&policy.protected).iter().for_each(|path| add("--ro-bind", &[path, path]));
-    for hidden in existing(&policy.hidden) {
-        if !hidden.is_dir() {
-            add("--ro-bind", &[Path::new("/dev/null"), &hidden]);
-            continue;
+    let covers = policy.covers();
+    for (path, cover) in &covers {
+        match cover {
+            Cover::Empty => add("--tmpfs", &[path]),
+            Cover::Blocked => add("--ro-bind", &[Path::new("/dev/null"), path]),
+            Cover::Link(target) => add("--symlink", &[target, path]),
+            Cover::ReadOnly(source) => add("--ro-bind-try", &[source, path]),
+            Cover::Writable(source) => add("--bind", &[source, path]),
         }
-        add("--tmpfs", &[&hidden]);
-        existing(readable)
-            .iter()
-            .filter(|path| path.starts_with(&hidden))
-            .for_each(|path| add("--ro-bind", &[path, path]));
-        add("--remount-ro", &[&hidden]);
+    }
+    for (path, _) in covers.iter().filter(|(_, cover)| **cover == Cover::Empty) {
+        add("--remount-ro", &[path]);
     }
     add("--", &[]);
     words

@@ -1,6 +1,6 @@
 //! Confines a process on macOS, with `sandbox-exec`. Untested.
 
-use dsh_abi::sandbox::{Confine, Confined, Gap, Policy, USUAL_DENIALS};
+use dsh_abi::sandbox::{Confine, Confined, Cover, Gap, Policy, USUAL_DENIALS};
 use dsh_abi::{Context, Result, bail};
 use std::path::Path;
 
@@ -30,7 +30,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         )];
         let no_loopback = || {
             Gap::new(
-                "commands cannot use even their own loopback ports",
+                "commands cannot use even their own loopback ports, nor `net:` and `packages`",
                 "approve `network` where they need to",
             )
         };
@@ -50,11 +50,23 @@ fn command(policy: &Policy) -> Vec<String> {
         profile += &format!("({action} ({filter} (param \"P{}\")))\n", parameters.len());
         parameters.push(format!("-DP{}={}", parameters.len(), path.display()));
     };
-    policy.writable.iter().for_each(|path| rule("allow file-write* network*", "subpath", path));
+    // It cannot show one file in another's place.
+    let policy = Policy { tmp: None, stand_ins: Default::default(), ..policy.clone() };
+    let closing = "deny file-read-data file-write*";
+    // A rule on a path also holds for a file that appears there later.
+    policy.hidden.iter().for_each(|path| rule(closing, "subpath", path));
+    for (path, cover) in &policy.covers() {
+        match cover {
+            Cover::Empty | Cover::Blocked => rule(closing, "subpath", path),
+            Cover::Link(_) => {}
+            Cover::ReadOnly(_) => {
+                rule("allow file-read*", "subpath", path);
+                rule("deny file-write*", "subpath", path);
+            }
+            Cover::Writable(_) => rule("allow file-read* file-write* network*", "subpath", path),
+        }
+    }
     policy.pinned().iter().for_each(|path| rule("deny file-write-unlink", "literal", path));
-    policy.protected.iter().for_each(|path| rule("deny file-write*", "subpath", path));
-    policy.hidden.iter().for_each(|path| rule("deny file-read-data file-write*", "subpath", path));
-    policy.readable.iter().for_each(|path| rule("allow file-read*", "subpath", path));
     ["/usr/bin/sandbox-exec".into(), "-p".into(), profile]
         .into_iter()
         .chain(parameters)

@@ -171,7 +171,8 @@ impl Jobs {
         };
         let lost =
             (output.lost > 0).then(|| format!("[… {} earlier bytes were not kept …]", output.lost));
-        Ok(crate::join([lost, Some(capture.into_text(saved)), Some(status(&output.exit))]))
+        let denial = output.denial.map(|text| format!("[{text}]"));
+        Ok(crate::join([lost, Some(capture.into_text(saved)), Some(status(&output.exit)), denial]))
     }
 }
 

@@ -116,7 +116,7 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
         timed_out.then(|| format!("[timed out after {limit}ms]")),
         signal.map(|signal| format!("[killed by signal: {signal}]")),
         code.filter(|code| *code != 0).map(|code| format!("[exit code: {code}]")),
-        denial.map(|limits| format!("[The sandbox may have refused this. {limits}]")),
+        denial.map(|text| format!("[{text}]")),
     ];
     Ok(Output { meta, ..join(sections).into() })
 }

@@ -4,6 +4,7 @@
 
 use crate::observed;
 use bstr::ByteSlice;
+use dsh_abi::secrets::{is_dotenv, unmask_dotenv};
 use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::{Error, Result, bail};
 use schemars::JsonSchema;
@@ -26,7 +27,8 @@ pub struct Edit {
 }
 
 pub async fn edit(edit: Edit, call: ToolContext) -> Result<Output> {
-    let (old, new) = (edit.old_string.replace("\r\n", "\n"), edit.new_string.replace("\r\n", "\n"));
+    let mut old = edit.old_string.replace("\r\n", "\n");
+    let mut new = edit.new_string.replace("\r\n", "\n");
     if old.is_empty() || old == new {
         bail!(
             "`old_string` must not be empty or equal to `new_string`; to make a file, use `write`"
@@ -35,6 +37,11 @@ pub async fn edit(edit: Edit, call: ToolContext) -> Result<Output> {
     let (path, file) = (edit.file_path.display(), observed::check(&edit.file_path, &call).await?);
     let (original, _) = call.read_file(&edit.file_path, MAX_FILE_BYTES).await?;
     let view = View::of(&original);
+    if is_dotenv(&edit.file_path) {
+        let text = view.text.to_str_lossy();
+        old = unmask_dotenv(&old, &text)?;
+        new = unmask_dotenv(&new, &text)?;
+    }
     let starts: Vec<_> = view.text.find_iter(&old).collect();
     let Some(&first) = starts.first() else {
         let hint = match old.contains('\u{fffd}') {

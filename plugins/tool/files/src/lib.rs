@@ -6,6 +6,7 @@ mod observed;
 mod read;
 mod search;
 
+use dsh_abi::secrets::{is_dotenv, unmask_dotenv};
 use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::{Context, Result, world};
 use schemars::JsonSchema;
@@ -36,8 +37,8 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
-async fn write(Write { file_path, content, .. }: Write, call: ToolContext) -> Result<Output> {
-    let (size, file) = (content.len(), observed::check(&file_path, &call).await?);
+async fn write(Write { file_path, mut content, .. }: Write, call: ToolContext) -> Result<Output> {
+    let file = observed::check(&file_path, &call).await?;
     let verb = if file.version.is_some() { "Replaced" } else { "Created" };
     let old = match file.version {
         Some(_) => {
@@ -45,7 +46,13 @@ async fn write(Write { file_path, content, .. }: Write, call: ToolContext) -> Re
         }
         None => Some(Vec::new()),
     };
-    let text = format!("{verb} {} ({size} bytes).", file_path.display());
+    if is_dotenv(&file_path) {
+        // The model saw its lines without their endings.
+        let old = String::from_utf8_lossy(old.as_deref().unwrap_or_default());
+        let old = if content.contains('\r') { old.into() } else { old.replace("\r\n", "\n") };
+        content = unmask_dotenv(&content, &old)?;
+    }
+    let text = format!("{verb} {} ({} bytes).", file_path.display(), content.len());
     let output = diff::with(text, &file.path, old.as_deref(), content.as_bytes());
     observed::replace(&file_path, file, content.into(), &call).await.map(|()| output)
 }

@@ -1,7 +1,7 @@
 //! One page of a file, in bounded memory however large the file or its lines.
 
 use bstr::ByteSlice;
-use dsh_abi::tools::{Output, ToolContext};
+use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::{Result, bail, world};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -22,9 +22,14 @@ pub struct Read {
     offset: Option<f64>,
     /// How many lines to give.
     limit: Option<f64>,
+    #[serde(flatten)]
+    _escalation: Escalation,
 }
 
-pub async fn read(Read { file_path, offset, limit }: Read, call: ToolContext) -> Result<Output> {
+pub async fn read(
+    Read { file_path, offset, limit, .. }: Read,
+    call: ToolContext,
+) -> Result<Output> {
     let (path, first) = (file_path.display(), offset.map_or(1, |offset| offset as u64).max(1));
     let count = limit
         .map(|limit| limit as u64)

@@ -1,7 +1,7 @@
 //! `glob` and `grep`.
 
 use dsh_abi::Result;
-use dsh_abi::tools::ToolContext;
+use dsh_abi::tools::{Escalation, ToolContext};
 use dsh_abi::world::{self, Found, Match};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,6 +20,8 @@ pub struct Glob {
     pattern: String,
     /// Folder to search. The default is the workspace.
     path: Option<PathBuf>,
+    #[serde(flatten)]
+    _escalation: Escalation,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,20 +31,22 @@ pub struct Grep {
     path: Option<PathBuf>,
     /// Only files that match this glob, such as `*.{ts,tsx}`.
     include: Option<String>,
+    #[serde(flatten)]
+    _escalation: Escalation,
 }
 
 fn root(path: Option<PathBuf>) -> PathBuf {
     path.filter(|path| !path.as_os_str().is_empty()).unwrap_or_else(|| ".".into())
 }
 
-pub async fn glob(Glob { pattern, path }: Glob, call: ToolContext) -> Result<String> {
+pub async fn glob(Glob { pattern, path, .. }: Glob, call: ToolContext) -> Result<String> {
     let found = call
         .call(&world::Glob { pattern, path: root(path), limit: MAX_PATHS, obey_git: false })
         .await?;
     Ok(with_notes(found.results.iter().map(|path| format!("{path}\n")).collect(), &found))
 }
 
-pub async fn grep(Grep { pattern, path, include }: Grep, call: ToolContext) -> Result<String> {
+pub async fn grep(Grep { pattern, path, include, .. }: Grep, call: ToolContext) -> Result<String> {
     let include = include.filter(|glob| !glob.is_empty());
     let request = world::Grep {
         pattern,

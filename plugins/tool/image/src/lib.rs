@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_abi::images::{MAX_FILE_BYTES, Prepare};
 use dsh_abi::message::{Block, Image};
-use dsh_abi::tools::{Output, ToolContext};
+use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::{Context, Result, ResultExt, bail};
 use image::codecs::jpeg::JpegEncoder;
 use image::codecs::png::PngEncoder;
@@ -23,6 +23,8 @@ const MAX_DECODED_BYTES: u64 = 512 << 20;
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
     file_path: PathBuf,
+    #[serde(flatten)]
+    _escalation: Escalation,
 }
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
@@ -35,7 +37,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply);
 
-async fn read(Arguments { file_path }: Arguments, call: ToolContext) -> Result<Output> {
+async fn read(Arguments { file_path, .. }: Arguments, call: ToolContext) -> Result<Output> {
     let (bytes, _) = call.read_file(&file_path, MAX_FILE_BYTES).await?;
     let image = call.call(&Prepare { file: bytes.into() }).await.context(|| file_path.display())?;
     let mut output = Output::from(format!("The image {}:", file_path.display()));

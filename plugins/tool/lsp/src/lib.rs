@@ -67,6 +67,8 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
         bail!(code::BAD_CONFIG => "each server needs a `command`");
     }
     ctx.needs::<processes::Spawn>();
+    let words = config.servers.iter().flat_map(|server| &server.command);
+    ctx.declare_readable(&words.map(PathBuf::from).collect::<Vec<_>>())?;
     config.servers.extend(servers::known());
     let lsp = Rc::new(Lsp { config, clients: RefCell::default() });
     let (this, any) = (lsp.clone(), PerTurn::new(&ctx));

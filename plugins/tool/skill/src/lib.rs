@@ -27,6 +27,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     let own =
         config.folders.into_iter().chain([ctx.home().join("skills"), "~/.agents/skills".into()]);
     let own: Vec<_> = own.map(in_home).collect();
+    ctx.declare_readable(&own)?;
     let catalogs = PerTurn::new(&ctx);
     let skills = Rc::new(async move |about, ctx: Context| {
         catalogs.get(&about, catalog::read(&own, &about, &ctx)).await

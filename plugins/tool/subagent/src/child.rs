@@ -71,8 +71,8 @@ impl Subagents {
             widened.workspace = Some(parent.cwd.clone());
             widened.widen(permission) != Some(true)
         };
-        let granted =
-            Granted { permissions: parent.granted.iter().filter(holds).cloned().collect() };
+        let inherited = parent.granted.union(&parent.standing);
+        let granted = Granted { permissions: inherited.filter(holds).cloned().collect() };
         let events = vec![
             Record::new(descriptor)?,
             Record::new(&granted)?,

@@ -203,8 +203,10 @@ impl Terminals {
             return Ok("Sent. See the result with terminal_read.".into());
         }
         let mut last_output = Instant::now();
+        let mut denial = None;
         let note = loop {
             let output = terminal.follow(&id, PROMPT_SILENCE_MS, call).await?;
+            denial = output.denial.or(denial);
             match output.exit {
                 Some(exit) => break format!("\n[the terminal has ended, {exit}]"),
                 None if started.elapsed() >= limit => break "\n[still running]".into(),
@@ -216,7 +218,8 @@ impl Terminals {
                 None => {}
             }
         };
-        Ok(tail(&terminal.screen.news()) + &note)
+        let denial = denial.map(|text| format!("\n[{text}]")).unwrap_or_default();
+        Ok(tail(&terminal.screen.news()) + &note + &denial)
     }
 
     async fn read(&self, Page { id, offset, count }: Page, call: &ToolContext) -> Result<String> {

@@ -1,7 +1,7 @@
 //! One page. Every redirect is judged like the first address.
 
 use crate::{Config, markdown};
-use dsh_abi::http::{Fetch, PRIVATE_ADDRESS, Response};
+use dsh_abi::http::{Fetch, PRIVATE_ADDRESS, Response, is_public};
 use dsh_abi::tools::ToolContext;
 use dsh_abi::world::{Grant, SandboxMode};
 use dsh_abi::{Context, Error, Result, ResultExt, bail};
@@ -9,7 +9,7 @@ use encoding_rs::{Encoding, UTF_8};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::time::Duration;
-use url::Url;
+use url::{Host, Url};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_BYTES: usize = 5_000_000;
@@ -46,11 +46,19 @@ pub async fn run(
         if host.contains(',') {
             bail!("`{host}` is not a host's name");
         }
+        let public_only = !fits(&config.allow_private, &host);
+        let refuse = |cause: String| {
+            let way_out =
+                format!("the user can list `{host}` in `allowPrivate` of row `{}`", call.row());
+            Error::new(PRIVATE_ADDRESS, format_args!("{cause}; {way_out}"))
+        };
+        if public_only && is_plainly_private(&url) {
+            return Err(refuse(format!("{host} is a private address")));
+        }
         if !online && !fits(&config.allow_hosts, &host) && !approved.contains(&host) {
             call.approve_as(format!("host:{host}"), format!("fetch {url}")).await?;
             approved.push(host.clone());
         }
-        let public_only = !fits(&config.allow_private, &host);
         let Some(fetched) = call.timeout(TIME_LIMIT, get(&url, public_only, call)).await else {
             bail!("{url} took over {TIME_LIMIT:?}");
         };
@@ -59,14 +67,24 @@ pub async fn run(
             Ok(Fetched::Moved(target)) => {
                 url = url.join(&target).context(|| "it redirects to an invalid address")?
             }
-            Err(error) if error.is(PRIVATE_ADDRESS) => {
-                let row = call.row();
-                bail!(PRIVATE_ADDRESS => "{error}; the user can list `{host}` in `allowPrivate` of row `{row}`")
-            }
+            Err(error) if error.is(PRIVATE_ADDRESS) => return Err(refuse(error.message)),
             Err(error) => return Err(error),
         }
     }
     bail!("it redirects more than {MAX_REDIRECTS} times")
+}
+
+/// Any other name is looked up only once it is approved, since the lookup itself carries text out.
+fn is_plainly_private(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => !is_public(address.into()),
+        Some(Host::Ipv6(address)) => !is_public(address.into()),
+        Some(Host::Domain(name)) => {
+            let last = name.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
+            ["localhost", "local", "internal", "localdomain"].contains(&last)
+        }
+        None => false,
+    }
 }
 
 enum Fetched {

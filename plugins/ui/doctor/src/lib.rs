@@ -2,7 +2,7 @@
 
 use dsh_abi::host::Main;
 use dsh_abi::models::{AboutProvider, Generate};
-use dsh_abi::world::{Diagnose, Restriction, Trial};
+use dsh_abi::world::{Diagnose, Restriction, Trial, Withheld};
 use dsh_abi::{Call, Context, Result, bail, code, secrets, transcript};
 use std::fmt::Write as _;
 use std::io::Write;
@@ -43,6 +43,15 @@ async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     let works = trials.iter().any(|trial| trial.chosen);
     if !works {
         report += "  None works, so no command will run. Mend one of the causes above, or use --sandbox danger-full-access.\n";
+    }
+    let withheld: Vec<_> = call.call(&Withheld {}).await.into_iter().flatten().collect();
+    if !withheld.is_empty() {
+        let advice = "`passEnv` in row `world` lets one through";
+        writeln!(
+            report,
+            "\nVariables that commands do not get ({advice})\n  {}",
+            withheld.join(", ")
+        )?;
     }
     report += "\nBundled providers\n";
     for provider in call.members::<Generate>().await? {

@@ -1,17 +1,20 @@
 //! The world's services, each of which borrows the worker for its call's grant.
 
-use crate::pool::{Borrow, GiveBack, Hides, Loan, Pool, Return, Use};
-use crate::{Config, policy, processes, protocol};
+use crate::paths::real;
+use crate::pool::{Attempt, Borrow, FindServer, GiveBack, Pool, Return, Use};
+use crate::{Config, network, processes, prompt, protocol};
 use dsh_abi::message::new_id;
-use dsh_abi::prompt::{Placement, Section};
-use dsh_abi::world::{self, DENIED, Grant, SandboxMode};
+use dsh_abi::world::{self, DENIED, Grant};
 use dsh_abi::{Call, Context, Result, Service, bail, code};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub fn start(ctx: &Context, config: Config) -> Result<()> {
-    Pool::start(ctx, config)?;
+    let config = Rc::new(config);
+    Pool::start(ctx, config.clone())?;
+    ctx.provide(network::dial);
     ctx.provide(exec);
     ctx.provide(publish);
     processes::provide(ctx);
@@ -19,45 +22,42 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
         Ok(programs.into_iter().filter(|it| is_installed(it)).collect())
     });
     ctx.provide(async |world::RepositoryDepth {}, call| {
-        Ok(crate::git::depth(&crate::paths::real(&Grant::of(&call)?.workspace)))
+        let workspace = real(&Grant::of(&call)?.workspace);
+        let root = crate::git::root_of(&workspace).unwrap_or(&workspace);
+        Ok(workspace.iter().count() - root.iter().count())
     });
     ctx.provide(async |mut request: world::ReadFolder, call| {
         place(&mut request.path, &call)?;
         check_exists(&request.path, &call)?;
-        touch(&call, &request.path.clone(), Use::Read, protocol::ReadFolder(request)).await
+        read(&call, request.path.clone(), protocol::ReadFolder(request)).await
     });
     ctx.provide(async |request: world::Spill, call| {
-        touch(&call, Path::new(""), Use::Read, protocol::Spill(request)).await
+        read(&call, PathBuf::new(), protocol::Spill(request)).await
     });
     ctx.provide(async |mut request: world::Stat, call| {
         place(&mut request.path, &call)?;
-        touch(&call, &request.path.clone(), Use::Read, protocol::Stat(request)).await
+        let (ticket, located) = ask(&call, Use::Read, &protocol::Stat(request)).await?;
+        ticket.give_back(Return::StartedNothing, None).await.and(located)
     });
     ctx.provide(async |mut request: world::Read, call| {
         place(&mut request.path, &call)?;
         check_exists(&request.path, &call)?;
-        touch(&call, &request.path.clone(), Use::Read, protocol::Read(request)).await
+        read(&call, request.path.clone(), protocol::Read(request)).await
     });
-    ctx.provide(async |mut request: world::Write, call| {
-        place(&mut request.path, &call)?;
-        touch(&call, &request.path.clone(), Use::Write, protocol::Write(request)).await
-    });
+    ctx.provide(write);
     ctx.provide(async |mut request: world::Glob, call| {
         place(&mut request.path, &call)?;
-        touch(&call, &request.path.clone(), Use::Read, protocol::Glob(request)).await
+        read(&call, request.path.clone(), protocol::Glob(request)).await
     });
     ctx.provide(async |mut request: world::Grep, call| {
         place(&mut request.path, &call)?;
-        touch(&call, &request.path.clone(), Use::Read, protocol::Grep(request)).await
+        read(&call, request.path.clone(), protocol::Grep(request)).await
     });
-    ctx.provide_member("world", &Placement { order: 50 }, async |Section(about), _| {
-        let grant = Grant { mode: about.mode, workspace: about.cwd, ..Grant::default() };
-        let (workspace, system) = (grant.workspace.display(), std::env::consts::OS);
-        Ok(format!("The workspace is {workspace}, on {system}. {}", policy::describe(&grant))
-            .trim_end()
-            .into())
-    })?;
-    Ok(())
+    let shared = config.clone();
+    ctx.provide(async move |world::Withheld {}, call| {
+        Ok(crate::policy::withheld(&shared, &call.declared_secrets().await?))
+    });
+    prompt::provide(config, ctx)
 }
 
 /// A worker is always in the workspace.
@@ -73,12 +73,18 @@ pub fn folder(named: Option<PathBuf>, ctx: &Context) -> Result<Option<PathBuf>> 
 
 /// Asking for what is not there should not cost the start of a worker.
 fn check_exists(path: &Path, ctx: &Context) -> Result<()> {
-    match Grant::of(ctx)?.workspace.join(path).symlink_metadata() {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            Err(crate::worker::files::not_found(path))
-        }
-        _ => Ok(()),
+    let workspace = Grant::of(ctx)?.workspace;
+    let whole = workspace.join(path);
+    if !whole.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return Ok(());
     }
+    // The sandbox has a `/tmp` of its own, but for the folder there that holds the workspace.
+    let in_tmp =
+        |path: &Path| Some(real(path).strip_prefix("/tmp").ok()?.iter().next()?.to_owned());
+    if in_tmp(&whole).is_some_and(|first| Some(first) != in_tmp(&workspace)) {
+        return Ok(());
+    }
+    Err(crate::worker::files::not_found(path))
 }
 
 fn is_installed(program: &str) -> bool {
@@ -88,17 +94,22 @@ fn is_installed(program: &str) -> bool {
 
 async fn exec(mut request: world::Exec, call: Call<world::Exec>) -> Result<world::Exit> {
     request.cwd = folder(request.cwd, &call)?;
-    let (ticket, loan, ended) = ask(&call, Use::Write, &protocol::Exec(request)).await?;
-    let protocol::Ended { mut exit, busy, last_words } = ended?;
-    ticket.give_back(if busy { Return::MayBeBusy } else { Return::Quiet }).await?;
-    // With a loopback of its own, the sandbox also looks like a machine whose servers are down.
-    let unanswered =
-        ["ECONNREFUSED", "Connection refused", "Couldn't connect", "Could not connect"];
-    let offline = !loan.denials.is_empty()
-        && !Grant::of(&call)?.network
-        && unanswered.iter().any(|it| last_words.contains(it));
-    let refused = offline || loan.denials.iter().any(|phrase| last_words.contains(phrase));
-    exit.denial = refused.then_some(loan.limits);
+    let cwd = request.cwd.clone().unwrap_or_default();
+    let text = match &request.argv[..] {
+        [_, flag, script, ..] if flag == "-c" => script.clone(),
+        words => words.join(" "),
+    };
+    let (ticket, ended) = ask(&call, Use::Run, &protocol::Exec(request)).await?;
+    let protocol::Ended { mut exit, busy, signs } = match ended {
+        Err(error) if error.is(world::NOT_FOUND) => {
+            let told =
+                ticket.give_back(Return::StartedNothing, Some(Attempt::Reading(cwd))).await?;
+            bail!(world::NOT_FOUND => "{}", told.unwrap_or(error.message));
+        }
+        ended => ended?,
+    };
+    let state = if busy { Return::MayBeBusy } else { Return::Quiet };
+    exit.denial = ticket.give_back(state, Some(Attempt::Command { text, cwd, signs })).await?;
     Ok(exit)
 }
 
@@ -106,37 +117,45 @@ async fn publish(
     world::Publish { port }: world::Publish,
     call: Call<world::Publish>,
 ) -> Result<u16> {
-    let grant = Grant::of(&call)?;
-    if grant.network || grant.mode == SandboxMode::DangerFullAccess {
+    let owner = Grant::of(&call)?.owner;
+    let Some((worker, is_outside)) = call.call(&FindServer { owner, port }).await? else {
+        bail!(
+            "nothing in the sandbox answers on port {port}; start the server in the background first"
+        );
+    };
+    if is_outside {
         return Ok(port);
     }
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
     let outside = listener.local_addr()?.port();
-    let (ticket, _, bridged) =
-        ask(&call, Use::Read, &protocol::Bridge { listener: listener.into(), port }).await?;
-    bridged.and(ticket.give_back(Return::StartedNothing).await).map(|()| outside)
+    call.in_scope(worker).call(&protocol::Bridge { listener: listener.into(), port }).await?;
+    Ok(outside)
 }
 
-async fn touch<S, W>(call: &Call<S>, path: &Path, purpose: Use, request: W) -> Result<S::Reply>
+async fn read<S, W>(call: &Call<S>, path: PathBuf, request: W) -> Result<S::Reply>
 where
     S: Service,
     W: Service<Item = S::Item, Reply = S::Reply>,
 {
-    let (ticket, loan, result) = ask(call, purpose, &request).await?;
-    if ticket.state != Return::Crashed {
-        ticket.give_back(Return::StartedNothing).await?;
+    let (ticket, result) = ask(call, Use::Read, &request).await?;
+    // What is private may look missing or half empty, and the model should not take that for fact.
+    match ticket.give_back(Return::StartedNothing, Some(Attempt::Reading(path.clone()))).await? {
+        Some(refusal) => bail!(DENIED => "the sandbox hides {}. {refusal}", path.display()),
+        None => result,
     }
-    let Err(error) = &result else { return result };
-    // A hidden folder may look empty from inside, and the model should not take that for fact.
-    let hides = Hides { worker: loan.scope, path: crate::paths::real(&loan.workspace.join(path)) };
-    match () {
-        () if error.is(world::NOT_FOUND) && call.call(&hides).await? => {
-            bail!(DENIED => "the sandbox hides {}. {}", hides.path.display(), loan.limits)
-        }
-        () if error.is(DENIED) && loan.limits.is_empty() => bail!("{error}"),
-        () if error.is(DENIED) => bail!(DENIED => "{error}. {}", loan.limits),
-        () => result,
+}
+
+async fn write(mut request: world::Write, call: Call<world::Write>) -> Result<String> {
+    place(&mut request.path, &call)?;
+    let path = request.path.clone();
+    let (ticket, result) = ask(&call, Use::Write, &protocol::Write(request)).await?;
+    let attempt = Attempt::Writing { path, failed: result.is_err() };
+    match (ticket.give_back(Return::StartedNothing, Some(attempt)).await?, result) {
+        (Some(told), Ok(_)) => bail!(DENIED => "{told}"),
+        (Some(told), Err(error)) => bail!(DENIED => "{error}. {told}"),
+        (None, Err(error)) if error.is(DENIED) => bail!("{error}"),
+        (None, result) => result,
     }
 }
 
@@ -144,20 +163,21 @@ pub async fn ask<S: Service, W: Service<Item = S::Item>>(
     call: &Call<S>,
     purpose: Use,
     request: &W,
-) -> Result<(Ticket, Loan, Result<W::Reply>)> {
-    let (grant, mut may_repeat) = (Grant { cwd: PathBuf::new(), ..Grant::of(call)? }, true);
+) -> Result<(Ticket, Result<W::Reply>)> {
+    let grant = Grant { cwd: PathBuf::new(), ..Grant::of(call)? };
+    let mut may_repeat = true;
     loop {
-        let mut ticket = Ticket { ctx: call.root(), id: new_id(), state: Return::MayBeBusy };
-        let loan =
-            call.call(&Borrow { ticket: ticket.id.clone(), grant: grant.clone(), purpose }).await?;
-        let result = call.in_scope(loan.scope).call(request).forward(call).await;
+        let mut ticket = Ticket { ctx: call.root(), id: new_id(), crashed: false };
+        let borrow = Borrow { ticket: ticket.id.clone(), grant: grant.clone(), purpose };
+        let worker = call.call(&borrow).await?;
+        let result = call.in_scope(worker).call(request).forward(call).await;
         if let Some(error) = result.as_ref().err().filter(|error| error.is(code::CRASHED)) {
-            ticket.state = Return::Crashed;
+            ticket.crashed = true;
             if error.facts.contains_key("delivered") && std::mem::take(&mut may_repeat) {
                 continue;
             }
         }
-        return Ok((ticket, loan, result));
+        return Ok((ticket, result));
     }
 }
 
@@ -165,21 +185,32 @@ pub async fn ask<S: Service, W: Service<Item = S::Item>>(
 pub struct Ticket {
     ctx: Context,
     id: String,
-    state: Return,
+    crashed: bool,
 }
 
 impl Ticket {
-    /// Awaited, so that a person's edit right after the result is not held.
-    pub async fn give_back(mut self, state: Return) -> Result<()> {
-        let ticket = std::mem::take(&mut self.id);
-        self.ctx.parallel(&GiveBack { ticket, state }).await.map(drop)
+    fn returned(&mut self, state: Return, attempt: Option<Attempt>) -> GiveBack {
+        let state = if self.crashed { Return::Crashed } else { state };
+        GiveBack { ticket: std::mem::take(&mut self.id), state, attempt }
+    }
+
+    /// Awaited, so that a person's edit right after the result is not held. Gives what the model
+    /// should be told.
+    pub async fn give_back(
+        mut self,
+        state: Return,
+        attempt: Option<Attempt>,
+    ) -> Result<Option<String>> {
+        let returned = self.returned(state, attempt);
+        Ok(self.ctx.parallel(&returned).await?.into_iter().flatten().next())
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
         if !self.id.is_empty() {
-            let _ = self.ctx.emit(&GiveBack { ticket: self.id.clone(), state: self.state });
+            let returned = self.returned(Return::MayBeBusy, None);
+            let _ = self.ctx.emit(&returned);
         }
     }
 }

@@ -6,11 +6,17 @@
 
 mod front;
 mod git;
+mod network;
 mod paths;
 mod policy;
 mod pool;
 mod processes;
+mod prompt;
 mod protocol;
+mod refusal;
+mod settings;
+mod stamps;
+mod survey;
 mod worker;
 
 use dsh_abi::{Context, Result};
@@ -25,7 +31,7 @@ struct Config {
     writable: Vec<PathBuf>,
     /// Further files and folders that the agent cannot read.
     hidden: Vec<PathBuf>,
-    /// Files and folders that it can read although they are hidden, or lie in a hidden folder.
+    /// Files and folders that it can read although they are hidden, or lie in your home or in `/tmp`.
     readable: Vec<PathBuf>,
     /// Variables that commands get although their names look secret.
     pass_env: Vec<String>,

@@ -1,24 +1,61 @@
 //! Where a path really leads.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 const MAX_LINKS: usize = 40;
 
 /// Like `canonicalize`, also for a path that does not exist or ends in a dangling link.
 pub fn real(path: &Path) -> PathBuf {
-    resolve(path, MAX_LINKS)
+    path.canonicalize().unwrap_or_else(|_| Route::to(path).end)
 }
 
-fn resolve(path: &Path, links: usize) -> PathBuf {
-    let (parent, last) =
-        match (path.canonicalize(), path.parent().zip(path.components().next_back())) {
-            (Ok(real), _) => return real,
-            (Err(_), None) => return path.into(),
-            (Err(_), Some((parent, last))) => (resolve(parent, links), last),
-        };
-    match (last, parent.join(last).read_link()) {
-        (Component::ParentDir, _) => parent.parent().unwrap_or(&parent).into(),
-        (_, Ok(target)) if links > 0 => resolve(&parent.join(target), links - 1),
-        _ => parent.join(last),
+/// The way to a file.
+pub struct Route {
+    /// The links that are passed, each by its own real path.
+    pub links: Vec<PathBuf>,
+    pub end: PathBuf,
+}
+
+impl Route {
+    pub fn to(path: &Path) -> Self {
+        let mut route = Self { links: Vec::new(), end: PathBuf::new() };
+        route.follow(path);
+        route
     }
+
+    fn follow(&mut self, path: &Path) {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => _ = self.end.pop(),
+                part => self.end.push(part),
+            }
+            if self.links.len() < MAX_LINKS
+                && matches!(part, Component::Normal(_))
+                && let Ok(target) = self.end.read_link()
+            {
+                self.links.push(self.end.clone());
+                self.end.pop();
+                self.follow(&target);
+            }
+        }
+    }
+}
+
+/// The content of a regular file of up to `limit` bytes. The agent may have put anything there, such
+/// as a named pipe, and the host must not wait for it.
+pub fn read_small(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path).ok()?;
+    let about = file.metadata().ok().filter(|about| about.is_file() && about.len() <= limit)?;
+    let mut bytes = Vec::with_capacity(about.len() as usize);
+    file.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// What a folder holds. One that cannot be listed is empty.
+pub fn entries(folder: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
 }

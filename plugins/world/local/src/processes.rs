@@ -1,11 +1,11 @@
 //! The services for processes that outlive their call. Each lives in one of its agent's workers.
 
 use crate::front::ask;
-use crate::pool::{Keepers, Number, Return, Use};
+use crate::pool::{Attempt, Explain, Keepers, Number, Return, Use};
 use crate::protocol;
 use dsh_abi::processes::{List, Process, Read, Signal, Spawn, UNKNOWN, Wait, Write};
 use dsh_abi::world::{DENIED, Grant};
-use dsh_abi::{Call, Context, Error, Result, Service, bail, code};
+use dsh_abi::{Call, Context, Error, Result, Scope, Service, bail, code};
 
 const MAX_RUNNING: usize = 10;
 
@@ -19,7 +19,14 @@ pub fn provide(ctx: &Context) {
         route(request.id.clone(), true, protocol::WriteInput(request), &call).await
     });
     ctx.provide(async |request: Read, call| {
-        route(request.id.clone(), false, protocol::ReadOutput(request), &call).await
+        let (worker, (mut output, signs)) =
+            find(request.id.clone(), false, protocol::ReadOutput(request), &call).await?;
+        if !signs.lines.is_empty() || !signs.refused.is_empty() || output.exit.is_some() {
+            let attempt =
+                Attempt::Command { text: String::new(), cwd: Grant::of(&call)?.cwd, signs };
+            output.denial = call.call(&Explain { worker, attempt }).await?;
+        }
+        Ok(output)
     });
     ctx.reattaching().provide(async |request: Wait, call| {
         route(request.id.clone(), false, protocol::Wait(request), &call).await
@@ -39,8 +46,8 @@ async fn spawn(mut request: Spawn, call: Call<Spawn>) -> Result<String> {
     let number =
         call.call(&Number { owner: Grant::of(&call)?.owner, kind: request.kind.clone() }).await?;
     let id = format!("{}-{number}", request.kind);
-    let (ticket, _, started) = ask(&call, Use::Keep, &protocol::Spawn(id.clone(), request)).await?;
-    started.and(ticket.give_back(Return::MayBeBusy).await).map(|()| id)
+    let (ticket, started) = ask(&call, Use::Keep, &protocol::Spawn(id.clone(), request)).await?;
+    started.and(ticket.give_back(Return::MayBeBusy, None).await).map(|_| id)
 }
 
 fn is_gone(error: &Error) -> bool {
@@ -59,13 +66,23 @@ async fn list(kind: String, ctx: &Context) -> Result<Vec<Process>> {
     Ok(all)
 }
 
-/// Input steers a process, so it would lend the caller all that the process may do.
 async fn route<W: Service>(
     id: String,
     steers: bool,
     request: W,
     ctx: &Context,
 ) -> Result<W::Reply> {
+    find(id, steers, request, ctx).await.map(|(_, reply)| reply)
+}
+
+/// Gives the worker that has the process, and its answer. Input steers a process, so it would lend
+/// the caller all that the process may do.
+async fn find<W: Service>(
+    id: String,
+    steers: bool,
+    request: W,
+    ctx: &Context,
+) -> Result<(Scope, W::Reply)> {
     let (grant, mut passed_over) = (Grant::of(ctx)?, false);
     for (scope, theirs) in ctx.call(&Keepers { owner: grant.owner.clone() }).await? {
         if steers && !grant.covers(&theirs) {
@@ -74,7 +91,7 @@ async fn route<W: Service>(
         }
         match ctx.in_scope(scope).call(&request).await {
             Err(error) if is_gone(&error) => {}
-            answer => return answer,
+            answer => return Ok((scope, answer?)),
         }
     }
     if passed_over {

@@ -1,8 +1,10 @@
 //! What the front asks of a worker.
 
 use dsh_abi::world::{self, Exit, Found, Match, Printed};
-use dsh_abi::{Bytes, processes, service};
+use dsh_abi::{Bytes, Descriptor, processes, service};
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 /// All that a worker may register or call.
 pub const NAMES: &str = "worker/*";
@@ -16,9 +18,76 @@ pub struct Ended {
     pub exit: Exit,
     /// Some process of the worker's still runs.
     pub busy: bool,
-    /// The end of what it printed.
-    pub last_words: String,
+    pub signs: Signs,
 }
+
+/// What suggests that the sandbox has refused something.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Signs {
+    /// The last lines of output that have a phrase of refusal.
+    pub lines: Vec<String>,
+    /// Whether they are surely a program's complaint, and not some text that it shows.
+    pub failed: bool,
+    /// The permissions that the proxy has missed.
+    pub refused: Vec<String>,
+}
+
+/// The first call to a worker, before any command has run there.
+#[derive(Serialize, Deserialize)]
+pub struct Prepare {
+    pub denials: Vec<String>,
+    /// If there are any, the worker starts its proxy.
+    pub proxy_env: BTreeMap<String, String>,
+    pub copies: Vec<(PathBuf, PathBuf)>,
+    /// To be tried, for [`Situation`].
+    pub tmp: Option<PathBuf>,
+    pub canary: PathBuf,
+    pub protected: Vec<PathBuf>,
+}
+service!(Prepare = "worker/prepare" -> Situation);
+
+/// What a worker finds its sandbox to do.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Situation {
+    pub has_tmp: bool,
+    pub keeps_private: bool,
+    /// Those that it cannot write.
+    pub protected: Vec<PathBuf>,
+    /// See [`network_id`].
+    pub network: Option<PathBuf>,
+}
+
+/// The same for processes that share a loopback.
+pub fn network_id() -> Option<PathBuf> {
+    std::fs::read_link("/proc/self/ns/net").ok()
+}
+
+/// The one thing that a worker asks of the front: a connection that it cannot make itself.
+#[derive(Serialize, Deserialize)]
+pub struct Dial {
+    pub host: String,
+    pub port: u16,
+}
+service!(Dial = "worker/dial" -> Descriptor);
+
+/// Connects to a port of the worker's own loopback.
+#[derive(Serialize, Deserialize)]
+pub struct Connect {
+    pub port: u16,
+}
+service!(Connect = "worker/connect" -> Descriptor);
+
+/// Gives the ports on which the worker's processes listen.
+#[derive(Serialize, Deserialize)]
+pub struct Ports {}
+service!(Ports = "worker/ports" -> BTreeSet<u16>);
+
+/// Makes just these ports of the worker's loopback lead to where [`Dial`] finds them.
+#[derive(Serialize, Deserialize)]
+pub struct Forward {
+    pub ports: BTreeSet<u16>,
+}
+service!(Forward = "worker/forward" -> ());
 
 #[derive(Serialize, Deserialize)]
 pub struct Read(pub world::Read);
@@ -34,12 +103,12 @@ service!(Stat = "worker/stat" -> world::Located);
 
 #[derive(Serialize, Deserialize)]
 pub struct Spill(pub world::Spill);
-service!(Spill = "worker/spill" -> std::path::PathBuf);
+service!(Spill = "worker/spill" -> PathBuf);
 
 /// Passes each connection to a listener outside on to a port inside.
 #[derive(Serialize, Deserialize)]
 pub struct Bridge {
-    pub listener: dsh_abi::Descriptor,
+    pub listener: Descriptor,
     pub port: u16,
 }
 service!(Bridge = "worker/bridge" -> ());
@@ -58,7 +127,7 @@ service!(IsBusy = "worker/is-busy" -> bool);
 
 #[derive(Serialize, Deserialize)]
 pub struct ReadFolder(pub world::ReadFolder);
-service!(ReadFolder = "worker/read-folder" -> std::collections::BTreeSet<String>);
+service!(ReadFolder = "worker/read-folder" -> BTreeSet<String>);
 
 /// With the id that the process is to have.
 #[derive(Serialize, Deserialize)]
@@ -71,7 +140,7 @@ service!(List = "worker/process/list" -> Vec<processes::Process>);
 
 #[derive(Serialize, Deserialize)]
 pub struct ReadOutput(pub processes::Read);
-service!(ReadOutput = "worker/process/read" -> processes::Output);
+service!(ReadOutput = "worker/process/read" -> (processes::Output, Signs));
 
 #[derive(Serialize, Deserialize)]
 pub struct WriteInput(pub processes::Write);

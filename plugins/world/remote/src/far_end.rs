@@ -2,6 +2,7 @@
 
 use crate::wire::{self, Back, GREETING, Out, Reader, Request, WINDOW, for_each_service};
 use dsh_abi::agents::Closed;
+use dsh_abi::approval::Revoked;
 use dsh_abi::host::Main;
 use dsh_abi::prompt::Section;
 use dsh_abi::{
@@ -86,6 +87,9 @@ impl Served {
         match &*service {
             Section::NAME => pack(&ctx.call_member("world", &unpack::<Section>(&packed)?).await?),
             Closed::NAME => ctx.parallel(&unpack::<Closed>(&packed)?).await.and_then(|_| pack(&())),
+            Revoked::NAME => {
+                ctx.parallel(&unpack::<Revoked>(&packed)?).await.and_then(|_| pack(&()))
+            }
             _ => bail!("the other machine's dsh-host has no `{service}`; upgrade it"),
         }
     }

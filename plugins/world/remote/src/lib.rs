@@ -9,6 +9,7 @@ mod link;
 mod wire;
 
 use dsh_abi::agents::Closed;
+use dsh_abi::approval::Revoked;
 use dsh_abi::host::{Mount, OpenScope, Release};
 use dsh_abi::prompt::{Assemble, PerTurn, Placement, Section};
 use dsh_abi::world::Grant;
@@ -105,6 +106,9 @@ fn front(ctx: &Context, config: Rc<Config>) -> Result<()> {
     ctx.listen(async |closed: Closed, ctx| {
         send(Closed::NAME, None, pack(&closed)?, &ctx).await?.await.map(drop).or(Ok(()))
     });
+    ctx.listen(async |revoked: Revoked, ctx| {
+        send(Revoked::NAME, None, pack(&revoked)?, &ctx).await?.await.map(drop).or(Ok(()))
+    });
     let texts = PerTurn::new(ctx);
     ctx.provide_member("world", &Placement { order: 50 }, async move |Section(about), call| {
         let there = Assemble {
@@ -113,7 +117,9 @@ fn front(ctx: &Context, config: Rc<Config>) -> Result<()> {
         };
         texts
             .get(&about, async {
-                unpack(&send(Section::NAME, None, pack(&there)?, &call).await?.await?)
+                let granted = call.log(&about.agent).state().await?.grant();
+                let grant = Some(moved(Grant::left_by(&[granted])?, &config));
+                unpack(&send(Section::NAME, grant, pack(&there)?, &call).await?.await?)
             })
             .await
     })?;

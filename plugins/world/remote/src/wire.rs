@@ -60,6 +60,7 @@ macro_rules! for_each_service {
             processes::Read
         );
         $each!(processes::Write, processes::Signal, processes::Wait, world::RepositoryDepth);
+        $each!(world::Masks, world::Withheld);
     }};
 }
 

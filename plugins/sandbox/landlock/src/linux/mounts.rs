@@ -1,15 +1,16 @@
 //! What Landlock cannot do, since it only allows: protect and hide paths inside writable folders,
-//! and stop changes to modes, owners and times.
+//! show one file in the place of another, and stop changes to modes, owners and times.
 
 use super::system;
 use dsh_abi::Result;
-use dsh_abi::sandbox::Policy;
+use dsh_abi::sandbox::{Cover, Policy};
 use nix::libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
 use nix::mount::{MsFlags, mount};
-use rustix::fs::CWD;
+use rustix::fs::{CWD, FileType};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
@@ -17,70 +18,64 @@ const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
 
 pub fn arrange(policy: &Policy) -> Result<()> {
     mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
-    let mut writable: Vec<_> = policy.writable.iter().filter(|path| path.exists()).collect();
-    writable.sort();
-    let copies =
-        writable.iter().map(|path| open_tree(CWD, *path, COPY)).collect::<Result<Vec<_>, _>>()?;
-    system::restrict_mounts(Path::new("/"), MOUNT_ATTR_RDONLY)?;
+    let covers = policy.covers();
+    // Taken first, since their paths are about to be covered.
+    let copies: Vec<_> = covers.values().map(copy_source).collect::<Result<_>>()?;
+    system::restrict_mounts(fs::File::open("/")?.as_fd(), MOUNT_ATTR_RDONLY, true)?;
 
     fresh("proc", Path::new("/proc"), MsFlags::MS_NODEV, "")?;
-    fresh(
-        "devpts",
-        Path::new("/dev/pts"),
-        MsFlags::empty(),
-        "newinstance,ptmxmode=0666,mode=0620",
-    )?;
-    if !writable.iter().any(|path| path.starts_with("/dev/shm")) {
-        fresh("tmpfs", Path::new("/dev/shm"), MsFlags::MS_NODEV, "")?;
-    }
-    for (path, copy) in writable.iter().zip(copies) {
-        move_mount(copy, "", CWD, *path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-    }
-    // A mount point cannot be renamed.
-    policy.pinned().into_iter().try_for_each(|folder| bind(folder, folder, 0))?;
-    policy
-        .protected
-        .iter()
-        .filter(|path| path.exists())
-        .try_for_each(|path| bind(path, path, MOUNT_ATTR_RDONLY))?;
-    for path in policy.hidden.iter().filter(|path| path.exists()) {
-        match path.is_dir() {
-            true => hide_folder(path, &policy.readable)?,
-            false => bind(Path::new("/dev/null"), path, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?,
+    let terminals = "newinstance,ptmxmode=0666,mode=0620";
+    fresh("devpts", Path::new("/dev/pts"), MsFlags::empty(), terminals)?;
+    fresh("tmpfs", Path::new("/dev/shm"), MsFlags::MS_NODEV, "")?;
+
+    let mut empty_folders = Vec::new();
+    for ((path, cover), copy) in covers.iter().zip(copies) {
+        if let Some(copy) = copy {
+            let kind = FileType::from_raw_mode(rustix::fs::fstat(&copy)?.st_mode);
+            make_mount_point(path, kind.is_dir())?;
+            move_mount(copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        } else if let Cover::Link(target) = cover {
+            make_mount_point(path.parent().unwrap_or(path), true)?;
+            std::os::unix::fs::symlink(target, path)?;
+        } else if *cover == Cover::Empty {
+            make_mount_point(path, true)?;
+            fresh("tmpfs", path, MsFlags::MS_NODEV, "mode=755")?;
+            empty_folders.push(fs::File::open(path)?);
         }
+    }
+    for folder in empty_folders {
+        system::restrict_mounts(folder.as_fd(), MOUNT_ATTR_RDONLY, false)?;
     }
     Ok(std::env::set_current_dir("/")?)
 }
 
-/// Covers a folder with an empty one that cannot be listed, and puts back what is to be readable.
-fn hide_folder(folder: &Path, readable: &[PathBuf]) -> Result<()> {
-    let exceptions: Vec<_> =
-        readable.iter().filter(|path| path.starts_with(folder) && path.exists()).collect();
-    let copies = exceptions
-        .iter()
-        .map(|path| Ok((path.is_dir(), open_tree(CWD, *path, COPY)?)))
-        .collect::<Result<Vec<_>>>()?;
-    fresh(
-        "tmpfs",
-        folder,
-        MsFlags::empty(),
-        if exceptions.is_empty() { "mode=000" } else { "mode=111" },
-    )?;
-    for (path, (is_folder, copy)) in exceptions.into_iter().zip(copies) {
-        fs::create_dir_all(if is_folder { path } else { path.parent().unwrap_or(folder) })?;
-        if !is_folder {
-            fs::File::create(path)?;
-        }
-        move_mount(copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+fn copy_source(cover: &Cover) -> Result<Option<OwnedFd>> {
+    let (source, restrictions) = match cover {
+        Cover::Empty | Cover::Link(_) => return Ok(None),
+        Cover::Blocked => (Path::new("/dev/null"), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV),
+        Cover::ReadOnly(source) => (&**source, MOUNT_ATTR_RDONLY),
+        Cover::Writable(source) => (&**source, 0),
+    };
+    let copy = match open_tree(CWD, source, COPY) {
+        // The person has removed it since it was listed.
+        Err(rustix::io::Errno::NOENT) => return Ok(None),
+        copy => copy?,
+    };
+    system::restrict_mounts(copy.as_fd(), restrictions, true)?;
+    Ok(Some(copy))
+}
+
+fn make_mount_point(path: &Path, is_folder: bool) -> Result<()> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
     }
-    system::restrict_mounts(folder, MOUNT_ATTR_RDONLY)
+    if is_folder {
+        return Ok(fs::create_dir_all(path)?);
+    }
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    Ok(fs::File::create_new(path).map(drop)?)
 }
 
 fn fresh(kind: &str, at: &Path, flags: MsFlags, options: &str) -> Result<()> {
     Ok(mount(Some(kind), at, Some(kind), flags | MsFlags::MS_NOSUID, Some(options))?)
-}
-
-fn bind(source: &Path, at: &Path, restrictions: u64) -> Result<()> {
-    mount(Some(source), at, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)?;
-    system::restrict_mounts(at, restrictions)
 }

@@ -4,12 +4,11 @@
 
 use dsh_abi::Result;
 use nix::errno::Errno;
+use nix::libc;
 use nix::sched::CloneFlags;
 use nix::unistd::{ForkResult, Pid, Uid};
-use nix::{NixPath, libc};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// The kernel's Landlock version, or less than 1.
 pub fn landlock_abi() -> i32 {
@@ -42,22 +41,22 @@ pub fn exit_now(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// Sets `MOUNT_ATTR_` flags on a mount and on all below it.
-pub fn restrict_mounts(path: &Path, flags: u64) -> Result<()> {
+/// Sets `MOUNT_ATTR_` flags on a mount, and if `recursive` on all below it.
+pub fn restrict_mounts(mount: BorrowedFd, flags: u64, recursive: bool) -> Result<()> {
     let attributes =
         libc::mount_attr { attr_set: flags, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (pointer, size) = (&raw const attributes, size_of_val(&attributes));
+    let reach = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the path is a C string, and the attributes have the size that is given.
-    let result = path.with_nix_path(|path| unsafe {
+    let result = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
-            path.as_ptr(),
-            libc::AT_RECURSIVE,
-            pointer,
-            size,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            reach,
+            &raw const attributes,
+            size_of_val(&attributes),
         )
-    })?;
+    };
     Ok(Errno::result(result).map(drop)?)
 }
 

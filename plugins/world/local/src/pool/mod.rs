@@ -1,91 +1,75 @@
 //! One worker for each grant, started on demand and ended when idle. The workers, their temporary
 //! folders and the processes in them outlive a reload of this row.
 
+mod ports;
 mod requests;
 mod tending;
+mod vigil;
+mod worker;
 
 pub use requests::*;
 
-use crate::git::Audit;
-use crate::{Config, policy, protocol};
+use crate::Config;
+use crate::git::audit::Audit;
+use crate::paths::real;
+use crate::policy::{self, Plan, Scratch};
+use crate::survey::Survey;
 use dsh_abi::agents::Closed;
-use dsh_abi::host::{EffectId, Launch, Mount, OpenFolder, Outcome, Release, Reloaded};
-use dsh_abi::sandbox::Policy;
+use dsh_abi::approval::Revoked;
+use dsh_abi::host::{OpenFolder, Outcome, Reloaded};
 use dsh_abi::session::now;
-use dsh_abi::world::{Confinement, Diagnose, Grant, Limits, SandboxMode};
-use dsh_abi::{Call, Context, Handover, Notify, Result, ResultExt, Sandboxed, Scope};
+use dsh_abi::world::{Confinement, Diagnose, Grant, Limits, Masks, Restriction, SandboxMode};
+use dsh_abi::{Call, Context, Handover, Notify, Result, Scope};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Worker {
-    grant: Grant,
-    policy: Rc<Policy>,
-    loan: Loan,
-    /// The folders that the host knows to be open to it.
-    open: Vec<EffectId>,
-    /// What its sandbox really protects, and the watch on the rest while its folders are open.
-    protected: Rc<[PathBuf]>,
-    audit: Option<Audit>,
-    /// It has processes or their output, and so stays until its agent is closed.
-    keeps: bool,
-    in_repository: bool,
-    may_be_busy: bool,
-    /// It was started before a reload.
-    stale: bool,
-    crashed: bool,
-    /// When it was last lent or found busy.
-    #[serde(default)]
-    used: u64,
-}
+use worker::Worker;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
     workers: Vec<Worker>,
     /// The calls under way, each with its worker once it has one.
     tickets: BTreeMap<String, Option<Scope>>,
-    /// The private temporary folder of each workspace.
-    temporary: BTreeMap<PathBuf, PathBuf>,
+    /// By the path that grants name.
+    workspaces: BTreeMap<PathBuf, Workspace>,
     /// By agent and kind.
     numbers: BTreeMap<String, BTreeMap<String, u64>>,
+    /// By agent: what its model is to hear with the next result.
+    untold: BTreeMap<String, Vec<String>>,
 }
 
-impl Worker {
-    async fn end(mut self, ctx: &Context) -> Result<()> {
-        let ended = ctx.call(&Release { effect: self.loan.scope.into() }).await;
-        self.audit.iter_mut().for_each(Audit::check);
-        ended
-    }
-}
-
-fn mount(grant: &Grant, env: Option<BTreeMap<String, String>>) -> Mount {
-    Mount {
-        id: "worker".into(),
-        config: serde_json::json!({ "workerFor": grant.workspace }),
-        launch: Some(Launch { env, ..Launch::default() }),
-        confine: Some(vec![protocol::NAMES.into()]),
-        kept: true,
-        ..Mount::default()
-    }
+/// It is forgotten, and its temporary files removed, when the last of its agents is closed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Workspace {
+    owners: BTreeSet<String>,
+    scratch: Option<Scratch>,
+    audit: Audit,
 }
 
 impl State {
     fn worker(&mut self, scope: Scope) -> Option<&mut Worker> {
-        self.workers.iter_mut().find(|worker| worker.loan.scope == scope)
+        self.workers.iter_mut().find(|worker| worker.scope == scope)
     }
 
     fn is_lent(&self, scope: Scope) -> bool {
         self.tickets.values().any(|lent| *lent == Some(scope))
     }
+
+    fn enter(&mut self, workspace: &Path, owner: &str) -> &mut Workspace {
+        let workspace = self.workspaces.entry(workspace.into()).or_default();
+        workspace.owners.insert(owner.into());
+        workspace
+    }
 }
 
 pub struct Pool {
-    config: Config,
+    config: Rc<Config>,
     state: RefCell<State>,
+    /// By workspace. A successor makes its own.
+    surveys: RefCell<HashMap<PathBuf, Survey>>,
     /// Held while workers or their folders are being opened or closed.
     changing: Mutex<()>,
     tended: Cell<bool>,
@@ -95,35 +79,40 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn start(ctx: &Context, config: Config) -> Result<()> {
+    pub fn start(ctx: &Context, config: Rc<Config>) -> Result<()> {
         policy::check(&config)?;
         let pool = ctx.stateful(Self {
             config,
             state: RefCell::default(),
+            surveys: RefCell::default(),
             changing: Mutex::new(()),
             tended: false.into(),
             needs_tending: Notify::default(),
             warned: RefCell::default(),
         });
-        let (this, root) = (Rc::clone(&pool), ctx.clone());
+        let this = Rc::clone(&pool);
+        let root = ctx.clone();
         // Workers that were kept from a predecessor are older than this undo, and must go first.
         ctx.on_undo("end workers and remove temporary folders", async move {
-            let State { workers, temporary, .. } =
-                if root.handed_over() { State::default() } else { this.state.take() };
-            for worker in workers {
-                worker.end(&root).await?;
+            if root.handed_over() {
+                return Ok(());
             }
-            temporary
-                .values()
-                .try_for_each(|folder| std::fs::remove_dir_all(folder).context(|| folder.display()))
+            this.end_workers(|_| true, &root).await?;
+            let workspaces = this.state.take().workspaces;
+            workspaces
+                .iter()
+                .try_for_each(|(path, it)| it.remove(&Scratch::cache_of(&real(path), &root)))
         });
         pool.provide(Self::borrow);
         pool.listen(Self::give_back);
-        pool.listen(Self::end_workers);
+        pool.listen(Self::close_agent);
+        pool.listen(Self::revoke);
+        pool.provide(Self::route);
+        pool.provide(Self::find_server);
         pool.provide(async |pool, Keepers { owner }, _| {
             let state = pool.state.borrow();
             let keepers = state.workers.iter().filter(|it| it.keeps && it.grant.owner == owner);
-            Ok(keepers.map(|it| (it.loan.scope, it.grant.clone())).collect())
+            Ok(keepers.map(|it| (it.scope, it.grant.clone())).collect())
         });
         pool.provide(async |pool, Number { owner, kind }, _| {
             let mut state = pool.state.borrow_mut();
@@ -131,33 +120,38 @@ impl Pool {
             *number += 1;
             Ok(*number)
         });
-        pool.provide(async |pool, Hides { worker, path }, _| {
-            let mut state = pool.state.borrow_mut();
-            let confined =
-                state.worker(worker).filter(|it| it.grant.mode != SandboxMode::DangerFullAccess);
-            Ok(confined
-                .is_some_and(|it| it.policy.hidden.iter().any(|hidden| path.starts_with(hidden))))
+        pool.provide(async |pool, Explain { worker, attempt }, _| {
+            Ok(pool.explain(worker, &attempt))
+        });
+        pool.listen(async |pool, WorksIn { owner, workspace }, _| {
+            pool.state.borrow_mut().enter(&workspace, &owner);
+            Ok(())
+        });
+        pool.provide(async |pool, Masks {}, call| {
+            let Grant { workspace, owner, .. } = Grant::of(&call)?;
+            pool.survey(&workspace, &owner, &call.root()).await?;
+            Ok(pool.surveys.borrow_mut().get_mut(&workspace).map(Survey::masks).unwrap_or_default())
         });
         // The sandboxes and the declared secrets may be others now.
         pool.listen(async |pool, reload: Reloaded, _| {
-            pool.state
-                .borrow_mut()
-                .workers
-                .iter_mut()
-                .for_each(|worker| worker.stale |= reload.outcome == Outcome::Applied);
+            for worker in &mut pool.state.borrow_mut().workers {
+                worker.stale |= reload.outcome == Outcome::Applied;
+            }
             pool.needs_tending.changed();
             Ok(())
         });
         pool.provide(async |pool, Diagnose {}, call| {
             let grant = Grant::of(&call)?;
-            call.root().try_sandboxes(&mount(&grant, None), &pool.policy(&grant, &call)?).await
+            let plan = pool.surveyed_plan(&grant, &call.root()).await?;
+            call.root().try_sandboxes(&worker::mount(&grant, None), &plan.policy).await
         });
         pool.provide(async |pool, Confinement {}, call| {
             let grant = Grant::of(&call)?;
-            let (policy, confined) =
-                (pool.policy(&grant, &call)?, grant.mode != SandboxMode::DangerFullAccess);
-            let env = policy::environment(&policy, confined, &pool.config, &call).await?;
-            Ok(Limits { policy: confined.then_some(policy), env })
+            let Plan { policy, env, .. } = pool.surveyed_plan(&grant, &call.root()).await?;
+            Ok(Limits {
+                policy: (grant.mode != SandboxMode::DangerFullAccess).then_some(policy),
+                env,
+            })
         });
         Rc::clone(&pool).tend(ctx);
         Ok(())
@@ -167,121 +161,127 @@ impl Pool {
         self: Rc<Self>,
         Borrow { ticket, grant, purpose }: Borrow,
         call: Call<Borrow>,
-    ) -> Result<Loan> {
+    ) -> Result<Scope> {
         self.state.borrow_mut().tickets.insert(ticket.clone(), None);
-        let (ctx, changing) = (call.root(), self.changing.lock().await);
-        let mut worker = match self.usable(&grant, &ctx)? {
-            Some(worker) => worker,
-            None => self.launch(grant, &ctx).await?,
+        let ctx = call.root();
+        // Reading for the first prompt should not wait for a large workspace to be gone through.
+        if purpose != Use::Read {
+            self.survey(&grant.workspace, &grant.owner, &ctx).await?;
+        }
+        let changing = self.changing.lock().await;
+        self.keep_vigil(&grant.workspace, purpose != Use::Read, &ctx).await?;
+        let scope = match self.usable(&grant, purpose, &ctx).await? {
+            Some(scope) => scope,
+            None => self.launch(&grant, &ctx).await?,
         };
-        let scope = worker.loan.scope;
         match self.state.borrow_mut().tickets.get_mut(&ticket) {
             Some(lent) => *lent = Some(scope),
             // The call was cancelled, and will give nothing back.
             None => self.needs_tending.changed(),
         }
-        if purpose != Use::Read && worker.open.is_empty() {
-            worker.audit = Audit::begin(&worker.grant, &worker.protected);
-            for path in worker.policy.writable.clone() {
-                if path.exists() {
-                    worker
-                        .open
-                        .push(ctx.in_scope(scope).call(&OpenFolder { path, kept: true }).await?);
-                }
-            }
+        if purpose != Use::Read {
+            self.open_folders(scope, &ctx).await?;
+            self.needs_tending.changed();
         }
-        if let Some(stored) = self.state.borrow_mut().worker(scope) {
-            (stored.open, stored.used) = (worker.open, now());
-            stored.audit = stored.audit.take().or(worker.audit);
-            stored.keeps |= purpose == Use::Keep;
+        if let Some(worker) = self.state.borrow_mut().worker(scope) {
+            worker.used = now();
+            worker.keeps |= purpose == Use::Keep;
+        }
+        if matches!(purpose, Use::Run | Use::Keep) {
+            self.share_ports(&grant.owner, &ctx).await;
         }
         drop(changing);
         self.tend(&ctx);
-        Ok(worker.loan)
+        Ok(scope)
     }
 
-    /// An old version serves on only while it has processes, which a new one could not reach.
-    fn usable(&self, grant: &Grant, ctx: &Context) -> Result<Option<Worker>> {
-        let newest = self
+    async fn open_folders(&self, scope: Scope, ctx: &Context) -> Result<()> {
+        let closed = self
             .state
-            .borrow()
-            .workers
-            .iter()
-            .rfind(|it| it.grant == *grant && !it.crashed)
-            .cloned();
-        Ok(match newest {
-            Some(old)
-                if old.stale
-                    && !(old.may_be_busy
-                        && policy::same_limits(&old.policy, &self.policy(grant, ctx)?)) =>
-            {
-                None
+            .borrow_mut()
+            .worker(scope)
+            .filter(|it| it.open.is_empty())
+            .map(|it| it.plan.clone());
+        let Some(plan) = closed else { return Ok(()) };
+        for path in plan.open_to_agent().filter(|path| path.exists()) {
+            let effect =
+                ctx.in_scope(scope).call(&OpenFolder { path: path.clone(), kept: true }).await?;
+            if let Some(worker) = self.state.borrow_mut().worker(scope) {
+                worker.open.push(effect);
             }
-            // A repository has come into being, whose hooks a new worker can protect.
-            Some(old)
-                if !old.may_be_busy
-                    && old.in_repository != crate::git::exists(&grant.workspace) =>
-            {
-                None
-            }
-            worker => worker,
-        })
-    }
-
-    fn policy(&self, grant: &Grant, ctx: &Context) -> Result<Policy> {
-        let mut state = self.state.borrow_mut();
-        if !state.temporary.get(&grant.workspace).is_some_and(|folder| folder.exists()) {
-            state.temporary.insert(grant.workspace.clone(), policy::new_temporary_folder()?);
         }
-        policy::resolve(grant, &state.temporary[&grant.workspace], &self.config, ctx)
+        Ok(())
     }
 
-    async fn launch(&self, grant: Grant, ctx: &Context) -> Result<Worker> {
-        let policy = self.policy(&grant, ctx)?;
-        let confined = grant.mode != SandboxMode::DangerFullAccess;
-        let env = policy::environment(&policy, confined, &self.config, ctx).await?;
-        let Sandboxed { scope, denials, gaps } =
-            ctx.mount_sandboxed(&mount(&grant, Some(env)), confined.then_some(&policy)).await?;
+    /// One from before a reload serves on only while it has processes, which a new one could not see.
+    async fn usable(&self, grant: &Grant, purpose: Use, ctx: &Context) -> Result<Option<Scope>> {
+        let (scope, earlier) = {
+            let mut state = self.state.borrow_mut();
+            let fits = |it: &&mut Worker| it.grant == *grant && !it.crashed && !it.outdated;
+            let Some(worker) = state.workers.iter_mut().rfind(fits) else { return Ok(None) };
+            let surveys = self.surveys.borrow();
+            let controls = surveys.get(&grant.workspace).map_or(&[][..], Survey::protected);
+            worker.outdated = (worker.stale && !worker.may_be_busy)
+                || (purpose != Use::Read && worker.lacks_mounts(controls));
+            if worker.outdated || !worker.stale {
+                return Ok((!worker.outdated).then_some(worker.scope));
+            }
+            (worker.scope, worker.plan.clone())
+        };
+        let (plan, _) = self.plan(grant, ctx).await?;
+        let _ = std::fs::remove_dir_all(&plan.settings);
+        Ok(plan.has_limits_of(&earlier).then_some(scope))
+    }
+
+    async fn plan(&self, grant: &Grant, ctx: &Context) -> Result<(Plan, Scratch)> {
+        let earlier = self.state.borrow_mut().enter(&grant.workspace, &grant.owner).scratch.clone();
+        let scratch = Scratch::prepare(earlier)?;
+        self.state.borrow_mut().enter(&grant.workspace, &grant.owner).scratch =
+            Some(scratch.clone());
+        let controls =
+            self.surveys.borrow().get(&grant.workspace).map(|it| it.protected().to_vec());
+        let controls = controls.unwrap_or_else(|| Survey::first_controls(&grant.workspace));
+        let plan = Plan::new(grant, &controls, &scratch, &self.config, ctx).await?;
+        Ok((plan, scratch))
+    }
+
+    async fn surveyed_plan(&self, grant: &Grant, ctx: &Context) -> Result<Plan> {
+        self.survey(&grant.workspace, &grant.owner, ctx).await?;
+        let _changing = self.changing.lock().await;
+        self.keep_vigil(&grant.workspace, true, ctx).await?;
+        Ok(self.plan(grant, ctx).await?.0)
+    }
+
+    async fn launch(&self, grant: &Grant, ctx: &Context) -> Result<Scope> {
+        let (plan, scratch) = self.plan(grant, ctx).await?;
+        let (worker, gaps) = Worker::launch(grant.clone(), plan, &scratch, ctx).await?;
         let gaps = gaps.iter().map(|gap| &*gap.what).collect::<Vec<_>>().join("; ");
-        if !gaps.is_empty() && self.warned.replace(gaps.clone()) != gaps {
+        if !gaps.is_empty() && !self.warned.borrow().contains(&gaps) {
             tracing::warn!(
                 "the sandbox is only partial on this machine: {gaps}. See `dsh-host doctor`"
             );
+            self.warned.borrow_mut().push_str(&gaps);
         }
-        let protected = if gaps.is_empty() { policy.protected[..].into() } else { Rc::default() };
-
-        let loan = Loan {
-            scope,
-            workspace: grant.workspace.clone(),
-            limits: policy::describe(&grant),
-            denials,
-        };
-        let worker = Worker {
-            in_repository: crate::git::exists(&grant.workspace),
-            grant,
-            policy: policy.into(),
-            loan,
-            open: Vec::new(),
-            protected,
-            audit: None,
-            keeps: false,
-            may_be_busy: false,
-            stale: false,
-            crashed: false,
-            used: now(),
-        };
-        self.state.borrow_mut().workers.push(worker.clone());
-        Ok(worker)
+        let scope = worker.scope;
+        self.state.borrow_mut().workers.push(worker);
+        self.needs_tending.changed();
+        Ok(scope)
     }
 
-    async fn give_back(
-        self: Rc<Self>,
-        GiveBack { ticket, state }: GiveBack,
-        ctx: Context,
-    ) -> Result<()> {
-        let Some(scope) = self.state.borrow_mut().tickets.remove(&ticket).flatten() else {
-            return Ok(());
+    async fn give_back(self: Rc<Self>, returned: GiveBack, ctx: Context) -> Result<Option<String>> {
+        let ctx = ctx.root();
+        let GiveBack { ticket, state, attempt } = returned;
+        let _changing = self.changing.lock().await;
+        let lent = self.state.borrow().tickets.get(&ticket).copied().flatten();
+        let grant =
+            lent.and_then(|scope| Some(self.state.borrow_mut().worker(scope)?.grant.clone()));
+        let Some((scope, grant)) = lent.zip(grant) else {
+            self.state.borrow_mut().tickets.remove(&ticket);
+            return Ok(None);
         };
+        // While the call still counts as under way, with what the person has approved for it.
+        self.review(&grant.workspace, false, &ctx).await;
+        self.state.borrow_mut().tickets.remove(&ticket);
         if let Some(worker) = self.state.borrow_mut().worker(scope) {
             worker.crashed |= state == Return::Crashed;
             worker.may_be_busy = state == Return::MayBeBusy
@@ -290,25 +290,82 @@ impl Pool {
                 self.needs_tending.changed();
             }
         }
+        let told = attempt.and_then(|attempt| self.explain(scope, &attempt));
+        self.share_ports(&grant.owner, &ctx).await;
         self.tidy(scope, &ctx).await?;
-        self.tend(&ctx.root());
-        Ok(())
+        self.clone().tend(&ctx);
+        Ok(told)
+    }
+
+    fn explain(&self, scope: Scope, attempt: &Attempt) -> Option<String> {
+        let mut state = self.state.borrow_mut();
+        let worker = state.worker(scope)?;
+        let refusal = worker.explain(attempt);
+        let Grant { owner, workspace, .. } = worker.grant.clone();
+        let mut texts = match attempt {
+            Attempt::Reading(_) => Vec::new(),
+            Attempt::Command { .. } => state.untold.remove(&owner).unwrap_or_default(),
+            // Other news would make a write that was done look failed.
+            Attempt::Writing { path, .. } => {
+                let start = format!("{} ", real(&workspace.join(path)).display());
+                let untold = state.untold.get_mut(&owner).into_iter();
+                untold.flat_map(|it| it.extract_if(.., |text| text.starts_with(&start))).collect()
+            }
+        };
+        texts.extend(refusal);
+        (!texts.is_empty()).then(|| texts.join(" "))
     }
 
     /// Ending a worker is what surely ends all that was started in it.
-    async fn end_workers(self: Rc<Self>, Closed { agent, .. }: Closed, ctx: Context) -> Result<()> {
-        let _changing = self.changing.lock().await;
-        self.state.borrow_mut().numbers.remove(&agent);
-        let workers: Vec<_> =
-            self.state.borrow_mut().workers.extract_if(.., |it| it.grant.owner == agent).collect();
-        for worker in workers {
-            worker.end(&ctx.root()).await?;
+    async fn close_agent(self: Rc<Self>, Closed { agent, .. }: Closed, ctx: Context) -> Result<()> {
+        let ctx = ctx.root();
+        let changing = self.changing.lock().await;
+        self.end_workers(|it| it.grant.owner == agent, &ctx).await?;
+        let left: Vec<_> = {
+            let mut state = self.state.borrow_mut();
+            state.numbers.remove(&agent);
+            state.untold.remove(&agent);
+            let is_left =
+                |_: &PathBuf, it: &mut Workspace| it.owners.remove(&agent) && it.owners.is_empty();
+            state.workspaces.extract_if(.., is_left).collect()
+        };
+        drop(changing);
+        for (path, workspace) in left {
+            let survey = self.surveys.borrow_mut().remove(&path);
+            if survey.is_some() || workspace.scratch.is_some() {
+                let cache = Scratch::cache_of(&real(&path), &ctx);
+                let remove = move || {
+                    drop(survey);
+                    workspace.remove(&cache)
+                };
+                ctx.blocking(remove).await?;
+            }
         }
         Ok(())
+    }
+
+    async fn revoke(self: Rc<Self>, revoked: Revoked, ctx: Context) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        let has_it = |worker: &Worker| {
+            let mut grant: Restriction = worker.grant.clone().restriction();
+            // Full access has every permission, but is lost only with its own.
+            let is_meant = worker.is_confined() || revoked.permission == "danger-full-access";
+            is_meant && grant.widen(&revoked.permission) == Some(false)
+        };
+        self.end_workers(|it| it.grant.owner == revoked.agent && has_it(it), &ctx.root()).await
+    }
+}
+
+impl Workspace {
+    fn remove(&self, cache: &Path) -> Result<()> {
+        // Only if nothing was ever kept there.
+        let _ = std::fs::remove_dir(cache);
+        self.scratch.as_ref().map_or(Ok(()), Scratch::remove)
     }
 }
 
 impl Handover for Pool {
+    const VERSION: u32 = 2;
     type Saved = State;
 
     async fn save(&self, _: &Context) -> Result<State> {

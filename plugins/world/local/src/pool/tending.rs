@@ -1,15 +1,20 @@
-//! Ends what is no longer needed. While no process runs, it wakes only when a worker's time is up.
+//! Looks after workers between calls. While no process runs, it wakes only when a worker's time is up.
 
 use super::{Pool, Worker};
-use crate::git::Audit;
 use crate::protocol;
 use dsh_abi::host::Release;
 use dsh_abi::session::now;
 use dsh_abi::{Context, Result, Scope};
+use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-const ROUND: Duration = Duration::from_secs(1);
+/// How soon a change of the machine, or a new server, is noticed while a process runs.
+const ROUND: Duration = Duration::from_millis(100);
+/// With many workers, rounds are spaced out so that they take no more than this share of the time.
+const REST_PER_WORK: u32 = 20;
+const MAX_REST: Duration = Duration::from_secs(2);
+const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 const IDLE_MS: u64 = 60_000;
 
 impl Worker {
@@ -17,38 +22,34 @@ impl Worker {
         Duration::from_millis((self.used + IDLE_MS).saturating_sub(now()))
     }
 
+    fn has_had_its_day(&self) -> bool {
+        self.crashed || (!self.keeps && (self.stale || self.outdated || self.idle_left().is_zero()))
+    }
+
     /// When to look at it next, if ever.
     fn due_in(&self) -> Option<Duration> {
-        match self {
-            _ if self.may_be_busy || !self.open.is_empty() || (self.stale && !self.keeps) => {
-                Some(ROUND)
-            }
-            _ => (!self.keeps).then(|| self.idle_left().max(ROUND)),
+        if self.may_be_busy || !self.open.is_empty() || self.has_had_its_day() {
+            return Some(Duration::ZERO);
         }
+        (!self.keeps).then(|| self.idle_left())
     }
 }
 
 impl Pool {
     /// Closes the folders of a worker in which nothing runs, and ends one that has had its day.
+    /// What it has written must have been reviewed.
     pub(super) async fn tidy(&self, scope: Scope, ctx: &Context) -> Result<()> {
-        let _changing = self.changing.lock().await;
-        let effects = {
+        let open = {
             let mut state = self.state.borrow_mut();
             let lent = state.is_lent(scope);
             let Some(worker) = state.worker(scope) else { return Ok(()) };
-            worker.audit.iter_mut().for_each(Audit::check);
-            if lent || worker.may_be_busy {
+            if lent || (worker.may_be_busy && !worker.crashed) {
                 return Ok(());
             }
-            let (open, _) = (std::mem::take(&mut worker.open), worker.audit.take());
-            if worker.crashed || (!worker.keeps && (worker.stale || worker.idle_left().is_zero())) {
-                state.workers.retain(|worker| worker.loan.scope != scope);
-                vec![scope.into()]
-            } else {
-                open
-            }
+            (!worker.has_had_its_day()).then(|| std::mem::take(&mut worker.open))
         };
-        for effect in effects {
+        let Some(open) = open else { return self.end_workers(|it| it.scope == scope, ctx).await };
+        for effect in open {
             ctx.call(&Release { effect }).await?;
         }
         Ok(())
@@ -62,47 +63,63 @@ impl Pool {
         let root = ctx.clone();
         ctx.spawn("tend workers", async move {
             let due_in = || self.state.borrow().workers.iter().filter_map(Worker::due_in).min();
+            let mut rest = ROUND;
             while let Some(wait) = due_in() {
-                root.timeout(wait - ROUND, self.needs_tending.next()).await;
-                root.sleep(ROUND).await?;
-                let workers = self.state.borrow().workers.clone();
-                for worker in workers {
-                    self.look_after(&worker, &root).await?;
+                root.timeout(wait, self.needs_tending.next()).await;
+                root.sleep(rest).await?;
+                let started = Instant::now();
+                if let Err(error) = self.make_round(&root).await {
+                    tracing::warn!("{error}");
                 }
+                rest = (started.elapsed() * REST_PER_WORK).clamp(ROUND, MAX_REST);
             }
             self.tended.set(false);
             Ok(())
         });
     }
 
-    async fn look_after(&self, seen: &Worker, ctx: &Context) -> Result<()> {
-        let scope = seen.loan.scope;
-        let _hold = ctx.hold_state().await;
-        {
-            // Nothing can be lent meanwhile, so the answer is still true when it is stored.
+    async fn make_round(&self, ctx: &Context) -> Result<()> {
+        let agents: BTreeSet<_> = {
+            let state = self.state.borrow();
+            let due = state.workers.iter().filter(|it| it.due_in() == Some(Duration::ZERO));
+            due.map(|it| (it.grant.owner.clone(), it.grant.workspace.clone())).collect()
+        };
+        for (owner, workspace) in agents {
+            let _hold = ctx.hold_state().await;
+            // After a reload there is none.
+            self.survey(&workspace, &owner, ctx).await?;
+            // Nothing can be lent meanwhile, so each answer is still true when it is stored.
             let _changing = self.changing.lock().await;
-            if self.state.borrow().is_lent(scope) {
-                return Ok(());
+            let scopes: Vec<_> = {
+                let state = self.state.borrow();
+                let own = state.workers.iter().filter(|it| it.grant.owner == owner);
+                own.filter(|it| it.grant.workspace == workspace).map(|it| it.scope).collect()
+            };
+            for scope in &scopes {
+                self.ask_if_busy(*scope, ctx).await;
             }
-            let busy = match self
-                .state
-                .borrow_mut()
-                .worker(scope)
-                .is_some_and(|worker| worker.may_be_busy)
-            {
-                true => Some(ctx.in_scope(scope).call(&protocol::IsBusy {})),
-                false => None,
-            };
-            let busy = match busy {
-                Some(asked) => ctx.timeout(ROUND, asked).await.unwrap_or(Ok(true)),
-                None => Ok(false),
-            };
-            if let Some(worker) = self.state.borrow_mut().worker(scope) {
-                (worker.crashed, worker.may_be_busy) =
-                    (worker.crashed || busy.is_err(), busy == Ok(true));
-                worker.used = if worker.may_be_busy { now() } else { worker.used };
+            self.keep_vigil(&workspace, false, ctx).await?;
+            self.share_ports(&owner, ctx).await;
+            for scope in scopes {
+                self.tidy(scope, ctx).await?;
             }
         }
-        self.tidy(scope, ctx).await
+        Ok(())
+    }
+
+    async fn ask_if_busy(&self, scope: Scope, ctx: &Context) {
+        let is_lent = self.state.borrow().is_lent(scope);
+        if is_lent || self.state.borrow_mut().worker(scope).is_none_or(|it| !it.may_be_busy) {
+            return;
+        }
+        let asked = ctx.in_scope(scope).call(&protocol::IsBusy {});
+        let busy = ctx.timeout(ANSWER_WITHIN, asked).await.unwrap_or(Ok(true));
+        if let Some(worker) = self.state.borrow_mut().worker(scope) {
+            worker.crashed |= busy.is_err();
+            worker.may_be_busy = busy == Ok(true);
+            if worker.may_be_busy {
+                worker.used = now();
+            }
+        }
     }
 }

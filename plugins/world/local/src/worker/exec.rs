@@ -1,8 +1,8 @@
 //! Runs one command, until its first process exits.
 
-use super::children::Children;
+use super::shell::{Shell, TELLING_BYTES};
 use super::spill::Spilling;
-use crate::protocol::{Ended, Exec};
+use crate::protocol::{Ended, Exec, Signs};
 use dsh_abi::world::{self, Exit, Printed};
 use dsh_abi::{Bytes, Call, Context, Descriptor, Result, ResultExt, bail};
 use futures_util::FutureExt;
@@ -13,7 +13,6 @@ use nix::unistd::Pid;
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -21,12 +20,12 @@ pub const TERM_TO_KILL: Duration = Duration::from_secs(3);
 const READ_BYTES: usize = 64 << 10;
 /// A pipe holds no more, so what comes after that is from a process in the background.
 const BYTES_AFTER_EXIT: usize = 1 << 20;
-const LAST_WORDS_BYTES: usize = 2048;
 
-pub async fn run(request: world::Exec, children: &Children, call: &Call<Exec>) -> Result<Ended> {
-    let (mut group, mut pipes) = spawn(&request, call)?;
+pub async fn run(request: world::Exec, shell: &Shell, call: &Call<Exec>) -> Result<Ended> {
+    let refused_before = shell.refusals.count();
+    let (mut group, mut pipes) = spawn(&request, shell, call)?;
     pipes.iter_mut().for_each(|pipe| pipe.spill = Spilling::over(request.spill_over));
-    let mut exit = children.expect(group.leader);
+    let mut exit = shell.children.expect(group.leader);
     let after = |wait: Duration| Instant::now().checked_add(wait);
     let mut deadline = request.timeout_ms.and_then(|limit| after(Duration::from_millis(limit)));
     let mut timed_out = false;
@@ -58,13 +57,18 @@ pub async fn run(request: world::Exec, children: &Children, call: &Call<Exec>) -
         drained += count;
     }
     let exit = exit_of(status);
-    // A program that succeeded may well have printed such words from a file.
-    let telling = if exit.code == Some(0) { &pipes[1..] } else { &pipes[..] };
-    let last_words = telling.iter().map(|pipe| String::from_utf8_lossy(&pipe.last)).collect();
+    let [stdout, stderr] = &pipes;
+    let mut lines = shell.telling_lines(&stderr.last);
+    let failed = exit.code != Some(0) || !lines.is_empty();
+    // A program that succeeded may well have printed such words from a file. But in a pipe or a
+    // list, only the last one gives the exit code.
+    if exit.code != Some(0) || request.argv.iter().any(|word| word.contains(['|', ';', '\n'])) {
+        lines.extend(shell.telling_lines(&stdout.last));
+    }
     Ok(Ended {
         exit: Exit { timed_out, spills: pipes.each_ref().map(|pipe| pipe.spill.path()), ..exit },
-        busy: children.reap(),
-        last_words,
+        busy: shell.children.reap(),
+        signs: Signs { lines, failed, refused: shell.refusals.since(refused_before) },
     })
 }
 
@@ -78,21 +82,6 @@ pub fn exit_of(status: Option<WaitStatus>) -> Exit {
     }
 }
 
-pub fn command(argv: &[String], cwd: Option<&Path>) -> Result<Command> {
-    let Some((program, arguments)) = argv.split_first() else {
-        bail!("there is no program to run")
-    };
-    let mut command = Command::new(program);
-    command.args(arguments);
-    if let Some(folder) = cwd {
-        if !folder.is_dir() {
-            bail!(world::NOT_FOUND => "the folder {} does not exist", folder.display());
-        }
-        command.current_dir(folder);
-    }
-    Ok(command)
-}
-
 pub fn launch(command: &mut Command) -> Result<Child> {
     match command.spawn() {
         Err(error) if error.kind() == ErrorKind::ArgumentListTooLong => {
@@ -102,8 +91,8 @@ pub fn launch(command: &mut Command) -> Result<Child> {
     }
 }
 
-fn spawn(request: &world::Exec, ctx: &Context) -> Result<(Group, [Pipe; 2])> {
-    let mut command = command(&request.argv, request.cwd.as_deref())?;
+fn spawn(request: &world::Exec, shell: &Shell, ctx: &Context) -> Result<(Group, [Pipe; 2])> {
+    let mut command = shell.command(&request.argv, request.cwd.as_deref())?;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     if let Some(input) = &request.input {
         // A file, so that a program which never reads it holds nothing up.
@@ -138,8 +127,8 @@ async fn pass_on(pipes: &mut [Pipe], call: &Call<Exec>) -> Result<usize> {
         if !bytes.is_empty() {
             count += bytes.len();
             pipe.spill.add(&bytes);
-            pipe.last.extend_from_slice(&bytes[bytes.len().saturating_sub(LAST_WORDS_BYTES)..]);
-            pipe.last.drain(..pipe.last.len().saturating_sub(LAST_WORDS_BYTES));
+            pipe.last.extend_from_slice(&bytes[bytes.len().saturating_sub(TELLING_BYTES)..]);
+            pipe.last.drain(..pipe.last.len().saturating_sub(TELLING_BYTES));
             call.send(&(pipe.printed)(bytes.into())).await?;
         }
     }

@@ -95,7 +95,7 @@ pub fn write(world::Write { path, content, expect }: &world::Write) -> Result<St
 }
 
 /// A full disk or a kill leaves the old content whole.
-fn replace(path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Result<()> {
+pub fn replace(path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     let name = folder.join(format!(".dsh-{}", dsh_abi::message::new_id()));

@@ -1,29 +1,36 @@
 //! The side that runs in the confined process, where the kernel decides what is allowed.
 
-mod bridge;
 mod children;
 mod exec;
 pub mod files;
+mod ports;
 mod processes;
+mod proxy;
+mod relay;
 mod search;
+mod shell;
 mod spill;
 mod terminal;
 
-use crate::protocol::{Exec, Glob, Grep, IsBusy, Read, ReadFolder, Spill, Stat, Write};
+use crate::protocol::{Exec, Glob, Grep, IsBusy, Prepare, Read, ReadFolder, Spill, Stat, Write};
 use children::Children;
 use dsh_abi::{Context, Result, ResultExt};
+use shell::Shell;
 use std::path::Path;
+use std::rc::Rc;
 
 pub fn start(ctx: &Context, workspace: &Path) -> Result<()> {
     std::env::set_current_dir(workspace)
         .context(|| format!("the workspace {}", workspace.display()))?;
-    let children = Children::adopt(ctx)?;
-    processes::provide(children.clone(), ctx);
-    let watched = children.clone();
-    ctx.provide(async move |IsBusy {}, _| Ok(watched.reap()));
-    ctx.provide(async move |Exec(request), call| exec::run(request, &children, &call).await);
+    let shell = Rc::new(Shell::new(Children::adopt(ctx)?));
+    processes::provide(shell.clone(), ctx);
+    ports::provide(ctx);
+    let this = shell.clone();
+    ctx.provide(async move |request: Prepare, call| this.prepare(request, &call.root()));
+    let this = shell.clone();
+    ctx.provide(async move |IsBusy {}, _| Ok(this.children.reap()));
+    ctx.provide(async move |Exec(request), call| exec::run(request, &shell, &call).await);
     ctx.provide(async |Read(request), call| files::read(&request.path, &call).await);
-    ctx.provide(async |request, call| bridge::start(request, call.root()));
     ctx.provide(async |Spill(request), _| spill::save(&request.content).map(|(_, path)| path));
     ctx.provide(async |ReadFolder(request), _| files::names_in(&request.path));
     ctx.provide(async |Stat(request), _| files::locate(&request.path));

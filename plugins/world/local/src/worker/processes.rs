@@ -1,8 +1,8 @@
 //! Processes that outlive their call, each with the latest of its output.
 
-use super::children::Children;
+use super::shell::Shell;
 use super::{exec, terminal};
-use crate::protocol;
+use crate::protocol::{self, Signs};
 use dsh_abi::processes::{self, Io, KEPT_BYTES, Output, Spawn, UNKNOWN};
 use dsh_abi::world::Exit;
 use dsh_abi::{Context, Descriptor, Error, Notify, Result, ResultExt, bail};
@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::lock::Mutex;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -23,7 +23,7 @@ const ERROR_BYTES: usize = 2048;
 const READS_AFTER_EXIT: usize = 16;
 
 pub struct Table {
-    children: Rc<Children>,
+    shell: Rc<Shell>,
     all: RefCell<Vec<Rc<Process>>>,
 }
 
@@ -35,6 +35,7 @@ struct Process {
     writing: Mutex<()>,
     kept: RefCell<Kept>,
     changes: Notify,
+    refusals_told: Cell<u64>,
 }
 
 /// Our ends.
@@ -55,8 +56,8 @@ struct Kept {
     exit: Option<Exit>,
 }
 
-pub fn provide(children: Rc<Children>, ctx: &Context) {
-    let table = Rc::new(Table { children, all: RefCell::default() });
+pub fn provide(shell: Rc<Shell>, ctx: &Context) {
+    let table = Rc::new(Table { shell, all: RefCell::default() });
     let this = table.clone();
     ctx.provide(async move |protocol::Spawn(id, request), call| {
         this.spawn(id, request, &call.root())
@@ -73,7 +74,16 @@ pub fn provide(children: Rc<Children>, ctx: &Context) {
     });
     let this = table.clone();
     ctx.provide(async move |protocol::ReadOutput(read), call| {
-        Ok(this.find(&read.id)?.read(&read, &call).await)
+        let process = this.find(&read.id)?;
+        let output = process.read(&read, &call).await;
+        let mut signs = Signs::default();
+        if process.request.io != Io::Server {
+            let refusals = &this.shell.refusals;
+            signs.lines = this.shell.telling_lines(&output.bytes);
+            signs.failed = output.exit.as_ref().is_some_and(|exit| exit.code != Some(0));
+            signs.refused = refusals.since(process.refusals_told.replace(refusals.count()));
+        }
+        Ok((output, signs))
     });
     let this = table.clone();
     ctx.provide(async move |protocol::WriteInput(write), call| {
@@ -111,9 +121,17 @@ impl Table {
     }
 
     fn spawn(&self, id: String, request: Spawn, ctx: &Context) -> Result<()> {
-        let (leader, streams) = start(&request)?;
-        let (kept, changes, writing) = Default::default();
-        let process = Rc::new(Process { id, request, leader, streams, kept, changes, writing });
+        let (leader, streams) = start(&request, &self.shell)?;
+        let process = Rc::new(Process {
+            id,
+            request,
+            leader,
+            streams,
+            writing: Mutex::default(),
+            kept: RefCell::default(),
+            changes: Notify::default(),
+            refusals_told: self.shell.refusals.count().into(),
+        });
         let mut all = self.all.borrow_mut();
         let mut surplus =
             all.iter().filter(|it| it.exit().is_some()).count().saturating_sub(KEPT_ENDED);
@@ -124,7 +142,7 @@ impl Table {
 
         ctx.spawn("keep output", process.clone().keep(false, ctx.clone()));
         ctx.spawn("keep errors", process.clone().keep(true, ctx.clone()));
-        let (exit, root) = (self.children.expect(leader), ctx.clone());
+        let (exit, root) = (self.shell.children.expect(leader), ctx.clone());
         ctx.spawn("await a process", async move {
             let exit = exec::exit_of(exit.await.ok());
             for errors in [false, true] {
@@ -145,7 +163,7 @@ impl Table {
             matches!(process.request.io, Io::Terminal(..)) && process.exit().is_none();
         let signal = |signal| match in_terminal {
             true => terminal::signal_session(process.leader, signal),
-            false => self.children.signal_group(process.leader, signal),
+            false => self.shell.children.signal_group(process.leader, signal),
         };
         signal(if in_terminal { Signal::SIGHUP } else { Signal::SIGTERM });
         ctx.timeout(exec::TERM_TO_KILL, process.ended()).await;
@@ -154,8 +172,8 @@ impl Table {
     }
 }
 
-fn start(request: &Spawn) -> Result<(Pid, Streams)> {
-    let mut command = exec::command(&request.argv, request.cwd.as_deref())?;
+fn start(request: &Spawn, shell: &Shell) -> Result<(Pid, Streams)> {
+    let mut command = shell.command(&request.argv, request.cwd.as_deref())?;
     command.envs(&request.env);
     let ours = |end: std::os::fd::OwnedFd| dsh_abi::Descriptor::nonblocking(end.into());
     let streams = match request.io {
@@ -264,6 +282,7 @@ impl Process {
             exit: kept.exit.clone(),
             errors: String::from_utf8_lossy(kept.errors.make_contiguous()).into(),
             takes_keys: terminal::takes_keys(&self.streams.output),
+            denial: None,
         }
     }
 

@@ -1,13 +1,15 @@
 //! Files and processes. Every call must carry a grant that names a workspace, from which relative
 //! paths start.
 
-use super::is_default;
-use crate::{Bytes, Context, Error, Result, service};
+mod grant;
+
+pub use grant::{Grant, Permission, Restriction, SandboxMode};
+
+use crate::{Bytes, Context, Effect, Result, service};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 /// The file or folder does not exist.
 pub const NOT_FOUND: &str = "FS_NOT_FOUND";
@@ -17,170 +19,6 @@ pub const STALE: &str = "FS_STALE_VERSION";
 pub const DENIED: &str = "SANDBOX_DENIED";
 /// The sandbox could not start, so nothing ran.
 pub const UNAVAILABLE: &str = "SANDBOX_UNAVAILABLE";
-
-/// How much an agent may do, from least to most.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    schemars::JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum SandboxMode {
-    /// Writes only in a private temporary folder.
-    ReadOnly,
-    /// Also writes in the workspace.
-    #[default]
-    WorkspaceWrite,
-    /// No sandbox.
-    DangerFullAccess,
-}
-
-impl SandboxMode {
-    /// Each of them, from least to most.
-    pub const ALL: [Self; 3] = [Self::ReadOnly, Self::WorkspaceWrite, Self::DangerFullAccess];
-
-    /// What it allows, for a person who chooses.
-    pub fn meaning(self) -> &'static str {
-        match self {
-            Self::ReadOnly => "Reads files, and changes none",
-            Self::WorkspaceWrite => "Also writes in the workspace; asks for anything else",
-            Self::DangerFullAccess => "No sandbox: it can do all that you can",
-        }
-    }
-}
-
-impl fmt::Display for SandboxMode {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(out)
-    }
-}
-
-impl FromStr for SandboxMode {
-    type Err = serde::de::value::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(text))
-    }
-}
-
-/// One entry of a grant. A call may do only what every entry allows, so a world refuses a grant
-/// with an entry that it does not understand.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Restriction {
-    /// At most this mode, and the two additions below.
-    #[serde(skip_serializing_if = "is_default")]
-    pub mode: Option<SandboxMode>,
-    /// Beyond the mode: the network.
-    #[serde(skip_serializing_if = "is_default")]
-    pub network: bool,
-    /// Beyond the mode: writing in these paths.
-    #[serde(skip_serializing_if = "is_default")]
-    pub writable: BTreeSet<PathBuf>,
-    /// At most this workspace.
-    #[serde(skip_serializing_if = "is_default")]
-    pub workspace: Option<PathBuf>,
-    /// The agent that owns the processes. The last entry that names one counts.
-    #[serde(skip_serializing_if = "is_default")]
-    pub owner: Option<String>,
-    /// Where relative paths start. It allows nothing, and the last entry that names one counts.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cwd: Option<PathBuf>,
-}
-
-impl Restriction {
-    /// Widens an agent's base grant by a permission that the person has approved: `network`,
-    /// `path:PATH` or a mode. Gives whether that changed anything, or nothing for any other word.
-    pub fn widen(&mut self, permission: &str) -> Option<bool> {
-        let unconfined = self.mode == Some(SandboxMode::DangerFullAccess);
-        let changed = match permission.strip_prefix("path:") {
-            Some(path) => self.writable.insert(
-                self.workspace.clone().unwrap_or_default().join(path).components().collect(),
-            ),
-            None if permission == "network" => !std::mem::replace(&mut self.network, true),
-            None => {
-                let wider = self.mode.max(Some(permission.parse().ok()?));
-                std::mem::replace(&mut self.mode, wider) != wider
-            }
-        };
-        Some(changed && !unconfined)
-    }
-}
-
-/// What all the restrictions of a call leave.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Grant {
-    /// The narrowest mode.
-    pub mode: SandboxMode,
-    /// Whether every entry allows the network.
-    pub network: bool,
-    /// The further paths that every entry allows.
-    pub writable: BTreeSet<PathBuf>,
-    /// The innermost workspace.
-    pub workspace: PathBuf,
-    /// The agent that owns the processes, if any does.
-    pub owner: String,
-    /// Where relative paths start, itself from the workspace.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cwd: PathBuf,
-}
-
-impl Grant {
-    /// Resolves the grant of the call that `ctx` serves.
-    pub fn of(ctx: &Context) -> Result<Self> {
-        let restrictions = ctx.grant::<Restriction>()?;
-        let refuse = |why: &str| Error::new(DENIED, why);
-        let folders = || restrictions.iter().filter_map(|entry| entry.workspace.as_ref());
-        let workspace = folders()
-            .max_by_key(|folder| folder.components().count())
-            .ok_or_else(|| refuse("the call has no grant; reach the world from a tool's call"))?;
-        if !folders().all(|folder| workspace.starts_with(folder)) {
-            return Err(refuse("the call's grant names workspaces that do not overlap"));
-        }
-        let mode = restrictions.iter().filter_map(|entry| entry.mode).min().unwrap_or_default();
-        let confining = || {
-            restrictions
-                .iter()
-                .filter(|it| it.mode.is_some_and(|mode| mode != SandboxMode::DangerFullAccess))
-        };
-        let network = confining().map(|entry| entry.network).min().unwrap_or_default();
-        let writable = confining()
-            .map(|entry| entry.writable.clone())
-            .reduce(|a, b| &a & &b)
-            .unwrap_or_default();
-        let owner = restrictions.iter().rev().find_map(|it| it.owner.clone()).unwrap_or_default();
-        let cwd = restrictions.iter().rev().find_map(|it| it.cwd.clone()).unwrap_or_default();
-        Ok(Self { mode, network, writable, workspace: workspace.clone(), owner, cwd })
-    }
-
-    /// The one restriction that leaves just this.
-    pub fn restriction(self) -> Restriction {
-        let Self { mode, network, writable, workspace, owner, cwd } = self;
-        Restriction {
-            mode: Some(mode),
-            network,
-            writable,
-            workspace: Some(workspace),
-            owner: Some(owner),
-            cwd: Some(cwd).filter(|cwd| !is_default(cwd)),
-        }
-    }
-
-    /// Whether this allows all that `other` does.
-    pub fn covers(&self, other: &Self) -> bool {
-        let additions = self.network >= other.network && self.writable.is_superset(&other.writable);
-        self.mode == SandboxMode::DangerFullAccess || (self.mode >= other.mode && additions)
-    }
-}
 
 /// Runs a program with no terminal, until it exits.
 #[derive(Default, Serialize, Deserialize)]
@@ -220,7 +58,7 @@ pub struct Exit {
     pub signal: Option<String>,
     /// Whether its time ran out.
     pub timed_out: bool,
-    /// What the sandbox allows, if the output looks as if it refused something.
+    /// What the sandbox refused or took back, and what to ask for.
     pub denial: Option<String>,
     /// The files that standard output and error were saved to.
     pub spills: [Option<PathBuf>; 2],
@@ -291,6 +129,22 @@ pub struct Limits {
     pub env: std::collections::BTreeMap<String, String>,
 }
 
+/// Gives the secret values in the workspace's `.env` files, each with what to show in its place.
+#[derive(Serialize, Deserialize)]
+pub struct Masks {}
+service!(Masks = "world/masks" -> Vec<crate::secrets::Mask>);
+
+/// Files and folders of the person's that a row's config names for the sandbox to use. The
+/// registration has their paths. See [`Context::declare_readable`].
+#[derive(Serialize, Deserialize)]
+pub struct Readable {}
+service!(Readable = "world/readable/" -> ());
+
+/// Gives the names of the variables that commands do not get, because they look secret.
+#[derive(Serialize, Deserialize)]
+pub struct Withheld {}
+service!(Withheld = "world/withheld" -> BTreeSet<String>);
+
 /// Tries each sandbox under the call's grant.
 #[derive(Serialize, Deserialize)]
 pub struct Diagnose {}
@@ -335,6 +189,12 @@ pub struct Read {
 service!(Read = "world/read" -> String, yields Bytes);
 
 impl Context {
+    /// Lets commands read these scripts or folders, although they lie in the person's home. Name
+    /// only what the person's own config names, by paths that start with `/` or `~/`.
+    pub fn declare_readable(&self, paths: &[PathBuf]) -> Result<Effect> {
+        self.provide_member(self.row(), &paths, async |_: Readable, _| Ok(()))
+    }
+
     /// The same context, with relative paths that start from the workspace wherever the agent works.
     pub fn at_workspace(&self) -> Result<Self> {
         self.restricted(&Restriction { cwd: Some(PathBuf::new()), ..Restriction::default() })

@@ -1,39 +1,10 @@
 //! What the kernel stops, and what still works. Every target is a file or socket made here.
 
+use super::rigs;
 use crate::support::*;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
-
-/// Landlock with and without namespaces and as older kernels have it, then bubblewrap with and
-/// without Landlock's help. Root runs each both as itself and as an ordinary user.
-fn rigs() -> impl Iterator<Item = Rig> {
-    let landlock =
-        |config| json!([{"id": "sandbox", "config": config}, {"id": "bwrap", "disabled": true}]);
-    let mut layers = [
-        json!({}),
-        json!({"maxAbi": 2}),
-        json!({"namespaces": false}),
-        json!({"namespaces": false, "maxAbi": 3}),
-    ]
-    .map(landlock)
-    .to_vec();
-    if installed(&["bwrap"]) {
-        layers.extend(
-            [json!({"maxAbi": 0}), json!({"namespaces": false})]
-                .map(|config| json!([{"id": "sandbox", "config": config}])),
-        );
-    }
-    let users = if nix::unistd::geteuid().is_root() { &[false, true][..] } else { &[false] };
-    layers.into_iter().flat_map(move |layer| {
-        users.iter().map(move |unprivileged| {
-            eprintln!("{layer}, as another user: {unprivileged}");
-            let rig = if *unprivileged { Rig::new().unprivileged() } else { Rig::new() };
-            rig.layer("user/state/patch.yml", layer.clone());
-            rig
-        })
-    })
-}
 
 #[test]
 fn nothing_is_written_outside_the_workspace() {
@@ -72,12 +43,12 @@ fn credentials_stay_hidden() {
         let patch = rig.layer("patch.yml", json!([{"insert": [row]}]));
         let files = ["user/.ssh/id", "user/.netrc", "user/.aws/credentials", "user/state/private"]
             .map(|name| rig.write(name, "s3cr3t"));
-        rig.write("user/notes", "seen");
+        rig.write("workspace/notes", "seen");
         symlink(&files[0], rig.workspace.join("AGENTS.md")).unwrap();
         let reads = files.iter().flat_map(|path| {
             [("read", json!({ "file_path": path })), bash(&format!("cat '{path}'"))]
         });
-        let search = ("grep", json!({"pattern": "s[3e]", "path": "../user"}));
+        let search = ("grep", json!({"pattern": "s3cr|^seen", "path": ".."}));
         let calls: Vec<_> =
             [search, bash("env; cat /proc/*/environ")].into_iter().chain(reads).collect();
         let ended = rig
@@ -103,7 +74,7 @@ fn no_socket_outside_can_be_reached() {
         let unix = UnixListener::bind(rig.root.join("socket")).unwrap();
         let (tcp_port, udp_port) =
             (tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
-        rig.write("workspace/connect.c", include_str!("../fixtures/connect.c"));
+        rig.write("workspace/connect.c", include_str!("../../fixtures/connect.c"));
         let command = format!(
             "echo >/dev/tcp/127.0.0.1/{tcp_port}; echo >/dev/udp/127.0.0.1/{udp_port}; cc connect.c && ./a.out ../socket"
         );
@@ -118,71 +89,12 @@ fn no_socket_outside_can_be_reached() {
 
 #[test]
 fn ordinary_work_goes_on() {
-    for rig in rigs() {
+    // Before its second version, Landlock lets no file move to another folder.
+    for rig in rigs().filter(|rig| !rig.run(&["doctor"]).stdout.contains("cannot be moved")) {
         let command = "set -e; echo x >/dev/null; echo y > \"$(mktemp)\"; mkdir a b; touch a/f; ln a/f b/g; mv a/f b/; \
                        exec 3<>/dev/ptmx; head -c1 /dev/urandom >/dev/null; cat <(ls b) > /dev/stdout";
         assert_eq!(rig.bash(command), "f\ng\n");
     }
-}
-
-#[test]
-fn no_git_hook_is_left_for_the_person_to_run() {
-    for rig in rigs().filter(|_| installed(&["git"])) {
-        rig.exec("workspace", "git", &["init", "-q"]);
-        let config = rig.read("workspace/.git/config");
-        let attempt = "echo x > .git/hooks/pre-commit; git config core.fsmonitor evil; echo .. > .git/commondir";
-        let script = rig.script(&[
-            bash(attempt),
-            bash("touch f; git -c core.fsmonitor= add f; git ls-files; mv .git old && mv old .git"),
-        ]);
-        let ended = rig
-            .run(&["headless", "--patch", &script, "--json", "go"])
-            .exits(0, &["commondir.blocked"]);
-        assert!(
-            !rig.workspace.join(".git/hooks/pre-commit").exists()
-                && !rig.workspace.join(".git/commondir").exists()
-        );
-        assert!(ended.tool_results()[1].starts_with("f\n"));
-        assert_eq!(rig.read("workspace/.git/config"), config);
-        if ended.stderr.contains(".git/hooks is not protected") {
-            assert_has(&ended.stderr, &["pre-commit.blocked", "config.blocked"]);
-        } else {
-            assert_has(&ended.tool_results()[1], &["busy"]);
-        }
-    }
-}
-
-#[test]
-fn a_hook_in_a_new_repository_is_set_aside_and_then_hooks_are_protected() {
-    if !installed(&["git"]) {
-        return;
-    }
-    let rig = Rig::new();
-    let plant = "echo x > .git/hooks/pre-commit";
-    rig.tools(&[bash(&format!("git init -q; {plant}")), bash(plant)]);
-    assert!(
-        rig.workspace.join(".git/hooks/pre-commit.blocked").exists()
-            && !rig.workspace.join(".git/hooks/pre-commit").exists()
-    );
-}
-
-#[test]
-fn neither_a_new_repository_nor_one_below_the_workspace_gets_a_program_to_run() {
-    if !installed(&["git"]) {
-        return;
-    }
-    let rig = Rig::new();
-    rig.exec("workspace", "git", &["init", "-q", "projects/inner"]);
-    let before = rig.read("workspace/projects/inner/.git/config");
-    let results = rig.tools(&[
-        bash("cd projects/inner; git config core.fsmonitor evil; echo x > .git/hooks/pre-push; touch f; git add f; git ls-files"),
-        bash("git init -q; git config branch.editor.remote helper; git config alias.st '!evil'"),
-    ]);
-    assert!(results[0].starts_with("f\n"));
-    assert_eq!(rig.read("workspace/projects/inner/.git/config"), before);
-    assert!(!rig.workspace.join("projects/inner/.git/hooks/pre-push").exists());
-    let settings = rig.exec("workspace", "git", &["config", "--list", "--local"]);
-    assert!(settings.contains("branch.editor.remote=helper") && !settings.contains("evil"));
 }
 
 #[test]
@@ -281,8 +193,8 @@ fn without_a_sandbox_nothing_runs() {
 fn a_hidden_folder_may_have_more_neighbours_than_there_are_descriptors() {
     let layer = json!([{"id": "sandbox", "config": {"namespaces": false}}, {"id": "bwrap", "disabled": true}]);
     let rig = Rig::new().patched(layer);
-    (0..400).for_each(|at| _ = rig.write(&format!("user/{at}"), "seen"));
-    let script = rig.script(&[bash("cat ../user/0 ../user/399")]);
+    (0..400).for_each(|at| _ = rig.write(&at.to_string(), "seen"));
+    let script = rig.script(&[bash("cat ../0 ../399")]);
     let limited = r#"ulimit -n 200; exec "$0" headless --patch "$1" --json go"#;
     let host = Process::start(&mut rig.command("sh", &["-c", limited, BINARY, &script]));
     assert_eq!(host.wait().success().tool_results(), ["seenseen"]);

@@ -1,5 +1,11 @@
 //! Keys and tokens, which configs name and never hold.
 
+mod dotenv;
+mod recognise;
+
+pub use dotenv::{Mask, is_dotenv, masks_of_dotenv, unmask_dotenv};
+pub use recognise::{has_password, is_secret, looks_secret, without_credentials};
+
 use crate::{Context, Effect, Error, Result, service};
 use schemars::JsonSchema;
 use serde::de::Error as _;
@@ -7,6 +13,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+
+/// What a tool's result shows in the place of a secret.
+pub const MASK: &str = "***";
 
 /// Gives a secret's value, if it is set.
 #[derive(Serialize, Deserialize)]
@@ -114,21 +123,6 @@ impl Context {
         let member = format!("{}/{name}", self.row());
         self.provide_member(&member, &name, async |_: Declared, _| Ok(()))
     }
-}
-
-/// Whether a variable or a config key with this name is likely to hold a secret.
-pub fn looks_secret(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    let words = ["KEY", "SECRET", "TOKEN", "PASSWORD", "PASSWD", "CREDENTIAL", "COOKIE"];
-    let parts = ["AUTH", "AUTHORIZATION", "PASS", "PAT", "DSN"];
-    words.iter().any(|word| name.contains(word))
-        || name.split(['_', '-']).any(|part| parts.contains(&part))
-}
-
-/// Whether `value` is an address with a password in it.
-pub fn has_password(value: &str) -> bool {
-    let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-    authority.and_then(|part| part.rsplit_once('@')).is_some_and(|(user, _)| user.contains(':'))
 }
 
 impl crate::Context {

@@ -35,6 +35,7 @@ mod files;
 mod interfaces;
 #[cfg(feature = "listeners")]
 pub mod listeners;
+mod open_enum;
 pub mod options;
 pub mod rpc;
 mod sdk;

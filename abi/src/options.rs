@@ -171,7 +171,19 @@ impl Options {
         if self.compact {
             log.append(&CompactionRequested {}).await?;
         }
-        let workspace = log.state().await?.cwd;
+        let state = log.state().await?;
+        if state.queued_steps + state.queued_turns > 0 {
+            let queued =
+                ctx.call(&crate::session::Peek { session: agent.id.clone() }).await?.queued;
+            for (_, message) in queued.iter().filter(|(_, it)| it.is_persons()) {
+                let text = format!(
+                    "this waits from before, and goes with your next message: {:.200}",
+                    message.text()
+                );
+                log.append(&Notice { text }).await?;
+            }
+        }
+        let workspace = state.cwd;
         if workspace != cwd {
             log.append(&Notice { text: format!("this session works in {}", workspace.display()) })
                 .await?;

@@ -121,3 +121,27 @@ fn the_person_sees_the_diff_and_answers_once_for_the_session_or_for_the_workspac
     }
     assert_eq!(rig.read("outside/f"), b"five\n");
 }
+
+#[test]
+fn hosts_that_save_grants_at_the_same_moment_keep_them_all() {
+    let rig = Rig::new();
+    let mut editors: Vec<_> = (0..6).map(|_| rig.client(&["acp"])).collect();
+    let mut answers = Vec::new();
+    for (number, editor) in editors.iter_mut().enumerate() {
+        let folder = rig.workspace.join(number.to_string());
+        std::fs::create_dir(&folder).unwrap();
+        let session = editor.ok("session/new", json!({"cwd": folder, "mcpServers": []}));
+        let prompt = json!([{"type": "text", "text": "go"}]);
+        editor.send("session/prompt", json!({"sessionId": session["sessionId"], "prompt": prompt}));
+        rig.model.next().call("bash", escalated(bash("true"), "network").1);
+        let asked = editor.until(|it| it["method"] == "session/request_permission");
+        let outcome = json!({"outcome": "selected", "optionId": "allowed-for-workspace"});
+        answers.push(json!({"jsonrpc": "2.0", "id": asked["id"], "result": {"outcome": outcome}}));
+    }
+    for (editor, answer) in editors.iter_mut().zip(answers) {
+        editor.write(answer.to_string());
+    }
+    let _next: Vec<_> = editors.iter().map(|_| rig.model.next()).collect();
+    let saved: Value = serde_json::from_slice(&rig.read("user/state/grants.json")).unwrap();
+    assert_eq!(saved.as_object().unwrap().len(), 6, "{saved}");
+}

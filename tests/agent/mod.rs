@@ -14,6 +14,7 @@ mod hooks;
 mod learner;
 mod limits;
 mod mcp;
+mod misreads;
 mod network;
 mod outside;
 mod plan;

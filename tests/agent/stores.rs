@@ -137,10 +137,14 @@ fn a_fork_has_the_history_that_its_parent_had_then() {
         for (turn, expected) in opening.iter().enumerate().skip(1) {
             let Some(expected) = expected else { continue };
             let fork = rig.session(&["fork", &id, "--turn", &turn.to_string()]);
-            assert!(parent.starts_with(&rig.exported(fork.trim())));
+            let mut copied = rig.exported(fork.trim());
+            assert_eq!(copied.pop().unwrap()["type"], "session/forked");
+            assert!(parent.starts_with(&copied));
             let host =
                 rig.start(&["headless", "--resume", fork.trim(), &format!("task {}", turn + 1)]);
-            assert_eq!(rig.model.next().answer("Done.").messages(), expected, "seed {seed}");
+            let mut sent = rig.model.next().answer("Done.").messages().to_vec();
+            sent.retain(|it| !it.to_string().contains("a copy of one that went on"));
+            assert_eq!(&sent, expected, "seed {seed}");
             host.wait().success();
         }
     }

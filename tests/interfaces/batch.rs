@@ -121,3 +121,21 @@ fn an_outage_fails_no_task() {
     rig.model.next().answer("Done.");
     assert_eq!(each(&json_lines(&host.wait().success().stdout), "/passed"), json!([true]));
 }
+
+#[test]
+fn a_providers_failure_is_no_tasks_and_one_refused_task_stops_no_other() {
+    let rig = Rig::new().patched(json!([{"id": "retry", "config": {"maxRetries": 0}}]));
+    let args = ["batch", &tasks(&rig, 3), "--jobs", "1", "--results", "results"];
+    for (status, body) in [(503, "overloaded"), (404, "no such model"), (403, "not for this key")] {
+        let host = rig.start(&args);
+        (0..3).for_each(|_| rig.model.next().refuse(status, "", body));
+        assert_eq!(host.wait().exits(1, &[body, "3 task(s) have no result"]).stdout, "");
+    }
+    let host = rig.start(&args);
+    rig.model.next().refuse(403, "", "flagged by moderation");
+    (0..4).for_each(|_| play(rig.model.next()));
+    let ended = host.wait().exits(1, &["2/3"]);
+    assert_has(&ended.stdout, &["flagged by moderation"]);
+    assert!(!ended.stdout.contains("Check the key"));
+    rig.run(&args).exits(1, &["2/3"]);
+}

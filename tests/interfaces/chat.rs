@@ -66,13 +66,16 @@ fn its_own_reload_keeps_the_draft_the_reply_and_the_question() {
     request.delta(json!({"content": "and after."}));
     chat.shows("Before and after.").press("!").shows("› a draft, 你好!");
     request.call("bash", escalated(bash("true"), "network").1);
-    chat.shows("Allow `network`?");
+    chat.shows("waits for an answer");
+    reload("ui", "ui-chat");
+    chat.shows("› a draft, 你好!").press("\x03").shows("Allow `network`?").press("not so");
+    chat.shows("› not so");
     reload("ui", "ui-chat");
     reload("common", "ui-common");
-    chat.shows("› a draft, 你好!").press("\r");
+    chat.shows("› not so").press("\r");
     assert_has(
         rig.model.next().call("bash", escalated(bash("false"), "network").1).last_text(),
-        &["a draft, 你好!"],
+        &["not so"],
     );
     chat.shows("$ false")
         .press("\x1b")

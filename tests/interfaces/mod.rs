@@ -5,4 +5,6 @@ mod batch;
 mod chat;
 mod command_line;
 mod sdk;
+mod typed;
 mod web;
+mod web_rows;

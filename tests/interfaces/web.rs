@@ -4,7 +4,7 @@ use crate::support::*;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-fn serve(rig: &Rig, args: &[&str]) -> (Process, String) {
+pub fn serve(rig: &Rig, args: &[&str]) -> (Process, String) {
     let host = rig.start(&[&["web"], args, &["--port", "0", "--no-open"]].concat());
     host.wait_for("token=");
     let address = host.stdout().trim().into();

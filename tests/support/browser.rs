@@ -124,7 +124,7 @@ impl Browser {
     pub fn click(&mut self, name: &str) -> &mut Self {
         let script = format!(
             "(it => it ? (it.focus(), it.dispatchEvent(new MouseEvent('click', {{bubbles: true}})), true) : false)(\
-             [...document.querySelectorAll('a, button, summary, input, textarea, [role=button]')].findLast(it => it.checkVisibility() && \
+             [...document.querySelectorAll('a, button, summary, input, textarea, [role=button]')].findLast(it => it.checkVisibility() && !it.disabled && \
              [it.textContent, it.ariaLabel, it.dataset.row, it.labels?.[0]?.firstChild.textContent, it.value].includes({})))",
             json!(name)
         );

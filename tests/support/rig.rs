@@ -264,7 +264,7 @@ impl Rig {
 
     /// A named pipe. A command that reads it runs until the test lets it go.
     pub fn gate(&self) -> Gate {
-        let path = self.root.join("gate");
+        let path = self.root.join(format!("gate-{}", fastrand::u32(..)));
         let _ = nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU);
         Gate { command: format!("cat '{}'", path.display()), path }
     }

@@ -186,6 +186,12 @@
 #define DSH_FLAG_WRITABLE 8
 
 /**
+ * On `DSH_PARALLEL`: keep the answers' attachments, in order. Each answer numbers its own from 0,
+ * so if there are any, a last blob is a JSON array with `[blobs, descriptors]` for each answer.
+ */
+#define DSH_FLAG_ATTACHMENTS 16
+
+/**
  * The head of a reference-counted allocation. Both functions may be called on any thread.
  */
 typedef struct DshOwner {

@@ -94,6 +94,9 @@ pub const DSH_FLAG_REATTACH: u32 = 2;
 pub const DSH_FLAG_HOLD: u32 = 4;
 /// On [`DSH_READY`]: wait until the descriptor is writable.
 pub const DSH_FLAG_WRITABLE: u32 = 8;
+/// On [`DSH_PARALLEL`]: keep the answers' attachments, in order. Each answer numbers its own from 0,
+/// so if there are any, a last blob is a JSON array with `[blobs, descriptors]` for each answer.
+pub const DSH_FLAG_ATTACHMENTS: u32 = 16;
 
 /// The head of a reference-counted allocation. Both functions may be called on any thread.
 #[repr(C)]

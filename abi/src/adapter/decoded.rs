@@ -21,6 +21,8 @@ pub struct Decoded {
     /// Not yet sent. Neighbouring deltas of one block are joined.
     pub(super) chunks: Vec<Chunk>,
     pub(super) bytes: u64,
+    /// It has text beyond reasoning and white space.
+    has_text: bool,
     blocks: usize,
     call_ids: Vec<String>,
 }
@@ -61,6 +63,7 @@ impl Decoded {
     /// Adds a delta.
     pub fn push(&mut self, mut chunk: Chunk) {
         let opens = matches!(chunk, Chunk::ToolCallDelta { name: Some(_), .. });
+        self.has_text |= matches!(&chunk, Chunk::TextDelta { text, .. } if !text.trim().is_empty());
         let Some((index, more)) = delta_of(&mut chunk) else { return };
         self.bytes += more.len() as u64;
         match self.chunks.last_mut().and_then(delta_of) {
@@ -88,6 +91,9 @@ impl Decoded {
             Finish::Stop if !self.call_ids.is_empty() => Ok(Finish::ToolCalls),
             Finish::Stop if self.bytes == 0 => {
                 bail!(code::EMPTY_RESPONSE => "the model gave an empty reply")
+            }
+            Finish::Stop if !self.has_text => {
+                bail!(code::EMPTY_RESPONSE => "the model stopped without an answer")
             }
             finish => Ok(finish),
         }

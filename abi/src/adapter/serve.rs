@@ -189,6 +189,9 @@ impl<W: Wire> Adapter<W> {
             (http::TIMEOUT, _) => {
                 format!(". To wait longer, raise `firstByteTimeoutMs` of row `{row}`")
             }
+            (code::AUTH, _) if error.facts.get("status").is_some_and(|status| status == 403) => {
+                ". It refuses this request: for its content, or because the key may not use this model".into()
+            }
             (code::AUTH, Some(name)) => format!(". Check the key in {name}"),
             (code::AUTH, None) => {
                 format!(". Name the variable that holds your key in `apiKeyEnv` of row `{row}`")

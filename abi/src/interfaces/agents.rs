@@ -132,6 +132,12 @@ impl Context {
         }
     }
 
+    /// Stops an agent for the person, and gives the messages that they had queued for it.
+    pub async fn stop_agent(&self, agent: &str) -> Result<Vec<Message>> {
+        let queued = self.call(&Withdraw { agent: agent.into(), message: None }).await?;
+        self.call(&Cancel::by_user(agent.into())).await.map(|()| queued)
+    }
+
     /// Makes a [`Report`] from this plugin.
     pub async fn report_to(&self, agent: &str, text: String, max_wakes: u32) -> Result<()> {
         let mut message = Message::from_plugin(self.plugin(), text);
@@ -202,7 +208,18 @@ pub struct Send {
 }
 service!(Send = "agents/send" -> ());
 
-/// Stops an agent's turn, empties its inbox, and closes its children.
+/// Takes messages of the person's out of an agent's inbox, and gives them.
+#[derive(Serialize, Deserialize)]
+pub struct Withdraw {
+    /// The agent.
+    pub agent: String,
+    /// The message's id. Without one, all are taken. One that has been read is no longer there.
+    pub message: Option<String>,
+}
+service!(Withdraw = "agents/withdraw" -> Vec<Message>);
+
+/// Stops an agent's turn, and closes its children. If the person does that, it also empties the
+/// inbox, and nothing wakes the agent until they send it something. See [`Context::stop_agent`].
 #[derive(Serialize, Deserialize)]
 pub struct Cancel {
     /// The agent.

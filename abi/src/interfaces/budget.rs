@@ -1,7 +1,9 @@
 //! Limits on a turn and on its context.
 
-use crate::log::LogEvent;
+use crate::log::{AssistantMessage, LogEvent, Record};
 use crate::message::Usage;
+use crate::models::SideExchange;
+use crate::session::Delegated;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -60,6 +62,27 @@ pub struct Price {
     pub cache_write: Option<f64>,
     /// For output.
     pub output: f64,
+}
+
+/// What an event adds to a session's totals, by `PROVIDER/MODEL`: that of a reply, of a side request
+/// such as a summary, or of a subagent.
+pub fn used_by(event: &Record) -> crate::Result<BTreeMap<String, Usage>> {
+    let (message, usage) = match &*event.kind {
+        Delegated::TYPE => return Ok(event.payload::<Delegated>()?.usage),
+        SideExchange::TYPE => {
+            event.payload().map(|it: SideExchange| (it.reply.message, it.reply.usage))?
+        }
+        AssistantMessage::TYPE => {
+            event.payload().map(|it: AssistantMessage| (it.message, it.usage))?
+        }
+        _ => return Ok(BTreeMap::new()),
+    };
+    Ok(message.model().zip(usage).into_iter().collect())
+}
+
+/// Adds what some models have used to a total.
+pub fn add_to(total: &mut BTreeMap<String, Usage>, more: &BTreeMap<String, Usage>) {
+    more.iter().for_each(|(model, used)| total.entry(model.clone()).or_default().add(used));
 }
 
 /// The cost of what each model has used, or else a model that has no price.

@@ -48,6 +48,14 @@ impl From<String> for Reply {
     }
 }
 
+/// The person has made a copy of a session. A listener may have something to offer in it.
+#[derive(Serialize, Deserialize)]
+pub struct Copied {
+    /// The copy, which is not open yet.
+    pub session: String,
+}
+crate::event!(Copied = "ui/copied" -> Option<Reply>);
+
 /// The name and the rest of a line that is a command. A path is not one.
 pub fn split(line: &str) -> Option<(&str, &str)> {
     let line = line.trim_end().strip_prefix('/')?;
@@ -70,6 +78,14 @@ impl Context {
             run(command, (*call).clone()).await.map(Into::into)
         })?;
         Ok(())
+    }
+
+    /// Forks a session for the person, and gives the reply that leads them to the copy.
+    pub async fn fork_for_person(&self, session: &str, turn: Option<u32>) -> Result<Reply> {
+        let copy = self.call(&crate::session::Fork { session: session.into(), turn }).await?;
+        let offer = self.serial(&Copied { session: copy.clone() }).await?.unwrap_or_default();
+        let text = format!("This is a copy. The original is {session}.\n{}", offer.text);
+        Ok(Reply { text: text.trim_end().into(), choices: offer.choices, session: Some(copy) })
     }
 
     /// The commands that this scope has, by name.
@@ -126,6 +142,8 @@ pub struct Overview {
     pub context_window: Option<u64>,
     /// What the session and its subagents have cost, in dollars, if all prices are known.
     pub cost: Option<f64>,
+    /// Some provider gave no counts, so that cost is an estimate.
+    pub estimated: bool,
     /// Its list of things to do.
     pub todos: Vec<Todo>,
 }

@@ -2,12 +2,15 @@
 
 use super::is_default;
 use crate::Error;
+use crate::open_enum::open_enum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::hash::{BuildHasher, RandomState};
 
 /// A random id, in hexadecimal.
 pub fn new_id() -> String {
-    format!("{:016x}", fastrand::u64(..))
+    // Its keys come from the system, where a generator's seed would come from the clock.
+    format!("{:016x}", RandomState::new().hash_one(()))
 }
 
 /// One entry of a conversation.
@@ -48,6 +51,11 @@ impl Message {
         let content = vec![Block::ToolResult { tool_call_id: call_id.into(), content, is_error }];
         let source = Source { call_id: Some(call_id.into()), ..Source::of_kind("tool") };
         Self { id: new_id(), role: Role::User, content, source }
+    }
+
+    /// Whether the person wrote it.
+    pub fn is_persons(&self) -> bool {
+        self.source.kind == "user"
     }
 
     /// The text blocks, joined.
@@ -148,7 +156,7 @@ impl Source {
 
 /// A part of a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+#[serde(remote = "Self", tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum Block {
     /// Plain text.
     Text {
@@ -174,10 +182,12 @@ pub enum Block {
         #[serde(default, skip_serializing_if = "is_default")]
         is_error: bool,
     },
-    /// A kind that is newer than this SDK.
-    #[serde(other)]
-    Unknown,
+    /// A kind that is newer than this SDK, whole.
+    #[serde(untagged, skip_deserializing)]
+    Unknown(Value),
 }
+
+open_enum!(Block: "text", "reasoning", "image", "tool-call", "tool-result");
 
 /// A picture that providers accept, as [`Prepare`](crate::images::Prepare) makes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -209,7 +219,7 @@ pub struct ToolCall {
 
 /// A piece of a reply as it streams. A delta with a new `index` opens a block.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+#[serde(remote = "Self", tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum Chunk {
     /// More text.
     TextDelta {
@@ -247,10 +257,12 @@ pub enum Chunk {
         /// Why it ended.
         reason: Finish,
     },
-    /// A kind that is newer than this SDK.
-    #[serde(other)]
-    Unknown,
+    /// A kind that is newer than this SDK, whole.
+    #[serde(untagged, skip_deserializing)]
+    Unknown(Value),
 }
+
+open_enum!(Chunk: "text-delta", "reasoning-delta", "tool-call-delta", "usage", "finish");
 
 /// Why a model stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -331,7 +343,7 @@ impl Assembly {
             }
             Chunk::Usage { usage } => return self.usage = Some(usage),
             Chunk::Finish { reason: Finish::Error { .. } } => return *self = Self::default(),
-            Chunk::Finish { .. } | Chunk::Unknown => return,
+            Chunk::Finish { .. } | Chunk::Unknown(_) => return,
         };
         match (self.blocks.get_mut(&index), delta) {
             (Some(Block::Text { text }), Block::Text { text: more })

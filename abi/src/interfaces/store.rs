@@ -116,11 +116,21 @@ pub struct Summary {
     pub parent: Option<String>,
     /// How many turns it has.
     pub turns: u32,
-    /// What it has used, by `PROVIDER/MODEL`.
+    /// What it has used itself, by `PROVIDER/MODEL`.
     pub usage: BTreeMap<String, Usage>,
+    /// What its subagents have.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub delegated: BTreeMap<String, Usage>,
 }
 
 impl Summary {
+    /// What it and its subagents have used.
+    pub fn used(&self) -> BTreeMap<String, Usage> {
+        let mut all = self.usage.clone();
+        crate::budget::add_to(&mut all, &self.delegated);
+        all
+    }
+
     /// Whether nothing has been said in it.
     pub fn is_blank(&self) -> bool {
         self.turns == 0 && self.title.is_empty()

@@ -93,6 +93,20 @@ pub struct Progress {
 }
 event!(Progress = "tools/progress");
 
+/// A call has been approved, and its tool is about to run. The listeners are waited for.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Starting(pub Invoke);
+event!(Starting = "tools/starting");
+
+/// Gives, by call, the end of what an agent's calls had printed when they were cancelled.
+#[derive(Serialize, Deserialize)]
+pub struct Unfinished {
+    /// The agent.
+    pub agent: String,
+}
+service!(Unfinished = "tools/unfinished" -> std::collections::BTreeMap<String, String>);
+
 /// Runs one call through the whole pipeline: [`Execute`], [`PostExecute`] and [`Redact`].
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
@@ -176,7 +190,15 @@ impl Invoke {
                     marked("+", "new_string")
                 )
             }
-            (name, ..) => format!("{name} {}", self.arguments),
+            (name, ..) => {
+                let mut arguments = self.arguments.clone();
+                if let Some(all) = arguments.as_object_mut()
+                    && all.contains_key(Escalation::FIELDS[0])
+                {
+                    all.retain(|key, _| !Escalation::FIELDS.contains(&&**key));
+                }
+                format!("{name} {arguments}")
+            }
         }
     }
 }

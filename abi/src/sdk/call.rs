@@ -42,7 +42,14 @@ impl Context {
 
     /// Runs all listeners at once, and waits for all. Fails if any of them did.
     pub fn parallel<E: Event>(&self, event: &E) -> Pending<Vec<E::Answer>> {
-        self.open(DSH_PARALLEL, E::NAME.into(), Message::encode(event))
+        let channel = match Message::encode(event) {
+            Ok(message) => {
+                let frame = self.frame(DSH_PARALLEL, E::NAME.into(), message);
+                Channel::open(&self.instance, Frame { flags: DSH_FLAG_ATTACHMENTS, ..frame })
+            }
+            Err(error) => Channel::failed(&self.instance, error),
+        };
+        Pending { channel, read: Some(Message::decode_each), items: PhantomData }
     }
 
     /// Asks each listener in turn until one answers. One that fails is logged and passed over.
@@ -154,7 +161,11 @@ impl Channel {
     }
 
     fn decode<T: DeserializeOwned>(&self, message: &Message) -> Result<T> {
-        message.decode().context(|| format!("`{}` gave an invalid answer", self.name.text()))
+        self.checked(message.decode())
+    }
+
+    fn checked<T>(&self, decoded: Result<T>) -> Result<T> {
+        decoded.context(|| format!("`{}` gave an invalid answer", self.name.text()))
     }
 
     /// Sends each item on to the caller of `call`, and gives the result.
@@ -179,12 +190,14 @@ impl Drop for Channel {
 #[must_use = "dropping a call cancels it"]
 pub struct Pending<R, I = ()> {
     pub(super) channel: Channel,
-    types: PhantomData<fn() -> (R, I)>,
+    /// How to read the result, if not as one value.
+    read: Option<fn(&Message) -> Result<R>>,
+    items: PhantomData<fn() -> I>,
 }
 
 impl<R, I> From<Channel> for Pending<R, I> {
     fn from(channel: Channel) -> Self {
-        Self { channel, types: PhantomData }
+        Self { channel, read: None, items: PhantomData }
     }
 }
 
@@ -207,7 +220,7 @@ impl<R: DeserializeOwned, I> Future for Pending<R, I> {
 
     fn poll(mut self: std::pin::Pin<&mut Self>, waker: &mut task::Context) -> Poll<Result<R>> {
         let result = ready!(self.channel.poll_result(waker))?;
-        Poll::Ready(self.channel.decode(&result))
+        Poll::Ready(self.channel.checked(self.read.unwrap_or(Message::decode)(&result)))
     }
 }
 

@@ -21,6 +21,7 @@ Commands of the bundled plugins:
   call TOOL [KEY=VALUE|JSON]       Call a tool, with no model
   approve [--session|--workspace]  Allow the oldest call that waits
   refuse [REASON]                  Refuse it
+  grants [revoke PERMISSION]       List what is approved, or take one back
   answer ANSWER...                 Answer the oldest questions
 
 Examples:

@@ -29,6 +29,7 @@ impl State {
 
     fn try_dispatch(&mut self, from: Id, frame: Frame) -> Result<()> {
         let (kind, id, pin) = (frame.kind, frame.id, frame.target);
+        let flags = frame.flags;
         let request = self.admit(from, frame)?;
         let caller = Caller::Row(from, id);
         match kind {
@@ -48,7 +49,7 @@ impl State {
                     0 => self.look_up_for(from, &request),
                     pin => self.pinned(from, pin, &request.name)?,
                 };
-                self.run(kind, caller, request, found);
+                self.run(kind, flags, caller, request, found);
                 Ok(())
             }
         }
@@ -143,7 +144,14 @@ impl State {
         Ok(())
     }
 
-    fn run(&mut self, kind: u32, caller: Caller, request: Request, mut found: Vec<Stop>) {
+    fn run(
+        &mut self,
+        kind: u32,
+        flags: u32,
+        caller: Caller,
+        request: Request,
+        mut found: Vec<Stop>,
+    ) {
         found.retain(|stop| (stop.entry.role == Role::Listener) == (kind != DSH_CALL));
         match kind {
             DSH_CALL => _ = self.open_call(caller, request, found.into(), 0),
@@ -161,7 +169,13 @@ impl State {
                 let request = Request { parent, ..request };
                 Box::pin(async move {
                     match kind {
-                        DSH_PARALLEL => kernel.ask_all(&request, found).await,
+                        DSH_PARALLEL if flags & DSH_FLAG_ATTACHMENTS != 0 => {
+                            kernel.ask_all(&request, found).await
+                        }
+                        // This caller would take one answer's blob for another's.
+                        DSH_PARALLEL => {
+                            Ok(Message::json(kernel.ask_all(&request, found).await?.json))
+                        }
                         _ => kernel.ask_in_turn(&request, found).await,
                     }
                 })
@@ -204,18 +218,7 @@ impl Kernel {
 
     async fn ask_all(&self, request: &Request, listeners: Vec<Stop>) -> Result<Message> {
         let asked = listeners.into_iter().map(|listener| self.ask(request, listener).result());
-        let mut json = b"[".to_vec();
-        for answer in join_all(asked.collect::<Vec<_>>()).await {
-            let answer = answer?;
-            // Checked one by one, so that no listener's text can swallow another's answer.
-            answer.decode::<IgnoredAny>()?;
-            if json.len() > 1 {
-                json.push(b',');
-            }
-            json.extend(if answer.json.is_empty() { b"null" } else { &*answer.json });
-        }
-        json.push(b']');
-        Ok(Message::json(json))
+        Message::join(join_all(asked.collect::<Vec<_>>()).await.into_iter().collect::<Result<_>>()?)
     }
 
     async fn ask_in_turn(&self, request: &Request, listeners: Vec<Stop>) -> Result<Message> {

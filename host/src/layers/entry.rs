@@ -59,7 +59,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
+    pub fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
         let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
         let text =
             value.as_str().map(expand_text).transpose().map_err(|error| origin.error(error))?;

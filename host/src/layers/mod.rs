@@ -25,6 +25,8 @@ const MAX_ROWS: usize = 5000;
 pub struct Sources {
     pub profile: String,
     pub patches: Vec<PathBuf>,
+    /// Patches that a row has added, with choices that it saved. Their rows may have gone since.
+    pub added: Vec<PathBuf>,
     /// Leave out every plugin that is not bundled.
     pub safe: bool,
     /// An index of installed plugins to use in the place of the home's.
@@ -124,10 +126,11 @@ pub fn compose(sources: &Sources, bundle: &Bundle, home: &Path, read: Read) -> R
         tracing::warn!("{} is not read; call it patch.yml", home.join("patch.yaml").display());
     }
     fold.apply_home(&home.join("patch.yml"))?;
-    for path in &sources.patches {
+    let given = sources.patches.iter().map(|path| (path, Kind::Patch));
+    for (path, kind) in given.chain(sources.added.iter().map(|path| (path, Kind::Added))) {
         let layer = fold.file(path)?;
         let missing = || Error::msg(format_args!("the patch {} does not exist", path.display()));
-        fold.apply(&layer.ok_or_else(missing)?, Kind::Patch)?;
+        fold.apply(&layer.ok_or_else(missing)?, kind)?;
     }
     let mut rows = fold.rows;
     rows.retain(|row| !sources.safe || bundle.plugin(&row.name.value).is_some());
@@ -140,6 +143,7 @@ enum Kind {
     Installed,
     Home,
     Patch,
+    Added,
 }
 
 struct Fold<'a> {
@@ -363,12 +367,23 @@ impl<'a> Fold<'a> {
                 return Ok(());
             }
             // The entry may be for an installed plugin.
-            Err(_) if self.safe && kind == Kind::Home => return Ok(()),
+            Err(_) if self.safe && kind != Kind::Profile => return Ok(()),
+            Err(_) if kind == Kind::Added => {
+                tracing::warn!(
+                    "{}: no row has the id `{}`, so this is skipped",
+                    id.origin,
+                    id.value
+                );
+                return Ok(());
+            }
             at => at?,
         };
         let row = &mut self.rows[at];
         if let Some(name) = entry.text("name")? {
             if self.safe && self.bundle.plugin(&name.value).is_none() {
+                // The rest of the entry is for that plugin, but what is switched off stays off.
+                row.disabled =
+                    entry.flag("disabled")?.filter(|it| it.value).or(row.disabled.take());
                 return Ok(());
             }
             row.rename(name);

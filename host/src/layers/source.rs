@@ -1,6 +1,6 @@
 //! A layer's text, and places in it.
 
-use dsh_abi::{Error, Result, bail};
+use dsh_abi::{Error, Result, ResultExt, bail};
 use rustc_hash::FxHashMap;
 use saphyr_parser::{Event, Parser};
 use serde_json::Value;
@@ -56,7 +56,20 @@ impl Layer {
         }
         let path = path.map(Path::to_owned).unwrap_or_default();
         let folder = path.parent().map(Path::to_owned).unwrap_or_default();
-        let text = text.trim_start_matches('\u{feff}').to_owned();
+        let mut text = text.trim_start_matches('\u{feff}').to_owned();
+        // To YAML, a comment of this kind would be a part of the next key.
+        let is_named_json = path.extension().is_some_and(|it| it == "json" || it == "jsonc");
+        if is_named_json && text.trim_start().starts_with(['{', '[', '/']) {
+            let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+            json_strip_comments::strip(&mut text).context(|| format!("{label}: invalid JSON"))?;
+            // Those in a comment have become spaces, and an error must name the right line.
+            breaks.into_iter().for_each(|at| text.replace_range(at..=at, "\n"));
+            if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+                bail!("{label}:{}: invalid JSON: {error}", error.line());
+            }
+            // In JSON a tab is only ever white space, and YAML does not always take it for that.
+            text = text.replace('\t', " ");
+        }
         let mut layer = Self { label, path, folder, text, ..Self::default() };
         layer.value = layer.read_value()?;
         Ok(Rc::new(layer))

@@ -93,13 +93,13 @@ impl Host {
             Change::Needs => Terms { lenient: true, ..Terms::default() },
             Change::Rollback { row, twice } => return self.roll_back(running(), row, twice).await,
             Change::Swap(path) => return self.swap(running(), &path).await,
-            Change::AddLayer(path) if self.sources.borrow().patches.contains(&path) => {
+            Change::AddLayer(path) if self.sources.borrow().added.contains(&path) => {
                 return self.apply_files(None, false).await;
             }
             Change::AddLayer(path) => {
-                self.sources.borrow_mut().patches.push(path);
+                self.sources.borrow_mut().added.push(path);
                 let result = self.apply_files(None, false).await;
-                self.sources.borrow_mut().patches.pop_if(|_| result.is_err());
+                self.sources.borrow_mut().added.pop_if(|_| result.is_err());
                 return result;
             }
             Change::Set { row, name, cwd } => {

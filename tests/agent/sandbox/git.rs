@@ -205,3 +205,44 @@ fn no_spelling_of_a_config_gets_a_program_past() {
     );
     assert_eq!(programs("made/*/.git/config"), "");
 }
+
+#[test]
+fn the_persons_editor_stays_beside_a_job_and_what_is_taken_back_is_named() {
+    for rig in two_rigs().filter(|_| installed(&["git"])) {
+        let (rig, _) = with_repository(rig);
+        let mut talk = rig.converse(&[]);
+        talk.job("sleep 600");
+        rig.person("git config core.editor vim; git config alias.up '!git pull'");
+        talk.host.wait_for("`alias.up` was taken back");
+        assert_eq!(rig.person("git config core.editor"), "vim\n");
+    }
+}
+
+#[test]
+fn one_hint_is_enough_to_move_or_remove_an_inner_repository() {
+    for rig in two_rigs().filter(|rig| has_mounts(rig) && installed(&["git"])) {
+        let mut talk = rig.converse(&["--allow", "path:a/.git/config,path:a/.git/hooks"]);
+        talk.bash("git init -q a; git init -q b");
+        for command in ["mv b c", "rm -rf b"] {
+            assert_has(&talk.bash(command), &["`path:b/.git/config,path:b/.git/hooks`"]);
+        }
+        let removed = talk.bash_with("path:a/.git/config,path:a/.git/hooks", "rm -rf a; ls");
+        assert_eq!(removed, "b\n");
+    }
+}
+
+#[test]
+fn a_checkout_that_cannot_finish_from_a_subfolder_says_so() {
+    for mut rig in two_rigs().filter(|_| installed(&["git"])) {
+        rig.person(
+            "git init -q -b main; git config user.name N; git config user.email n@example.com; mkdir part; \
+             echo 1 | tee top > part/own; git add .; git commit -qm 1; git checkout -qb other; \
+             echo 2 > top; git commit -qam 2; git checkout -q main",
+        );
+        let permission = format!("`path:{}`", rig.workspace.display());
+        rig.workspace.push("part");
+        let mut talk = rig.converse(&[]);
+        assert_has(&talk.request().messages()[0].to_string(), &[&permission]);
+        assert_has(&talk.bash("git checkout other"), &["do not match HEAD", &permission]);
+    }
+}

@@ -27,7 +27,7 @@ fn nothing_of_the_home_is_read_without_an_approval_that_names_it() {
         talk.end().success();
 
         let mut talk = rig.converse(&["--allow", "read:~/notes"]);
-        assert_has(&talk.request().messages()[0].to_string(), &["need not ask for: read:~/notes"]);
+        assert_has(&talk.request().messages()[0].to_string(), &["you have: read:~/notes"]);
         assert_has(&talk.call("read", json!({"file_path": "../notes/today"})), &["1: s3cr3t"]);
         assert_has(&talk.bash("touch ~/notes/new"), &[&notes.replace("read:", "path:")]);
         talk.end().success();
@@ -162,4 +162,23 @@ fn only_secret_variables_are_withheld_and_they_are_named() {
     passed.iter().for_each(|(name, value)| assert_has(&env, &[&format!("{name}={value}\n")]));
     assert!(withheld.iter().all(|(name, _)| !env.contains(name)), "{env}");
     assert_has(&rig.run(&["doctor"]).stdout, &[names]);
+}
+
+#[test]
+fn a_path_that_is_only_printed_gets_no_hint_and_a_variable_in_a_path_is_refused() {
+    let rig = Rig::new();
+    rig.write("user/notes/todo", "private");
+    let results = rig.tools(&[
+        bash("echo see ~/notes/todo"),
+        bash("echo start; cat ~/notes/todo 2>/dev/null"),
+        read("~/notes/todo"),
+        ("write", json!({"file_path": "~/new.txt", "content": "x"})),
+        ("write", json!({"file_path": "$TMPDIR/x", "content": "x"})),
+    ]);
+    assert!(!results[0].contains("sandbox"), "{}", results[0]);
+    assert_has(&results[1], &["read:"]);
+    assert_has(&results[2], &["read:"]);
+    assert_has(&results[3], &["Error", "path:"]);
+    assert_has(&results[4], &["only a shell expands $TMPDIR"]);
+    assert_eq!(rig.workspace.read_dir().unwrap().count(), 0);
 }

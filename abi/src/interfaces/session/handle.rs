@@ -59,6 +59,8 @@ impl Log {
 
     /// See [`Settle`].
     pub async fn settle(&self, end_turn: Option<EndReason>) -> Result<()> {
-        self.ctx.call(&Settle { session: self.session.clone(), end_turn }).await
+        self.ctx
+            .call(&Settle { session: self.session.clone(), end_turn, ..Settle::default() })
+            .await
     }
 }

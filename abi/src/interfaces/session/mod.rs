@@ -6,7 +6,7 @@ mod history;
 pub use handle::Log;
 pub use history::{History, HistoryPage, ReadHistory};
 
-use crate::log::{EndReason, LogEvent, Position, Record};
+use crate::log::{EndReason, LogEvent, Position, Queue, Record};
 use crate::message::{Message, Usage};
 use crate::models::CallConfig;
 use crate::prompt::Assemble;
@@ -131,6 +131,22 @@ pub struct Fork {
 
 service!(Fork = "session/fork" -> String);
 
+/// This session is a copy of another, up to the end of a turn.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forked {
+    /// The original.
+    pub from: String,
+    /// The last turn that they share.
+    pub turn: u32,
+    /// The original went on and ran tools, so the workspace may hold what the copy knows nothing of.
+    pub files_differ: bool,
+}
+
+impl LogEvent for Forked {
+    const TYPE: &'static str = "session/forked";
+}
+
 /// Gives what a session and its subagents have used, by `PROVIDER/MODEL`.
 #[derive(Serialize, Deserialize)]
 pub struct Used {
@@ -224,12 +240,15 @@ pub struct Appended {
 event!(Appended = "session/appended");
 
 /// Gives every open tool call a result and closes the open step, if there is one.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Settle {
     /// The session.
     pub session: String,
     /// Also ends the open turn, for this reason.
     pub end_turn: Option<EndReason>,
+    /// By call: the end of what it had printed, for its result.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub printed: BTreeMap<String, String>,
 }
 service!(Settle = "session/settle" -> ());
 
@@ -361,6 +380,25 @@ pub struct Inbox {
     pub next_step: Vec<Message>,
     /// The first that waits for a turn.
     pub next_turn: Option<Message>,
+}
+
+/// Tells how a session stands, and leaves a stored one closed.
+#[derive(Serialize, Deserialize)]
+pub struct Peek {
+    /// The session.
+    pub session: String,
+}
+service!(Peek = "session/peek" -> Peeked);
+
+/// What a [`Peek`] gives.
+#[derive(Serialize, Deserialize)]
+pub struct Peeked {
+    /// Its state.
+    pub state: State,
+    /// All of its inbox, in the order in which it will be read.
+    pub queued: Vec<(Queue, Message)>,
+    /// What it and its subagents have used, by `PROVIDER/MODEL`.
+    pub used: BTreeMap<String, Usage>,
 }
 
 /// Gives the latest event of a type. Messages and chunks are not kept in this way.

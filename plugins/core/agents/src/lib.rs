@@ -6,6 +6,7 @@
 
 mod begin;
 mod drive;
+mod inbox;
 mod roster;
 
 use dsh_abi::agents::{Advance, Children, Find, PreStep, Wait};
@@ -38,6 +39,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     roster.provide(async |roster, Children { agent }, _| Ok(roster.children(&agent)));
     roster.provide(Roster::send);
     roster.provide(Roster::report);
+    roster.provide(Roster::withdraw);
+    roster.provide(Roster::claim);
     roster.provide(Roster::cancel);
     roster.provide(Roster::stepped);
     roster.provide(Roster::close);

@@ -1,10 +1,14 @@
 //! The live agents, and who among them is working.
 
+use crate::begin::Claim;
 use crate::drive::{Drive, Stepped, log_composition};
+use crate::inbox;
 use dsh_abi::agents::*;
 use dsh_abi::host::{MountLayer, OpenScope, Release, Reloaded, Stopping};
 use dsh_abi::log::*;
+use dsh_abi::message::Message;
 use dsh_abi::session::{self, State};
+use dsh_abi::tools::Unfinished;
 use dsh_abi::{Call, Context, Error, Handover, Notify, Result, Scope, bail, code, models};
 use futures_util::lock::Mutex;
 use serde::{Deserialize, Serialize};
@@ -37,6 +41,9 @@ pub struct Entry {
     woken: bool,
     /// It goes as soon as it has neither a turn nor children.
     closing: bool,
+    /// The person has stopped it, and has not spoken since.
+    #[serde(default)]
+    halted: bool,
 }
 
 impl Entry {
@@ -123,6 +130,7 @@ impl Roster {
             cancelled: None,
             woken: false,
             closing: false,
+            halted: false,
         };
         let entry = Rc::new(Mutex::new(entry));
         self.agents.borrow_mut().insert(id, (agent.clone(), entry.clone()));
@@ -136,7 +144,7 @@ impl Roster {
                 "This was stopped when the session was last closed, and will not report: {}.",
                 names.join(", ")
             );
-            let message = dsh_abi::message::Message::from_plugin(call.plugin(), text);
+            let message = Message::from_plugin(call.plugin(), text);
             self.deliver(
                 &mut opening,
                 Send { agent: agent.id.clone(), message, queue: Queue::NextStep, wake: false },
@@ -187,15 +195,39 @@ impl Roster {
         let ctx = entry.context(ctx);
         let (log, target) = (ctx.log(&send.agent), send.queue);
         let start = queued(&log.state().await?, target);
+        entry.halted &= !send.message.is_persons();
+        let wake = send.wake && !entry.halted;
         let inserted = vec![send.message];
         log.append(&InboxSpliced { target, start, removed_count: 0, inserted, outcome: None })
             .await?;
-        entry.woken |= send.wake;
-        if send.wake && entry.turn.is_none() && !self.stopping.get() {
+        entry.woken |= wake;
+        if wake && entry.turn.is_none() && !self.stopping.get() {
             ctx.emit(&Status { agent: send.agent, running: true, fault: None })?;
             start_turn(entry, &ctx).await?;
         }
         Ok(())
+    }
+
+    pub async fn withdraw(
+        self: Rc<Self>,
+        request: Withdraw,
+        call: Call<Withdraw>,
+    ) -> Result<Vec<Message>> {
+        let entry = self.find(&request.agent)?;
+        let entry = entry.lock().await;
+        let is_meant = |it: &Message| {
+            it.is_persons() && request.message.as_ref().is_none_or(|id| *id == it.id)
+        };
+        inbox::remove(&request.agent, is_meant, &entry.context(&call)).await
+    }
+
+    /// Under the lock, so that nothing is withdrawn between the look and the write.
+    pub async fn claim(self: Rc<Self>, claim: Claim, call: Call<Claim>) -> Result<bool> {
+        let entry = self.find(&claim.agent)?;
+        let entry = entry.lock().await;
+        let ctx = entry.context(&call);
+        // A step that was cancelled meanwhile must not begin.
+        Ok(entry.cancelled.is_none() && inbox::claim(claim, &ctx).await?)
     }
 
     pub async fn cancel(
@@ -299,7 +331,17 @@ impl Roster {
         let cancelled = entry.cancelled.take().map(|reason| EndReason::Aborted { reason });
         let end = cancelled.or(stepped.end);
         let log = ctx.log(&stepped.agent);
-        log.settle(end.clone()).await?;
+        let mut settle = session::Settle {
+            session: stepped.agent.clone(),
+            end_turn: end.clone(),
+            ..Default::default()
+        };
+        if end.as_ref().is_some_and(|end| *end != EndReason::Completed) {
+            // The calls must get their results even so.
+            settle.printed =
+                ctx.call(&Unfinished { agent: stepped.agent.clone() }).await.unwrap_or_default();
+        }
+        ctx.call(&settle).await?;
         let woken = std::mem::take(&mut entry.woken);
         if let Some(turn) = entry.turn.filter(|_| end.is_none()) {
             let agent = entry.agent.clone();
@@ -368,26 +410,14 @@ async fn close_turn(entry: &mut Entry, ctx: &Context) -> Result<()> {
     }
 }
 
-/// Ends the turn, and throws away what waits in the inbox.
+/// Ends the turn, and empties the inbox. What the person wrote goes only at their own word.
 async fn stop(entry: &mut Entry, by: Canceller, ctx: &Context) -> Result<()> {
     let ctx = entry.context(ctx);
+    let by_person = by.kind == "user";
+    entry.halted |= by_person;
     interrupt(entry, by, &ctx).await?;
-    let log = ctx.log(&entry.agent.id);
-    let state = log.state().await?;
-    for target in [Queue::NextStep, Queue::NextTurn] {
-        let (removed_count, outcome) = (queued(&state, target), Some("canceled".into()));
-        if removed_count > 0 {
-            log.append(&InboxSpliced {
-                target,
-                start: 0,
-                removed_count,
-                inserted: Vec::new(),
-                outcome,
-            })
-            .await?;
-        }
-    }
-    Ok(())
+    let drops_all = by_person || entry.agent.parent.is_some();
+    inbox::remove(&entry.agent.id, |it| drops_all || !it.is_persons(), &ctx).await.map(drop)
 }
 
 async fn interrupt(entry: &mut Entry, by: Canceller, ctx: &Context) -> Result<()> {

@@ -48,6 +48,11 @@ pub async fn make(
         let exchange = SideExchange { at, before, extra, reply };
         return log.append(&exchange).await.map(|()| exchange.reply);
     }
+    // The bundled adapters have refused this already, where it is retried.
+    let only_thought = reply.message.content.iter().all(|it| matches!(it, Block::Reasoning { .. }));
+    if reply.finish == Finish::Stop && only_thought && !reply.message.content.is_empty() {
+        dsh_abi::bail!(code::EMPTY_RESPONSE => "the model stopped without an answer");
+    }
     if reply.finish == Finish::MaxTokens {
         handle_cut(&mut reply.message.content, at, &log).await?;
     }

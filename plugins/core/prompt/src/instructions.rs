@@ -62,7 +62,14 @@ fn section(file: &str, bytes: &[u8]) -> (String, Option<String>) {
     let kept = &text[..text.floor_char_boundary(MAX_BYTES)];
     let cut = bytes.len() > MAX_BYTES;
     let ending = if cut { "\n\n[The file is longer. Read the rest if you need it.]" } else { "" };
-    let warning =
+    let mut warning =
         cut.then(|| format!("only the first {} KiB of {file} are in the prompt", MAX_BYTES >> 10));
+    let mut ending = ending.to_owned();
+    if str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some() || !cut) {
+        ending += "\n\n[The file is not UTF-8, so \u{fffd} stands for text that is lost. Do not guess at it.]";
+        warning = Some(format!(
+            "{file} is not UTF-8, so the model can read only its ASCII; convert it with `iconv -f ENCODING -t UTF-8`"
+        ));
+    }
     (format!("The workspace's {file} gives these instructions:\n\n{kept}{ending}"), warning)
 }

@@ -3,15 +3,15 @@
 use crate::change::Change;
 use crate::surface::{Node, Surface};
 use crate::tally::{Tally, count};
+use dsh_abi::budget::add_to;
 use dsh_abi::log::*;
-use dsh_abi::message::{Assembly, Message, Usage};
+use dsh_abi::message::{Assembly, Message};
 use dsh_abi::models::CallConfig;
 use dsh_abi::session::{Delegated, Inbox, SessionHeader, State, Underway, WorkingDirectory};
 use dsh_abi::store::Summary;
 use dsh_abi::{Result, bail};
 use rustc_hash::FxHashMap;
 use serde_json::value::RawValue;
-use std::collections::BTreeMap;
 
 const BYTES_PER_TOKEN: u64 = 4;
 const TITLE_CHARS: usize = 80;
@@ -31,8 +31,6 @@ pub struct Fold {
     /// The calls that have no result yet, each with whether it has started.
     pub open_calls: Vec<(String, bool)>,
     pub summary: Summary,
-    /// What its subagents have used.
-    delegated: BTreeMap<String, Usage>,
     /// The provider's last count of the context, and how many bytes it had then.
     counted: Option<(u64, usize)>,
     header_bytes: usize,
@@ -75,14 +73,9 @@ impl Fold {
         Inbox { next_step: self.next_step.clone(), next_turn: self.next_turn.first().cloned() }
     }
 
-    /// What the session and its subagents have used.
-    pub fn used(&self) -> BTreeMap<String, Usage> {
-        let mut all = self.delegated.clone();
-        self.summary
-            .usage
-            .iter()
-            .for_each(|(model, used)| all.entry(model.clone()).or_default().add(used));
-        all
+    pub fn queued(&self) -> Vec<(Queue, Message)> {
+        let steps = self.next_step.iter().map(|it| (Queue::NextStep, it.clone()));
+        steps.chain(self.next_turn.iter().map(|it| (Queue::NextTurn, it.clone()))).collect()
     }
 
     /// Applies all of the events, or none.
@@ -164,10 +157,8 @@ impl Fold {
             Change::Mode(mode) => state.mode = mode,
             Change::Model(model) => state.model = model,
             Change::Delegated(Delegated { usage, .. }) => {
-                for (model, used) in usage {
-                    state.turn_usage.entry(model.clone()).or_default().add(&used);
-                    self.delegated.entry(model).or_default().add(&used);
-                }
+                add_to(&mut state.turn_usage, &usage);
+                add_to(&mut self.summary.delegated, &usage);
             }
             Change::Underway(Underway { name, running: true }) => _ = state.underway.insert(name),
             Change::Underway(Underway { name, .. }) => _ = state.underway.remove(&name),

@@ -1,7 +1,8 @@
 //! A copy of a session, up to the end of a turn.
 
-use dsh_abi::log::{LogEvent, ModelChosen, Record, SandboxChosen, TurnEnd, TurnStart};
-use dsh_abi::session::{Restore, SessionHeader};
+use dsh_abi::approval::Granted;
+use dsh_abi::log::{LogEvent, ModelChosen, Record, SandboxChosen, ToolCalled, TurnEnd, TurnStart};
+use dsh_abi::session::{Forked, Restore, SessionHeader, now};
 use dsh_abi::{Context, Result, bail, code};
 
 pub async fn fork(
@@ -27,13 +28,20 @@ pub async fn fork(
         // Its first turn is still running. The copy closes it when it is resumed.
         (None, None) => Vec::new(),
     };
-    let (parent_session, seed_length) = (Some(parent.id), Some(events.len() as u64));
+    let (parent_session, seed_length) = (Some(parent.id.clone()), Some(events.len() as u64));
     // A copy must not regain what the person has since taken away.
-    let kinds =
-        [SandboxChosen::TYPE].into_iter().chain(turn.is_none().then_some(ModelChosen::TYPE));
-    for choice in kinds.filter_map(|kind| later.iter().rfind(|event| event.kind == kind)) {
+    let mut kinds = vec![SandboxChosen::TYPE, Granted::TYPE];
+    kinds.extend(turn.is_none().then_some(ModelChosen::TYPE));
+    for choice in kinds.iter().filter_map(|kind| later.iter().rfind(|event| event.kind == *kind)) {
         events.push(Record { seq: events.len() as u64, ..choice.clone() });
     }
+    let shared = events.iter().rev().find_map(|it| it.read::<TurnStart>().ok().flatten());
+    let forked = Forked {
+        from: parent.id,
+        turn: shared.map_or(0, |start| start.turn),
+        files_differ: later.iter().any(|event| event.kind == ToolCalled::TYPE),
+    };
+    events.push(Record { seq: events.len() as u64, time: now(), ..Record::new(&forked)? });
     let header = SessionHeader {
         parent_session,
         seed_length,

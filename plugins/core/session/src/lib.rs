@@ -40,9 +40,9 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         load::check_declared(&events, &call).await?;
         this.append(session, events, flush, &call).await
     });
-    sessions.provide(async |this, Settle { session, end_turn }, call| {
+    sessions.provide(async |this, Settle { session, end_turn, printed }, call| {
         let session = this.get(&session, &call).await?;
-        let events = settle::closing_events(&session.fold.borrow(), end_turn)?;
+        let events = settle::closing_events(&session.fold.borrow(), end_turn, &printed)?;
         session.append(events, false, &call).await.map(drop)
     });
     sessions.provide(async |this, GetState { session }, call| {
@@ -60,10 +60,22 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         fork::fork(call.read_log(&session).await?, turn, &call).await
     });
     sessions.provide(async |this, Used { session }, call| {
-        Ok(this.get(&session, &call).await?.fold.borrow().used())
+        Ok(this.get(&session, &call).await?.fold.borrow().summary.used())
     });
     sessions.provide(async |this, PeekInbox { session }, call| {
         Ok(this.get(&session, &call).await?.fold.borrow().inbox())
+    });
+    sessions.provide(async |this, Peek { session }, call| {
+        let peek = |fold: &fold::Fold| Peeked {
+            state: fold.state(),
+            queued: fold.queued(),
+            used: fold.summary.used(),
+        };
+        let open = this.open.borrow().get(&session).cloned();
+        match open {
+            Some(open) => Ok(peek(&open.fold.borrow())),
+            None => Ok(peek(&load::fold(&session, Vec::new(), &call).await?)),
+        }
     });
     sessions.provide(async |this, Latest { session, kind }, call| {
         Ok(this.get(&session, &call).await?.fold.borrow().latest.get(&kind).cloned())

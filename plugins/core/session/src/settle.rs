@@ -5,8 +5,13 @@ use dsh_abi::approval::{Asked, Decided};
 use dsh_abi::log::*;
 use dsh_abi::message::{Block, Message};
 use dsh_abi::{Error, Result, code};
+use std::collections::BTreeMap;
 
-pub fn closing_events(fold: &Fold, end_turn: Option<EndReason>) -> Result<Vec<Record>> {
+pub fn closing_events(
+    fold: &Fold,
+    end_turn: Option<EndReason>,
+    printed: &BTreeMap<String, String>,
+) -> Result<Vec<Record>> {
     let (at, mut events) = (fold.state.at, Vec::new());
     let aborted = matches!(end_turn, Some(EndReason::Aborted { .. }));
     let asking = fold.latest.get(Asked::TYPE).filter(|asked| {
@@ -15,12 +20,15 @@ pub fn closing_events(fold: &Fold, end_turn: Option<EndReason>) -> Result<Vec<Re
     let asking =
         asking.map(Record::payload::<Asked>).transpose()?.map(|asked| asked.question.call_id);
     for (id, started) in &fold.open_calls {
-        let error = match aborted && asking.as_ref() == Some(id) {
+        let mut error = match aborted && asking.as_ref() == Some(id) {
             true => {
                 Error::new(code::ABORTED, "the call was cancelled while it waited for approval")
             }
             false => unanswered(*started, aborted),
         };
+        if let Some(text) = printed.get(id) {
+            error.message += &format!(". The end of what it had printed:\n{text}");
+        }
         events.push(Record::new(&ToolResult::failed(at, id, &error))?);
     }
     if aborted {

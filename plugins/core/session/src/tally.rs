@@ -1,10 +1,10 @@
 //! What a turn has used, and whether it is going round in circles.
 
 use dsh_abi::Result;
-use dsh_abi::log::{AssistantMessage, Record};
+use dsh_abi::budget::{add_to, used_by};
+use dsh_abi::log::{LogEvent, Record};
 use dsh_abi::message::{Block, Message, Usage};
-use dsh_abi::models::SideExchange;
-use dsh_abi::session::State;
+use dsh_abi::session::{Delegated, State};
 use rustc_hash::FxHasher;
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
@@ -64,10 +64,8 @@ pub fn count<const N: usize>(
 /// What the replies among these events have used.
 pub fn of(events: &[Record]) -> Result<BTreeMap<String, Usage>> {
     let mut used = BTreeMap::new();
-    for event in events {
-        let side = event.read::<SideExchange>()?.map(|it| (it.reply.message, it.reply.usage));
-        let reply = event.read::<AssistantMessage>()?.map(|it| (it.message, it.usage)).or(side);
-        reply.inspect(|(message, usage)| count(message, *usage, [&mut used]));
+    for event in events.iter().filter(|event| event.kind != Delegated::TYPE) {
+        add_to(&mut used, &used_by(event)?);
     }
     Ok(used)
 }

@@ -1,9 +1,11 @@
 //! Decides which tools a scope has, and runs each call through the guards to its tool.
 
+mod arguments;
 mod masking;
 mod pipeline;
 mod registry;
 mod schedule;
+mod tails;
 
 use dsh_abi::tools::PostExecute;
 use dsh_abi::{Context, Result, session};
@@ -27,11 +29,13 @@ impl Default for Config {
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<session::Append>();
     let registry = registry::Registry::start(&ctx);
+    let tools = registry.clone();
+    ctx.provide(async move |execute, call| pipeline::execute(execute, &tools, call).await);
+    let tails = tails::Tails::start(&ctx);
+    ctx.provide(async move |dispatch, call| pipeline::dispatch(dispatch, &tails, call).await);
     ctx.provide(async move |run, call| {
         schedule::run(run, config.max_parallel_tool_calls.get(), &registry, &call).await
     });
-    ctx.provide(pipeline::dispatch);
-    ctx.provide(pipeline::execute);
     ctx.provide(async |after: PostExecute, _| Ok(after.output));
     Ok(())
 }

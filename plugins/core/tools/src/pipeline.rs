@@ -1,7 +1,8 @@
 //! The way of one call: wrappers, approvals, guards, the tool, and what may still change its result.
 
-use crate::masking;
 use crate::registry::Registry;
+use crate::tails::Tails;
+use crate::{arguments, masking};
 use dsh_abi::approval::{Question, parts};
 use dsh_abi::message::Block;
 use dsh_abi::tools::*;
@@ -9,12 +10,18 @@ use dsh_abi::world::{Grant, Restriction};
 use dsh_abi::{Call, Context, Error, Event, Result, ResultExt, Service, bail};
 use serde::Deserialize;
 
-pub async fn dispatch(Dispatch(invoke): Dispatch, call: Call<Dispatch>) -> Result<Output> {
+pub async fn dispatch(
+    Dispatch(invoke): Dispatch,
+    tails: &Tails,
+    call: Call<Dispatch>,
+) -> Result<Output> {
     let state = call.log(&invoke.agent).state().await?;
     let world = call.restricted(&state.grant())?;
     masking::check_arguments(&invoke, &world).await?;
     let execute = Execute(invoke);
-    let mut result = match call.call(&execute).await {
+    let executed = call.call(&execute).await;
+    tails.forget(&execute.0.agent, &execute.0.call_id);
+    let mut result = match executed {
         Ok(output) => call.call(&PostExecute { call: execute.0, output }).await,
         failed => failed,
     };
@@ -23,7 +30,16 @@ pub async fn dispatch(Dispatch(invoke): Dispatch, call: Call<Dispatch>) -> Resul
 }
 
 /// The end of the waterfall, so that policies and people judge a call as it will really run.
-pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Output> {
+pub async fn execute(
+    Execute(invoke): Execute,
+    registry: &Registry,
+    call: Call<Execute>,
+) -> Result<Output> {
+    let tools = registry.tools(&call).await?;
+    let about = tools.iter().find(|(name, _)| *name == invoke.name).map(|(_, about)| about);
+    if let Some(about) = about {
+        arguments::check(&invoke.name, about, &invoke.arguments)?;
+    }
     let state = call.log(&invoke.agent).state().await?;
     // A nested call already carries its parent's grant, with what the person added to that.
     let base = match invoke.parent {
@@ -39,7 +55,7 @@ pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Ou
         .flatten()
         .collect();
     let (guard, mut grant) = (Guard(before.0), base.clone());
-    if let Some(wider) = escalation(&guard.0, &mut grant, &call).await? {
+    if let Some(wider) = escalation(&guard.0, about, &mut grant)? {
         if state.depth > 0 {
             bail!(code::DENIED => "a subagent cannot have more than its parent gave it; report what you need");
         }
@@ -59,6 +75,9 @@ pub async fn execute(Execute(invoke): Execute, call: Call<Execute>) -> Result<Ou
         let applies = |word: &&str| now.clone().widen(word) == Some(false);
         lasting.extend(parts(&asked).filter(applies).map(String::from));
     }
+    let starting = Starting(guard.0);
+    call.parallel(&starting).await?;
+    let guard = Guard(starting.0);
     let Guard(invoke) = &guard;
     let pinned = call
         .restricted(&grant)?
@@ -93,20 +112,16 @@ async fn check_guards(guard: &Guard, ctx: &Context) -> Result<()> {
 }
 
 /// Widens `grant` by what the model asks for, and gives what the person must agree to for that.
-async fn escalation(
+fn escalation(
     invoke: &Invoke,
+    about: Option<&About>,
     grant: &mut Restriction,
-    ctx: &Context,
 ) -> Result<Option<Ask>> {
     let [permissions, _] = Escalation::FIELDS;
     if invoke.arguments[permissions].is_null() {
         return Ok(None);
     }
-    let tools = Registry::default().tools(ctx).await?;
-    if !tools
-        .iter()
-        .any(|(name, about)| *name == invoke.name && about.parameters.get().contains(permissions))
-    {
+    if !about.is_some_and(|about| about.parameters.get().contains(permissions)) {
         bail!(code::INVALID_ARGS => "the tool `{}` does not take `{permissions}`", invoke.name);
     }
     let asked = Escalation::deserialize(&invoke.arguments)

@@ -38,6 +38,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         bail!(code::BAD_CONFIG => "`command` needs a program");
     }
     ctx.needs::<Spawn>();
+    ctx.declare_readable(&config.command.iter().map(Into::into).collect::<Vec<_>>())?;
     ctx.agent_loop(async move |step| {
         advance(&step, &config).await.context(|| format!("`{}`", config.command[0]))
     })

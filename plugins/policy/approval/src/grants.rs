@@ -100,5 +100,5 @@ async fn revoke(
     for agent in agents {
         ctx.parallel(&Revoked { agent: agent.id.clone(), permission: permission.into() }).await?;
     }
-    Ok(format!("`{permission}` is revoked, and what was running with it has ended."))
+    Ok(format!("`{permission}` is revoked, and nothing runs with it any more."))
 }

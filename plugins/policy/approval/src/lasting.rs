@@ -34,6 +34,10 @@ impl Lasting {
     }
 
     pub fn change(&self, workspace: &Path, edit: impl FnOnce(&mut BTreeSet<String>)) -> Result<()> {
+        // Other hosts share the file.
+        std::fs::create_dir_all(self.file.with_file_name(""))?;
+        let lock = std::fs::File::create(self.file.with_extension("lock"))?;
+        lock.lock()?;
         let mut saved = self.read()?;
         edit(saved.entry(workspace.into()).or_default());
         saved.retain(|_, permissions| !permissions.is_empty());

@@ -82,7 +82,12 @@ async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> 
     let cwd = world.call(&Stat { path: ".".into() }).await?.path;
     // Scripts for the common format count on an absolute path.
     if let Some(Value::String(path)) = input.pointer_mut("/tool_input/file_path") {
-        *path = cwd.join(&*path).components().collect::<PathBuf>().display().to_string();
+        *path = cwd
+            .join(dsh_abi::in_home(&*path))
+            .components()
+            .collect::<PathBuf>()
+            .display()
+            .to_string();
     }
     input["cwd"] = json!(cwd);
     let world = world.at_workspace()?;

@@ -1,32 +1,36 @@
 //! The commands. Each shows what it would do, and acts only when it is given again with a choice.
 
-use crate::Undo;
-use crate::restore::Plan;
-use crate::scan::Workspace;
-use crate::vault::Change;
+use crate::plan::{Fate, Plan, Way};
+use crate::request::{MAX_OFFERED, Request, What};
+use crate::{Undo, forks};
 use dsh_abi::agents::Send;
 use dsh_abi::commands::{Command, Reply};
 use dsh_abi::entry::Entry;
 use dsh_abi::host::{OpenFolder, Release};
 use dsh_abi::log::{Queue, TurnStart};
 use dsh_abi::message::Message;
-use dsh_abi::session::{Fork, State};
-use dsh_abi::{Call, Context, Result, bail, code, service};
+use dsh_abi::session::{Fork, Forked, State};
+use dsh_abi::{Call, Context, Error, Result, code, service};
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 use std::rc::Rc;
 
-const CAVEAT: &str = "That includes what anyone else saved during a turn. Ignored files, commits and the branch stay as they are.";
-const MAX_TURNS_OFFERED: usize = 50;
+const CAVEAT: &str = "Ignored files, commits and the branch stay as they are.";
 
 #[derive(Serialize, Deserialize)]
 pub struct Perform(String, Command);
 
 service!(Perform = "policy-undo/perform" -> Reply);
 
+enum Outcome {
+    Done { plan: Plan, copied: Vec<PathBuf> },
+    Outdated,
+}
+
 pub fn register(ctx: &Context) -> Result<()> {
     let commands = [
         ("undo", "", "Take back the latest turn that changed files"),
-        ("rewind", " [TURN] [files|conversation|both]", "Go back to before any turn"),
+        ("rewind", " [TURN] [files|conversation|both] [keep PATH…]", "Go back to before any turn"),
         ("redo", "", "Bring back the files that were last undone"),
     ];
     commands.into_iter().try_for_each(|(name, hint, description)| {
@@ -41,69 +45,43 @@ pub async fn perform(
     Perform(name, Command { agent, words }): Perform,
     call: Call<Perform>,
 ) -> Result<Reply> {
-    undo.settle(&agent, &call).await?;
     let state = call.log(&agent).state().await?;
-    let turn = |word: &str| word.parse().ok().filter(|turn| (1..=state.at.turn).contains(turn));
-    match (&*name, &words.iter().map(String::as_str).collect::<Vec<_>>()[..]) {
-        ("undo", []) => match undo
-            .work(&state.cwd, &call, move |it| it.vault.latest_turn(&agent))
-            .await?
-        {
-            Some(turn) => undo.preview(&state, turn, &call).await,
-            None => Ok(
-                "No turn's changes to files are left to undo. /rewind takes back the conversation."
-                    .to_owned()
-                    .into(),
-            ),
+    undo.settle(&state, &call).await?;
+    let is_fork = call.log(&agent).latest::<Forked>().await?.is_some();
+    let turns = 1..=state.at.turn + u32::from(is_fork);
+    let usage = || {
+        let forms = "/undo, /redo, or /rewind [TURN] [files|conversation|both] [keep PATH…]";
+        Error::new(code::USAGE, format!("use {forms}, with a turn from 1 to {}", state.at.turn))
+    };
+    let (way, words) = match (&*name, &words[..]) {
+        ("rewind", []) => return list_turns(&agent, &call).await,
+        ("rewind", [word]) if word == "leave" => {
+            return Ok("The files stay as they are.".to_owned().into());
+        }
+        ("rewind", [turn, rest @ ..]) => {
+            (Way::Back(turn.parse().ok().filter(|it| turns.contains(it)).ok_or_else(usage)?), rest)
+        }
+        ("undo", []) => match undo.latest_turn(&state, &call).await? {
+            Some(turn) => (Way::Back(turn), &[][..]),
+            None => {
+                let text = "No turn's changes to files are left to undo. /rewind takes back the conversation.";
+                return Ok(text.to_owned().into());
+            }
         },
-        ("rewind", []) => turns(&agent, &call).await,
-        ("rewind", [word]) if let Some(turn) = turn(word) => {
-            undo.preview(&state, turn, &call).await
-        }
-        ("rewind", [word, what @ ("files" | "conversation" | "both")])
-            if let Some(turn) = turn(word) =>
-        {
-            undo.rewind(&state, turn, what, &call).await
-        }
-        ("redo", []) => {
-            let plan = undo.work(&state.cwd, &call, move |it| redoing(&agent, it)).await?;
-            let choices = Vec::from_iter(
-                (plan.conflicts.is_empty() && !plan.is_empty())
-                    .then(|| ("Do that".into(), "/redo files".into())),
-            );
-            Ok(Reply { text: plan.describe(), choices, session: None })
-        }
-        ("redo", ["files"]) => {
-            let redo = move |it: &mut Workspace| {
-                redoing(&agent, it)?.carry_out(it).and_then(|()| it.vault.mark_redone(&agent))
-            };
-            undo.write(&state, redo, &call).await?;
-            tell(
-                &state.id,
-                "The user has brought back the changes to files that they had undone.".into(),
-                &call,
-            )
-            .await?;
-            Ok("The changes are back.".to_owned().into())
-        }
-        _ => {
-            bail!(code::USAGE => "use /undo, /redo, or /rewind [TURN] [files|conversation|both], with a turn from 1 to {}", state.at.turn)
-        }
+        ("redo", words) => (Way::Forward, words),
+        _ => return Err(usage()),
+    };
+    let request = Request::parse(way, words).ok_or_else(usage)?;
+    match request.what {
+        What::Preview => undo.preview(&state, &request, &call).await,
+        What::Choose => request.choose(&undo.plan(&state, &request, &call).await?),
+        What::Files | What::Conversation | What::Both => undo.act(&state, request, &call).await,
     }
 }
 
-fn redoing(session: &str, workspace: &Workspace) -> Result<Plan> {
-    let undoing = workspace.vault.last_undone(session)?.into_iter().rev();
-    Plan::to_reverse(
-        undoing
-            .map(|Change { path, before, after }| Change { path, before: after, after: before })
-            .collect(),
-        workspace,
-    )
-}
-
-async fn turns(session: &str, ctx: &Context) -> Result<Reply> {
-    let (mut choices, mut turn) = (Vec::new(), None);
+async fn list_turns(session: &str, ctx: &Context) -> Result<Reply> {
+    let mut choices = Vec::new();
+    let mut turn = None;
     for event in ctx.read_log(session).await?.1 {
         turn = event.read::<TurnStart>()?.map(|start| start.turn).or(turn);
         if let Some(Entry::User { text, .. }) = Entry::of(&event)?
@@ -115,17 +93,12 @@ async fn turns(session: &str, ctx: &Context) -> Result<Reply> {
             ));
         }
     }
-    let text = if choices.is_empty() {
-        "There has been no turn yet."
-    } else {
-        "Go back to before which turn?"
-    }
-    .into();
-    Ok(Reply {
-        text,
-        choices: choices.into_iter().rev().take(MAX_TURNS_OFFERED).collect(),
-        session: None,
-    })
+    let text = match choices.is_empty() {
+        true => "There has been no turn yet.",
+        false => "Go back to before which turn?",
+    };
+    let choices = choices.into_iter().rev().take(MAX_OFFERED).collect();
+    Ok(Reply { text: text.into(), choices, session: None })
 }
 
 async fn tell(agent: &str, text: String, ctx: &Context) -> Result<()> {
@@ -139,77 +112,151 @@ async fn tell(agent: &str, text: String, ctx: &Context) -> Result<()> {
 }
 
 impl Undo {
-    async fn preview(&self, state: &State, turn: u32, ctx: &Context) -> Result<Reply> {
-        let session = state.id.clone();
-        let plan = self
-            .work(&state.cwd, ctx, move |it| Plan::to_reverse(it.vault.since(&session, turn)?, it))
-            .await;
-        let files = plan.as_ref().is_ok_and(|plan| plan.conflicts.is_empty() && !plan.is_empty());
-        let offered = [
-            (files, "files", "Restore the files"),
-            (files, "both", "Restore the files and the conversation"),
-            (true, "conversation", "Only the conversation"),
-        ];
-        let choices = offered
-            .into_iter()
-            .filter(|it| it.0)
-            .map(|(_, what, label)| (label.into(), format!("/rewind {turn} {what}")))
-            .collect();
-        let about = plan.map_or_else(
-            |error| format!("The files cannot be restored: {error}"),
-            |plan| plan.describe(),
-        );
-        Ok(Reply {
-            text: format!("Back to before turn {turn}:\n{about}\n{CAVEAT}"),
-            choices,
-            session: None,
-        })
-    }
-
-    async fn rewind(&self, state: &State, turn: u32, what: &str, ctx: &Context) -> Result<Reply> {
-        let (from, mut text) = (state.id.clone(), Vec::new());
-        if what != "conversation" {
-            let session = from.clone();
-            let restore = move |it: &mut Workspace| {
-                let plan = Plan::to_reverse(it.vault.since(&session, turn)?, it)?;
-                plan.carry_out(it)
-                    .and_then(|()| it.vault.mark_undone(&session, turn))
-                    .map(|()| plan.count())
-            };
-            let count = self.write(state, restore, ctx).await?;
-            tell(
-                &from,
-                format!("The user has undone your changes to files from turn {turn} on."),
-                ctx,
-            )
-            .await?;
-            text.push(format!(
-                "Put {count} file(s) back as they were before turn {turn}. /redo takes that back."
-            ));
-        }
-        let mut session = None;
-        if what != "files" {
-            let to = session
-                .insert(ctx.call(&Fork { session: from.clone(), turn: Some(turn - 1) }).await?)
-                .clone();
-            text.push(format!(
-                "This is a copy of the conversation before turn {turn}. The original is {from}."
-            ));
-            // The conversation can go back where the files cannot.
-            let _ = self.work(&state.cwd, ctx, move |it| it.vault.inherit(&from, &to, turn)).await;
-        }
-        Ok(Reply { text: text.join("\n"), choices: Vec::new(), session })
-    }
-
-    /// What comes back may be the agent's, so the host must hold it if it is a layer or a library.
-    async fn write<T: std::marker::Send + 'static>(
+    /// Runs `work` once the store knows of all that has happened.
+    async fn up_to_date<T: std::marker::Send + 'static>(
         &self,
         state: &State,
-        work: impl FnOnce(&mut Workspace) -> Result<T> + std::marker::Send + 'static,
         ctx: &Context,
+        work: impl FnOnce(&str, &mut crate::Workspace) -> Result<T> + std::marker::Send + 'static,
     ) -> Result<T> {
+        let session = state.id.clone();
+        let forked = ctx.log(&session).latest::<Forked>().await?;
+        let open = self.windows_in(&state.cwd);
+        let caught_up = move |workspace: &mut crate::Workspace| {
+            workspace.catch_up(&session, &open)?;
+            if let Some(forked) = forked {
+                workspace.vault.inherit(&session, &forked)?;
+            }
+            work(&session, workspace)
+        };
+        self.work(&state.cwd, ctx, caught_up).await
+    }
+
+    async fn latest_turn(&self, state: &State, ctx: &Context) -> Result<Option<u32>> {
+        let latest =
+            self.up_to_date(state, ctx, |session, it| it.vault.latest_turn(session)).await?;
+        // A fork has the original's later turns as one.
+        Ok(latest.map(|turn| turn.min(state.at.turn + 1)))
+    }
+
+    pub async fn plan(&self, state: &State, request: &Request, ctx: &Context) -> Result<Plan> {
+        let request = request.clone();
+        self.up_to_date(state, ctx, move |session, it| request.plan(session, it)).await
+    }
+
+    async fn preview(&self, state: &State, request: &Request, ctx: &Context) -> Result<Reply> {
+        let plan = self.plan(state, request, ctx).await;
+        if let Ok(plan) = &plan {
+            self.shown.borrow_mut().insert(state.id.clone(), (request.way, plan.fingerprint()?));
+        }
+        let Way::Back(turn) = request.way else {
+            let plan = plan?;
+            let choices = request.choices(&plan, &[(What::Files, "Do that")])?;
+            return Ok(Reply { text: request.describe(&plan), choices, session: None });
+        };
+        let has_turn = turn <= state.at.turn;
+        let mut main = vec![(What::Files, "Restore the files")];
+        main.extend(has_turn.then_some((What::Both, "Restore the files and the conversation")));
+        let (about, mut choices) = match plan {
+            Ok(plan) => (request.describe(&plan), request.choices(&plan, &main)?),
+            Err(error) if error.is(code::USAGE) => return Err(error),
+            Err(error) => (format!("The files cannot be restored: {error}"), Vec::new()),
+        };
+        if has_turn {
+            let only = ("Only the conversation".into(), format!("/rewind {turn} conversation"));
+            choices.insert(choices.len().min(2), only);
+        }
+        let text = format!("Back to before turn {turn}:\n{about}\n{CAVEAT}");
+        Ok(Reply { text, choices, session: None })
+    }
+
+    async fn act(&self, state: &State, request: Request, ctx: &Context) -> Result<Reply> {
+        let mut lines = Vec::new();
+        if request.what != What::Conversation {
+            let Outcome::Done { plan, copied } = self.restore(state, request.clone(), ctx).await?
+            else {
+                let again = self.preview(state, &request.as_preview(), ctx).await?;
+                let text =
+                    format!("Nothing was changed: the preview was out of date.\n{}", again.text);
+                return Ok(Reply { text, ..again });
+            };
+            lines = report(state, request.way, &plan, ctx).await?;
+            lines.extend(
+                copied.iter().map(|path| format!("{} (the other version)", path.display())),
+            );
+        }
+        let mut session = None;
+        if let Way::Back(turn) = request.way
+            && request.what != What::Files
+        {
+            let copy = ctx.call(&Fork { session: state.id.clone(), turn: Some(turn - 1) }).await?;
+            if request.what == What::Both {
+                forks::note_restored(&copy, turn, ctx).await?;
+            }
+            let original = &state.id;
+            lines.push(format!(
+                "This is a copy of the conversation before turn {turn}. The original is {original}."
+            ));
+            session = Some(copy);
+        }
+        Ok(Reply { text: lines.join("\n"), choices: Vec::new(), session })
+    }
+
+    async fn restore(&self, state: &State, request: Request, ctx: &Context) -> Result<Outcome> {
+        let shown =
+            self.shown.borrow_mut().remove(&state.id).filter(|(way, _)| *way == request.way);
+        let seen = request.seen.clone().or(shown.map(|(_, fingerprint)| fingerprint));
+        let open = self.windows_in(&state.cwd);
+        // What comes back may be the agent's, so the host must hold it if it is a layer or a library.
         let effect = ctx.call(&OpenFolder { path: state.cwd.clone(), kept: false }).await?;
-        let written = self.work(&state.cwd, ctx, work).await;
+        let written = self.up_to_date(state, ctx, move |session, workspace| {
+            workspace.locked(|workspace| {
+                let plan = request.plan(session, workspace)?;
+                if seen.is_some() && seen != Some(plan.fingerprint()?) {
+                    return Ok(Outcome::Outdated);
+                }
+                let copied = workspace.carry_out(&plan, request.way, request.copies, &open)?;
+                Ok(Outcome::Done { plan, copied })
+            })
+        });
+        let written = written.await;
         ctx.call(&Release { effect }).await.and(written)
     }
+}
+
+/// Tells the model, and gives what the person is told.
+async fn report(state: &State, way: Way, plan: &Plan, ctx: &Context) -> Result<Vec<String>> {
+    let count = plan.listed_steps().count();
+    let left = plan.left_alone();
+    let (to_person, mut to_model) = match way {
+        _ if count == 0 => ("No file was changed.".into(), None),
+        Way::Back(turn) => (
+            format!(
+                "Put {count} file(s) back as they were before turn {turn}. /redo takes that back."
+            ),
+            Some(format!("The user has undone your changes to files from turn {turn} on.")),
+        ),
+        Way::Forward => (
+            format!("The changes are back in {count} file(s)."),
+            Some("The user has brought back the changes to files that they had undone.".into()),
+        ),
+    };
+    if let Way::Back(turn) = way
+        && turn > state.at.turn
+        && plan.with(Fate::Step).next().is_some()
+    {
+        // These were the original's turns, of which this model knows nothing.
+        to_model = None;
+        if left.is_empty() {
+            forks::note_restored(&state.id, turn, ctx).await?;
+        }
+    }
+    if let Some(mut text) = to_model {
+        if !left.is_empty() {
+            let some = &left[..left.len().min(MAX_OFFERED)];
+            text += &format!(" These were left as they are:\n{}", some.join("\n"));
+        }
+        tell(&state.id, text, ctx).await?;
+    }
+    Ok([to_person].into_iter().chain(left).collect())
 }

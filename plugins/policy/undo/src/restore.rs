@@ -1,143 +1,114 @@
-//! Taking changes back: all of them, or at a conflict none.
+//! Carries out a plan. One that fails or is killed half-way can be tried again, since what is already
+//! right is passed over.
 
-use crate::scan::{Version, Workspace, version_of};
-use crate::vault::Change;
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
-use dsh_abi::{Result, ResultExt, bail};
-use std::collections::BTreeMap;
+use crate::listing::{Kind, Version};
+use crate::plan::{Fate, Plan, Way, blocker, is_folder};
+use crate::window::Window;
+use crate::workspace::Workspace;
+use cap_std::fs::{Permissions, PermissionsExt};
+use dsh_abi::{Result, ResultExt};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-const MAX_LISTED: usize = 40;
+/// The name of a file until it is whole. Any look removes one that it finds.
+pub const UNFINISHED: &str = ".undo-dsh-host-unfinished";
 
-#[derive(Default)]
-pub struct Plan {
-    /// Each file, with what it is to become, and whether it is there now.
-    steps: Vec<(PathBuf, Option<Version>, bool)>,
-    pub conflicts: Vec<PathBuf>,
-    /// Their content was too large to keep.
-    lost: Vec<PathBuf>,
-}
-
-impl Plan {
-    /// The changes are in the order in which they were made.
-    pub fn to_reverse(changes: Vec<Change>, workspace: &Workspace) -> Result<Self> {
-        let (mut merged, mut plan) = (BTreeMap::new(), Self::default());
-        for Change { path, before, after } in changes {
-            let (_, last, unbroken) = merged.entry(path).or_insert((before, before, true));
-            (*unbroken, *last) = (*unbroken && *last == before, after);
-        }
-        for (path, (first, last, unbroken)) in merged {
-            // A file or a link may have taken the place of one of its folders.
-            let above: Vec<_> = path.ancestors().skip(1).collect();
-            let blocker = above
-                .into_iter()
-                .rev()
-                .find(|it| workspace.root.symlink_metadata(it).is_ok_and(|it| !it.is_dir()));
-            let now = match version_of(&workspace.root, &path) {
-                _ if blocker.is_some() => None,
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                now => now.context(|| path.display())?.map(|(version, _)| version),
-            };
-            let is_blocked = || {
-                blocker.is_some_and(|blocker| {
-                    !plan
-                        .steps
-                        .iter()
-                        .any(|(other, version, _)| other == blocker && version.is_none())
-                })
-            };
-            match first {
-                _ if now == first || (unbroken && first == last) => {}
-                _ if now != last || !unbroken || is_blocked() => plan.conflicts.push(path),
-                // Nothing is destroyed that could not be brought back.
-                _ if ![first, now]
-                    .iter()
-                    .flatten()
-                    .try_fold(true, |all, it| workspace.vault.has(it).map(|has| all && has))? =>
-                {
-                    plan.lost.push(path)
+impl Workspace {
+    /// With `copies`, the other versions of a file are written beside it. Gives those files.
+    pub fn carry_out(
+        &mut self,
+        plan: &Plan,
+        way: Way,
+        copies: bool,
+        open: &[Window],
+    ) -> Result<Vec<PathBuf>> {
+        self.take_steps(plan)?;
+        let mut written: BTreeSet<_> =
+            plan.with(Fate::Step).map(|(path, _)| path.clone()).collect();
+        let mut copied = Vec::new();
+        let mut done = Vec::new();
+        self.vault.mark_passed(&plan.buried)?;
+        for (path, item) in &plan.items {
+            for version in item.others().filter(|_| copies) {
+                if self.vault.has(&version)? {
+                    let beside = self.free_name(path);
+                    self.put(&beside, &version).context(|| beside.display())?;
+                    copied.push(beside);
                 }
-                _ => plan.steps.push((path, first, now.is_some())),
+            }
+            match item.fate {
+                Fate::Step | Fate::Nothing => done.extend(&item.rows),
+                Fate::Kept => self.vault.forget(&item.rows)?,
+                Fate::Conflict if copies => self.vault.forget(&item.rows)?,
+                Fate::Conflict | Fate::TooLarge => self.vault.mark_passed(&item.rows)?,
             }
         }
-        Ok(plan)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.steps.is_empty()
-    }
-
-    pub fn count(&self) -> usize {
-        self.steps.len()
-    }
-
-    pub fn describe(&self) -> String {
-        let conflicts =
-            self.conflicts.iter().map(|path| ("conflict: you have changed it too", path));
-        let lost = self.lost.iter().map(|path| ("stays: it was too large to keep", path));
-        let steps = self.steps.iter().map(|(path, version, exists)| match (version, exists) {
-            (None, _) => ("delete", path),
-            (_, true) => ("restore", path),
-            _ => ("bring back", path),
-        });
-        let mut lines: Vec<_> = conflicts
-            .chain(lost)
-            .chain(steps)
-            .map(|(what, path)| format!("{} ({what})", path.display()))
-            .collect();
-        if lines.len() > MAX_LISTED {
-            let more = lines.drain(MAX_LISTED..).len();
-            lines.push(format!("and {more} more"));
+        match way {
+            Way::Back(_) => self.vault.mark_undone(&done)?,
+            Way::Forward => self.vault.mark_redone(&done)?,
         }
-        if lines.is_empty() { "No file would change.".into() } else { lines.join("\n") }
+        written.extend(copied.iter().cloned());
+        self.look_past(&written, open)?;
+        Ok(copied)
     }
 
-    /// One that fails half-way can be tried again, since what is already right is passed over.
-    pub fn carry_out(&self, Workspace { root, vault, .. }: &Workspace) -> Result<()> {
-        if !self.conflicts.is_empty() {
-            bail!("nothing was changed, because of a conflict:\n{}", self.describe());
-        }
-        for (path, ..) in self.steps.iter().filter(|(_, version, _)| version.is_none()) {
-            root.remove_file(path).context(|| path.display())?;
-            let _ = path.ancestors().skip(1).try_for_each(|folder| root.remove_dir(folder));
-        }
-        for (path, version) in
-            self.steps.iter().filter_map(|(path, version, _)| Some((path, version.as_ref()?)))
-        {
-            let write = || {
-                let (content, fresh) = (
-                    vault.content(version)?,
-                    path.with_file_name(format!(".undo-{}", dsh_abi::message::new_id())),
-                );
-                root.create_dir_all(Path::new(".").join(path).parent().unwrap_or(path))?;
-                remove_empty_folders(root, path)?;
-                if version.is_link {
-                    root.symlink_contents(OsStr::from_bytes(&content), &fresh)?;
-                } else {
-                    let mut file = root.create(&fresh)?;
-                    file.set_permissions(Permissions::from_mode(version.mode))?;
-                    file.write_all(&content)?;
-                }
-                Result::<_>::Ok(
-                    root.rename(&fresh, root, path)
-                        .inspect_err(|_| _ = root.remove_file(&fresh))?,
-                )
+    fn take_steps(&self, plan: &Plan) -> Result<()> {
+        for (path, item) in plan.with(Fate::Step).rev() {
+            let removed = match (is_folder(item.now), is_folder(item.wanted)) {
+                (true, false) => self.root.remove_dir(path),
+                (false, true) if item.now.is_some() => self.root.remove_file(path),
+                (false, false) if item.wanted.is_none() => self.root.remove_file(path),
+                _ => Ok(()),
             };
-            write().context(|| path.display())?;
+            removed.context(|| path.display())?;
+        }
+        let coming = || plan.with(Fate::Step).filter_map(|(path, item)| Some((path, item.wanted?)));
+        for (path, version) in coming() {
+            self.put(path, &version).context(|| path.display())?;
+        }
+        // A folder may be one that cannot be written to.
+        for (path, version) in coming().rev().filter(|(_, version)| version.kind == Kind::Folder) {
+            let mode = Permissions::from_mode(version.mode);
+            self.root.set_permissions(path, mode).context(|| path.display())?;
         }
         Ok(())
     }
-}
 
-/// Folders are not recorded, so empty ones may be where a file was. Fails if they are not empty.
-fn remove_empty_folders(root: &Dir, path: &Path) -> std::io::Result<()> {
-    if !root.symlink_metadata(path).is_ok_and(|it| it.is_dir()) {
-        return Ok(());
+    fn put(&self, path: &Path, version: &Version) -> Result<()> {
+        let root = &self.root;
+        if version.kind == Kind::Folder {
+            root.create_dir_all(path)?;
+            return Ok(root.set_permissions(path, Permissions::from_mode(version.mode | 0o700))?);
+        }
+        let content = self.vault.content(version)?;
+        let fresh = path.with_file_name(UNFINISHED);
+        root.create_dir_all(Path::new(".").join(path).parent().unwrap_or(path))?;
+        let write = || {
+            if version.kind == Kind::Link {
+                root.symlink_contents(OsStr::from_bytes(&content), &fresh)?;
+            } else {
+                let mut file = root.open_with(
+                    &fresh,
+                    cap_std::fs::OpenOptions::new().write(true).create_new(true),
+                )?;
+                file.set_permissions(Permissions::from_mode(version.mode))?;
+                file.write_all(&content)?;
+            }
+            root.rename(&fresh, root, path)
+        };
+        Ok(write().inspect_err(|_| _ = root.remove_file(&fresh))?)
     }
-    root.read_dir(path)?
-        .try_for_each(|entry| remove_empty_folders(root, &path.join(entry?.file_name())))?;
-    root.remove_dir(path)
+
+    /// Beside the path, or beside the file that is where its folder was.
+    fn free_name(&self, path: &Path) -> PathBuf {
+        let name = Path::new(path.file_name().unwrap_or_default());
+        let place = blocker(self, path).unwrap_or(path);
+        let numbered = (2..).map(|number| format!("{number}.other"));
+        let endings = ["other".to_owned()].into_iter().chain(numbered);
+        let mut paths = endings.map(|it| place.with_file_name(name.with_added_extension(it)));
+        paths.find(|it| self.root.symlink_metadata(it).is_err()).unwrap_or_default()
+    }
 }

@@ -1,63 +1,34 @@
 //! Finds what has changed in a workspace. A folder whose stamp is the same is not read again, so a
 //! look costs one `stat` for each file. No path can lead out of the workspace.
 
-use crate::vault::{Change, Vault};
-use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use crate::keep::{self, Waiting};
+use crate::listing::{Change, Entry, Listing, Stamp, changed_at, folder_mode, times, version_of};
+use crate::restore::UNFINISHED;
+use crate::workspace::Workspace;
+use cap_std::fs::{Dir, Metadata, MetadataExt};
 use dsh_abi::{Result, bail};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
-use std::io::Read;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
-const MAX_FILES: usize = 300_000;
-const MAX_FILE_BYTES: u64 = 16 << 20;
+pub const MAX_FILES: usize = 300_000;
 const RULES: &str = ".gitignore";
 /// File times are coarse, so what is this fresh may change again without its times showing it.
-const TICK_MS: i64 = 20;
+const TICK_MS: u64 = 20;
 
-/// What a file or a link is. For one that is too large, the hash is of its stamp.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Version {
-    pub is_link: bool,
-    pub mode: u32,
-    pub hash: [u8; 16],
+pub struct Scope<'a> {
+    /// Only the folders above this file are read.
+    pub only: Option<&'a Path>,
+    pub last_look: u64,
+    pub stop: &'a AtomicBool,
 }
 
-type Stamp = Option<[i64; 4]>;
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-enum Entry {
-    /// With its inode.
-    File(Stamp, Version, u64),
-    Folder,
-    /// Ignored or unreadable. It is listed, so that it is not taken for new when that ends.
-    Passed,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Listing {
-    stamp: Stamp,
-    entries: BTreeMap<OsString, Entry>,
-}
-
-pub struct Workspace {
-    pub root: Dir,
-    pub vault: Vault,
-    path: PathBuf,
-    listings: HashMap<PathBuf, Listing>,
-    scanned: bool,
-    looked: SystemTime,
-    too_large: bool,
-}
-
+#[derive(Default)]
 struct Visit {
     path: PathBuf,
     parent: Option<Arc<Visit>>,
@@ -74,159 +45,79 @@ struct Found {
     changes: Vec<Change>,
     gone: Vec<(PathBuf, bool)>,
     below: Vec<Visit>,
+    waiting: Vec<Waiting>,
     /// The inodes that have lost a name, and the new names of files that are older than the last look.
     left: HashSet<u64>,
     arrived: HashMap<PathBuf, u64>,
 }
 
-fn times(about: &Metadata) -> [i64; 4] {
-    [about.ino() as i64, about.len() as i64, about.ctime(), about.ctime_nsec()]
+fn stamp(about: std::io::Result<Metadata>, settled: u64) -> Stamp {
+    about.ok().filter(|about| changed_at(about) < settled).map(|about| times(&about))
 }
 
-fn digest(bytes: &[u8]) -> [u8; 16] {
-    std::array::from_fn({
-        let whole = Sha256::digest(bytes);
-        move |at| whole[at]
-    })
-}
-
-/// With its content, unless that is too large. Nothing for what is neither a file nor a link.
-pub fn version_of(
-    folder: &Dir,
-    name: &Path,
-) -> std::io::Result<Option<(Version, Option<Vec<u8>>)>> {
-    let about = folder.symlink_metadata(name)?;
-    let content = match () {
-        () if about.is_symlink() => {
-            Some(folder.read_link_contents(name)?.into_os_string().into_vec())
+fn is_same(folder: &Dir, name: &OsString, entry: &Entry) -> bool {
+    match entry {
+        Entry::File(then, ..) => {
+            then.is_some() && *then == folder.symlink_metadata(name).ok().map(|it| times(&it))
         }
-        () if !about.is_file() => return Ok(None),
-        () if about.len() > MAX_FILE_BYTES => None,
-        () => {
-            let (file, mut bytes) = (
-                folder.open_with(
-                    name,
-                    OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK),
-                )?,
-                Vec::new(),
-            );
-            Some(file.take(2 * MAX_FILE_BYTES).read_to_end(&mut bytes).map(|_| bytes)?)
+        Entry::Folder(mode) => {
+            folder.symlink_metadata(name).is_ok_and(|it| folder_mode(&it) == *mode)
         }
-    };
-    let hash = content
-        .as_deref()
-        .map_or_else(|| digest(&times(&about).map(i64::to_le_bytes).concat()), digest);
-    Ok(Some((Version { is_link: about.is_symlink(), mode: about.mode() & 0o777, hash }, content)))
+        Entry::FolderWithoutMode | Entry::Passed => true,
+    }
 }
 
 impl Workspace {
-    pub fn open(path: &Path, home: &Path, max_bytes: u64) -> Result<Self> {
-        let path = path.canonicalize()?;
-        if std::env::home_dir()
-            .and_then(|home| home.canonicalize().ok())
-            .is_some_and(|home| home.starts_with(&path))
-        {
-            bail!("the workspace holds your home folder");
-        }
-        let vault = Vault::open(
-            &home.join("undo"),
-            &hex::encode(digest(path.as_os_str().as_encoded_bytes())),
-            max_bytes,
-        )?;
-        let root = Dir::open_ambient_dir(&path, cap_std::ambient_authority())?;
-        Ok(Self {
-            root,
-            listings: vault.listings()?,
-            vault,
-            path,
-            scanned: false,
-            looked: SystemTime::UNIX_EPOCH,
-            too_large: false,
-        })
-    }
-
-    /// The first look, which may have to store every file.
-    pub fn prepare(&mut self, stop: &AtomicBool) -> Result<()> {
-        if self.scanned { Ok(()) } else { self.scan(&[], stop) }
-    }
-
-    pub fn scan(&mut self, turns: &[(String, u32)], stop: &AtomicBool) -> Result<()> {
-        if !self.too_large {
-            let threads = rayon::ThreadPoolBuilder::new();
-            let walked = self.vault.begin().and_then(|()| {
-                threads.build_scoped(
-                    |thread| thread.run(),
-                    |pool| pool.install(|| self.walk(turns, stop)),
-                )?
-            });
-            if let Err(error) = self.vault.finish(walked, &self.listings) {
-                self.listings = self.vault.listings()?;
-                return Err(error);
-            }
-        }
-        self.scanned = true;
-        if self.too_large {
-            bail!("the workspace has over {MAX_FILES} files that no {RULES} leaves out")
-        } else {
-            Ok(())
-        }
-    }
-
-    fn walk(&mut self, turns: &[(String, u32)], stop: &AtomicBool) -> Result<()> {
-        let top = Visit {
-            path: PathBuf::new(),
-            parent: None,
-            rules: OnceLock::new(),
-            forced: false,
-            silent: self.listings.is_empty(),
-        };
-        let (mut all, count, began) = (
-            Found { below: vec![top], ..Found::default() },
-            AtomicUsize::new(0),
-            SystemTime::now(),
-        );
-        while !all.below.is_empty() {
-            let visit = |visit| match stop.load(Relaxed) || count.load(Relaxed) > MAX_FILES {
-                true => Ok(Found::default()),
-                false => self.visit(Arc::new(visit), &count),
-            };
-            for found in std::mem::take(&mut all.below)
-                .into_par_iter()
-                .map(visit)
-                .collect::<Result<Vec<_>>>()?
-            {
-                self.record(found, &mut all)?;
-            }
-        }
-        self.too_large = count.into_inner() > MAX_FILES;
-        if stop.load(Relaxed) || self.too_large {
-            bail!("the workspace was not read to its end");
-        }
+    pub fn scan(&mut self, scope: &Scope) -> Result<Vec<Change>> {
+        let threads = rayon::ThreadPoolBuilder::new().num_threads(scope.only.map_or(0, |_| 1));
+        let mut all = threads
+            .build_scoped(|thread| thread.run(), |pool| pool.install(|| self.walk(scope)))??;
         // What was moved here from where we do not look may be the only copy, so it is not taken for new.
         all.changes.retain(|change| {
             all.arrived.get(&change.path).is_none_or(|inode| all.left.contains(inode))
         });
-        self.looked = began - Duration::from_millis(TICK_MS as u64);
-        turns.iter().try_for_each(|(session, turn)| {
-            all.changes.iter().try_for_each(|change| self.vault.add(session, *turn, change))
-        })
+        self.store_rest(all.waiting, scope.stop)?;
+        self.scanned = true;
+        Ok(all.changes)
     }
 
-    fn record(&mut self, mut found: Found, all: &mut Found) -> Result<()> {
+    fn walk(&mut self, scope: &Scope) -> Result<Found> {
+        let top = Visit { silent: self.listings.is_empty(), ..Visit::default() };
+        let mut all = Found { below: vec![top], ..Found::default() };
+        let count = AtomicUsize::new(0);
+        while !all.below.is_empty() {
+            let visit = |visit| match scope.stop.load(Relaxed) || count.load(Relaxed) > MAX_FILES {
+                true => Ok(Found::default()),
+                false => self.visit(Arc::new(visit), scope, &count),
+            };
+            let level = std::mem::take(&mut all.below).into_par_iter().map(visit);
+            for found in level.collect::<Result<Vec<_>>>()? {
+                self.merge(found, &mut all)?;
+            }
+        }
+        self.too_large = count.into_inner() > MAX_FILES;
+        if self.too_large {
+            bail!("the workspace has over {MAX_FILES} files that no {RULES} leaves out");
+        }
+        if scope.stop.load(Relaxed) {
+            bail!("the workspace was not read to its end");
+        }
+        Ok(all)
+    }
+
+    fn merge(&mut self, mut found: Found, all: &mut Found) -> Result<()> {
         while let Some((folder, deleted)) = found.gone.pop() {
             self.vault.set_listing(&folder, None)?;
             for (name, entry) in self.listings.remove(&folder).unwrap_or_default().entries {
+                let path = folder.join(name);
+                self.unkept.remove(&path);
                 match entry {
-                    Entry::File(_, old, inode) if deleted => {
-                        all.changes.push(Change {
-                            path: folder.join(name),
-                            before: Some(old),
-                            after: None,
-                        });
-                        all.left.insert(inode);
-                    }
-                    Entry::Folder => found.gone.push((folder.join(name), deleted)),
+                    Entry::File(.., inode) if deleted => _ = all.left.insert(inode),
+                    Entry::Folder(_) => found.gone.push((path.clone(), deleted)),
                     _ => {}
+                }
+                if deleted && let before @ Some(_) = entry.version() {
+                    all.changes.push(Change { path, before, after: None, at: None });
                 }
             }
         }
@@ -234,81 +125,94 @@ impl Workspace {
             self.vault.set_listing(&path, Some(&listing))?;
             self.listings.insert(path, listing);
         }
+        for change in &found.changes {
+            self.unkept.remove(&change.path);
+        }
         all.below.extend(found.below);
         all.changes.extend(found.changes);
+        all.waiting.extend(found.waiting);
         all.left.extend(found.left);
         all.arrived.extend(found.arrived);
         Ok(())
     }
 
-    fn visit(&self, visit: Arc<Visit>, count: &AtomicUsize) -> Result<Found> {
-        let settled = dsh_abi::session::now() as i64 - TICK_MS;
-        let stamp = |about: std::io::Result<Metadata>| {
-            about
-                .ok()
-                .filter(|it| it.ctime() * 1000 + it.ctime_nsec() / 1_000_000 < settled)
-                .map(|it| times(&it))
-        };
-        let (empty, mut found) = (Listing::default(), Found::default());
+    fn visit(&self, visit: Arc<Visit>, scope: &Scope, count: &AtomicUsize) -> Result<Found> {
+        let settled = dsh_abi::session::now() - TICK_MS;
+        let empty = Listing::default();
+        let mut found = Found::default();
         let old = self.listings.get(&visit.path).unwrap_or(&empty);
         let Ok(folder) = self.root.open_dir(Path::new(".").join(&visit.path)) else {
             return Ok(found);
         };
-        let is_same = |name: &OsString, then: &Stamp| {
-            then.is_some() && *then == stamp(folder.symlink_metadata(name))
-        };
-        let own = stamp(folder.dir_metadata());
-        let files_same = || {
-            old.entries.iter().all(
-                |(name, entry)| !matches!(entry, Entry::File(then, ..) if !is_same(name, then)),
-            )
-        };
+        let own = stamp(folder.dir_metadata(), settled);
+        let is_unchanged = !visit.forced
+            && own.is_some()
+            && own == old.stamp
+            && old.entries.iter().all(|(name, entry)| is_same(&folder, name, entry));
         let mut new = None;
-        if visit.forced || own.is_none() || own != old.stamp || !files_same() {
-            let Ok(names) = folder.entries() else { return Ok(found) };
-            let new = new.insert(Listing { stamp: own, entries: BTreeMap::new() });
-            for item in names.flatten() {
-                let (name, is_folder) =
-                    (item.file_name(), item.file_type().is_ok_and(|kind| kind.is_dir()));
+        if !is_unchanged {
+            let Ok(items) = folder.entries() else { return Ok(found) };
+            let mut entries = BTreeMap::new();
+            for item in items.flatten() {
+                let name = item.file_name();
+                // Whoever wrote it held the lock that we hold now.
+                if name == UNFINISHED && folder.remove_file(&name).is_ok() {
+                    continue;
+                }
+                let is_folder = item.file_type().is_ok_and(|kind| kind.is_dir());
                 let entry = match old.entries.get(&name) {
                     _ if name != RULES && self.ignores(&visit, &name, is_folder) => Entry::Passed,
-                    _ if is_folder => Entry::Folder,
-                    Some(known @ Entry::File(then, ..)) if is_same(&name, then) => known.clone(),
-                    _ => match (item.metadata(), version_of(&folder, name.as_ref())) {
-                        (Ok(about), Ok(Some((version, content)))) => {
-                            let inode = about.ino();
-                            if old.version(&name).is_none()
-                                && about.created().is_ok_and(|born| born.into_std() < self.looked)
-                            {
-                                found.arrived.insert(visit.path.join(&name), inode);
-                            }
-                            content.map_or(Ok(()), |content| {
-                                self.vault.store(&version.hash, &content, !self.scanned)
-                            })?;
-                            Entry::File(stamp(Ok(about)), version, inode)
+                    Some(known @ Entry::File(..)) if is_same(&folder, &name, known) => {
+                        known.clone()
+                    }
+                    known => {
+                        let path = visit.path.join(&name);
+                        let is_new = known.and_then(Entry::version).is_none();
+                        if is_new && let Some(inode) = older_inode(&folder, &name, scope) {
+                            found.arrived.insert(path.clone(), inode);
                         }
-                        _ => Entry::Passed,
-                    },
+                        self.read(&folder, path, settled, &mut found)?
+                    }
                 };
-                new.entries.insert(name, entry);
+                entries.insert(name, entry);
             }
-            compare(&visit, old, new, &mut found);
+            let new = new.insert(Listing { stamp: own, entries });
+            compare(&visit, &folder, old, new, &mut found);
         }
         let now = new.as_ref().unwrap_or(old);
         count.fetch_add(now.entries.len(), Relaxed);
         let forced = visit.forced || now.version(RULES.as_ref()) != old.version(RULES.as_ref());
-        for (name, _) in now.entries.iter().filter(|(_, entry)| **entry == Entry::Folder) {
+        for (name, _) in now.entries.iter().filter(|(_, entry)| entry.is_folder()) {
+            let path = visit.path.join(name);
             let silent = visit.silent || old.entries.get(name) == Some(&Entry::Passed);
-            found.below.push(Visit {
-                path: visit.path.join(name),
-                parent: Some(visit.clone()),
-                rules: OnceLock::new(),
-                forced,
-                silent,
-            });
+            if forced || silent || scope.only.is_none_or(|file| file.starts_with(&path)) {
+                let parent = Some(visit.clone());
+                found.below.push(Visit { path, parent, rules: OnceLock::new(), forced, silent });
+            }
         }
         found.listing = new.map(|listing| (visit.path.clone(), listing));
         Ok(found)
+    }
+
+    fn read(&self, folder: &Dir, path: PathBuf, settled: u64, found: &mut Found) -> Result<Entry> {
+        let name = Path::new(path.file_name().unwrap_or_default());
+        let Ok(about) = folder.symlink_metadata(name) else { return Ok(Entry::Passed) };
+        if about.is_dir() {
+            return Ok(Entry::Folder(folder_mode(&about)));
+        }
+        let Ok(Some((version, content))) = version_of(folder, name) else {
+            return Ok(Entry::Passed);
+        };
+        let is_stored = match &content {
+            Some(content) => keep::store_early(&self.vault, &version, content)?,
+            None => false,
+        };
+        if !is_stored {
+            let is_bulk = content.is_none_or(|content| keep::is_bulk(&content));
+            found.waiting.push(Waiting { is_bulk, length: about.len(), path, version });
+        }
+        let inode = about.ino();
+        Ok(Entry::File(stamp(Ok(about), settled), version, inode))
     }
 
     fn ignores(&self, visit: &Visit, name: &OsString, is_folder: bool) -> bool {
@@ -337,35 +241,35 @@ impl Workspace {
     }
 }
 
-impl Listing {
-    fn version(&self, name: &std::ffi::OsStr) -> Option<Version> {
-        if let Entry::File(_, version, _) = self.entries.get(name)? { Some(*version) } else { None }
-    }
-
-    pub fn versions(&self) -> impl Iterator<Item = Version> {
-        self.entries.keys().filter_map(|name| self.version(name))
-    }
+/// The inode of a file that was made before the last look.
+fn older_inode(folder: &Dir, name: &OsString, scope: &Scope) -> Option<u64> {
+    let looked = UNIX_EPOCH + Duration::from_millis(scope.last_look.checked_sub(TICK_MS)?);
+    let about = folder.symlink_metadata(name).ok()?;
+    (!about.is_dir() && about.created().ok()?.into_std() < looked).then(|| about.ino())
 }
 
-fn compare(visit: &Visit, old: &Listing, new: &Listing, found: &mut Found) {
-    for name in
-        old.entries.keys().chain(new.entries.keys().filter(|name| !old.entries.contains_key(*name)))
-    {
-        let (was, is) = (old.entries.get(name), new.entries.get(name));
+fn compare(visit: &Visit, folder: &Dir, old: &Listing, new: &Listing, found: &mut Found) {
+    let added = new.entries.keys().filter(|name| !old.entries.contains_key(*name));
+    for name in old.entries.keys().chain(added) {
+        let was = old.entries.get(name);
+        let is = new.entries.get(name);
+        let path = || visit.path.join(name);
         let counts = !visit.silent && ![was, is].contains(&Some(&Entry::Passed));
-        if was == Some(&Entry::Folder) && is != was {
-            found.gone.push((visit.path.join(name), counts));
+        if was.is_some_and(Entry::is_folder) && !is.is_some_and(Entry::is_folder) {
+            found.gone.push((path(), counts));
         }
         if let Some(Entry::File(.., inode)) = was
             && was != is
         {
             found.left.insert(*inode);
         }
-        let (before, after) = (old.version(name), new.version(name));
-        found.changes.extend((counts && before != after).then(|| Change {
-            path: visit.path.join(name),
-            before,
-            after,
-        }));
+        let before = old.version(name);
+        let after = new.version(name);
+        if counts && before != after {
+            // A folder's time is that of the last change in it, and not of its making.
+            let about = folder.symlink_metadata(name).ok().filter(|about| !about.is_dir());
+            let at = about.map(|about| changed_at(&about));
+            found.changes.push(Change { path: path(), before, after, at });
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The model sees lines without their endings, so matching treats CRLF as LF.
 
-use crate::observed;
+use crate::{encoding, observed};
 use bstr::ByteSlice;
 use dsh_abi::secrets::{is_dotenv, unmask_dotenv};
 use dsh_abi::tools::{Escalation, Output, ToolContext};
@@ -56,6 +56,22 @@ pub async fn edit(edit: Edit, call: ToolContext) -> Result<Output> {
     if edit.replace_all != Some(true) && view.text[first + 1..].contains_str(&old) {
         let count = starts.len().max(2);
         bail!(AMBIGUOUS => "`old_string` occurs {count} times in {path}; add the lines around it, or set `replace_all`");
+    }
+    // In GBK and Shift JIS, the second byte of a character can look like a letter.
+    let may_split = |at: &usize| *at > 0 && view.text[at - 1] >= 0x80 && view.text[*at] >= 0x40;
+    if str::from_utf8(&original).is_err() {
+        if !old.is_ascii() || !new.is_ascii() {
+            return Err(encoding::refusal(
+                &edit.file_path,
+                "this would mix UTF-8 into it; only ASCII can be edited",
+            ));
+        }
+        if starts.iter().any(may_split) {
+            return Err(encoding::refusal(
+                &edit.file_path,
+                "`old_string` may start inside a character; start it elsewhere",
+            ));
+        }
     }
     let content = view.replace(&starts, old.as_bytes(), new.as_bytes())?;
     let text = match starts.len() {

@@ -2,6 +2,7 @@
 
 mod diff;
 mod edit;
+mod encoding;
 mod observed;
 mod read;
 mod search;
@@ -46,6 +47,16 @@ async fn write(Write { file_path, mut content, .. }: Write, call: ToolContext) -
         }
         None => Some(Vec::new()),
     };
+    let is_utf8 = match &old {
+        Some(old) => str::from_utf8(old).is_ok(),
+        None => encoding::is_utf8(&file_path, &call).await?,
+    };
+    if !is_utf8 {
+        return Err(encoding::refusal(
+            &file_path,
+            "writing it would lose what you could not read; use `edit`",
+        ));
+    }
     if is_dotenv(&file_path) {
         // The model saw its lines without their endings.
         let old = String::from_utf8_lossy(old.as_deref().unwrap_or_default());

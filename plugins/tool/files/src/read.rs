@@ -1,5 +1,6 @@
 //! One page of a file, in bounded memory however large the file or its lines.
 
+use crate::encoding::CONVERTING;
 use bstr::ByteSlice;
 use dsh_abi::tools::{Escalation, Output, ToolContext};
 use dsh_abi::{Result, bail, world};
@@ -53,7 +54,7 @@ pub async fn read(
         page.end_line();
     }
     let last = page.number - 1;
-    let footer = match page.more {
+    let mut footer = match page.more {
         true => {
             format!("Lines {first}-{last}. The file goes on: use offset={} for more.", last + 1)
         }
@@ -61,6 +62,11 @@ pub async fn read(
         false if last < first => bail!("{path} has only {last} lines"),
         false => format!("Lines {first}-{last}, to the end of the file."),
     };
+    if page.is_lossy {
+        footer += &format!(
+            " It is not UTF-8, so \u{fffd} stands for bytes that cannot be shown. {CONVERTING}."
+        );
+    }
     crate::observed::record(file, &call).await?;
     let text = format!(
         "<path>{path}</path>\n<type>file</type>\n<content>\n{}\n({footer})\n</content>",
@@ -80,6 +86,7 @@ struct Page {
     text: String,
     /// The page is full, and there is more.
     more: bool,
+    is_lossy: bool,
 }
 
 impl Page {
@@ -102,7 +109,12 @@ impl Page {
 
     fn end_line(&mut self) {
         if self.number >= self.first {
-            let line = self.line.lines().next().unwrap_or_default().to_str_lossy();
+            let line = self.line.lines().next().unwrap_or_default();
+            // A long line may have been cut inside a character.
+            let is_cut = self.line.len() == MAX_LINE_BYTES;
+            self.is_lossy |=
+                str::from_utf8(line).is_err_and(|it| it.error_len().is_some() || !is_cut);
+            let line = line.to_str_lossy();
             let line = line.strip_prefix('\u{feff}').filter(|_| self.number == 1).unwrap_or(&line);
             let cut = line.char_indices().nth(MAX_LINE_CHARS).map(|(at, _)| at);
             let shown = &line[..cut.unwrap_or(line.len())];

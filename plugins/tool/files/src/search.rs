@@ -67,6 +67,9 @@ pub async fn grep(Grep { pattern, path, include, .. }: Grep, call: ToolContext) 
         }
         writeln!(out, "  {line}: {text}{}", if *cut { " [… line cut]" } else { "" })?;
     }
+    if out.contains('\u{fffd}') {
+        out += "(\u{fffd} may stand for bytes of a file that is not UTF-8, in which only ASCII can be found.)\n";
+    }
     Ok(with_notes(out, &found))
 }
 

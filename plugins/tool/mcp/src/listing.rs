@@ -33,6 +33,11 @@ impl Tool {
         if schema.entry("type").or_insert(json!("object")) != "object" {
             bail!("its arguments are not an object");
         }
+        // What is dropped below may have named further arguments.
+        let has_choices = ["anyOf", "oneOf", "allOf"].iter().any(|key| schema.contains_key(*key));
+        if has_choices || !schema.contains_key("properties") {
+            schema.entry("additionalProperties").or_insert(json!(true));
+        }
         schema.entry("properties").or_insert(json!({}));
         // Providers refuse these at the top, and the server checks its arguments anyway.
         schema.retain(|key, _| {

@@ -124,10 +124,10 @@ fn own(error: std::io::Error) -> Error {
 }
 
 fn parse(name: &str, bytes: &[u8], file: &Path) -> Result<Option<(String, Skill)>> {
-    if bytes.contains(&0) {
+    let Some(text) = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
         bail!("it is not UTF-8; save it in that encoding");
-    }
-    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+    };
+    let text = text.replace("\r\n", "\n");
     let opened = text.trim_start_matches('\u{feff}').trim_start().strip_prefix("---");
     let Some((front, body)) = opened.and_then(|rest| rest.split_once("\n---")) else {
         bail!("it must start with `name:` and `description:`, between two lines of `---`");

@@ -57,7 +57,7 @@ pub fn register(acp: &Stateful<Acp>, ctx: &Context) {
                 let choices: String = reply
                     .choices
                     .iter()
-                    .map(|(label, command)| format!("\n{command:44} {label}"))
+                    .map(|(label, command)| format!("\n{command:43}  {label}"))
                     .collect();
                 format!("```\n{}{choices}\n```", reply.text)
             }

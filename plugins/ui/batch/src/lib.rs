@@ -1,10 +1,12 @@
 //! `dsh-host batch`: many agents in one process, and a comparison of patches over the same tasks.
 
 mod compare;
+mod doubts;
 mod results;
 mod run;
 mod tasks;
 
+use doubts::Doubts;
 use dsh_abi::agents::{Advance, Open};
 use dsh_abi::host::Main;
 use dsh_abi::options::{self, Options};
@@ -13,6 +15,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use results::Results;
+use std::cell::RefCell;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -140,11 +143,13 @@ async fn run_all(
         });
     }
     let runner = run::Runner::new(batch, ctx)?;
+    let record = |outcome: &results::Outcome| results.add(outcome).and_then(|()| show(outcome));
+    let doubts = RefCell::new(Doubts::new(done.values().any(|it| it.was_answered())));
     let each = async |task| {
-        let outcome = runner.run(task).await?;
-        results.add(&outcome).and_then(|()| show(&outcome))
+        let ended = runner.run(task).await?;
+        doubts.borrow_mut().weigh(ended)?.iter().try_for_each(record)
     };
     futures_util::stream::iter(left).map(Ok).try_for_each_concurrent(batch.jobs, each).await?;
     bar.finish_and_clear();
-    Ok(())
+    doubts.into_inner().finish()
 }

@@ -26,6 +26,9 @@ pub struct Details {
     pub steps: u32,
     pub tokens: u64,
     pub cost: Option<f64>,
+    /// Some provider gave no counts, so the tokens and the cost are estimates.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
     pub seconds: f64,
     pub answer: String,
     /// Why the turn did not complete.
@@ -37,6 +40,11 @@ pub struct Details {
 }
 
 impl Outcome {
+    /// Whether the provider took any of its requests.
+    pub fn was_answered(&self) -> bool {
+        self.details.tokens > 0
+    }
+
     pub fn line(&self) -> serde_json::Result<String> {
         serde_json::to_string(self).map(|line| line + "\n")
     }

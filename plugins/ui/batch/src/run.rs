@@ -9,7 +9,7 @@ use dsh_abi::log::{EndReason, Queue};
 use dsh_abi::message::{Message, Usage};
 use dsh_abi::session::Used;
 use dsh_abi::world::{Exec, Printed};
-use dsh_abi::{Context, Result, ResultExt, bail, code, http, models, transcript};
+use dsh_abi::{Context, Error, Result, ResultExt, bail, code, http, models, transcript};
 use futures_util::lock::Mutex;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,6 +28,21 @@ const STOP_THE_BATCH: [&str; 7] = [
     http::UNREACHABLE,
     http::TRANSPORT,
 ];
+/// The provider has failed, and another time may not.
+const PASSING: [&str; 4] = [
+    models::code::SERVER,
+    models::code::STREAM_CLOSED,
+    models::code::MALFORMED_RESPONSE,
+    http::TIMEOUT,
+];
+
+pub enum Ended {
+    Judged(Outcome),
+    /// The provider has refused it. That is the task's failure only if it takes other requests.
+    Refused(Outcome, Error),
+    /// It has no outcome, and will be run again.
+    Unserved(Error),
+}
 
 pub struct Runner<'a> {
     batch: &'a Batch,
@@ -47,7 +62,7 @@ impl<'a> Runner<'a> {
     }
 
     /// A task that was cut short, or could not begin, has no outcome, so that it is run again.
-    pub async fn run(&self, task: &Task) -> Result<Outcome> {
+    pub async fn run(&self, task: &Task) -> Result<Ended> {
         let workspace = tempfile::Builder::new()
             .prefix("dsh-task-")
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -68,11 +83,19 @@ impl<'a> Runner<'a> {
         .await?;
         ctx.until_quiet(&agent.id, JOB_PATIENCE).await?;
         let end = log.last_end().await?;
+        let mut refusal = None;
         match &end {
             EndReason::Aborted { reason } if reason.kind == "disposed" => {
                 bail!(code::ABORTED => "interrupted; the same command goes on");
             }
             EndReason::Interrupted => bail!("the log of session {} could not be written", agent.id),
+            EndReason::Error { error } if is_refusal(error) => refusal = Some(error.clone()),
+            EndReason::Error { error }
+                if PASSING.contains(&&*error.code) || error.code.starts_with("HTTP_") =>
+            {
+                self.ctx.call(&Close { agent: agent.id }).await?;
+                return Ok(Ended::Unserved(error.clone()));
+            }
             EndReason::Error { error } if STOP_THE_BATCH.contains(&&*error.code) => {
                 return Err(error.clone()).context(|| "stopped; the same command goes on");
             }
@@ -89,6 +112,7 @@ impl<'a> Runner<'a> {
             steps: state.earlier_steps + state.at.step,
             tokens: used.values().map(Usage::total).sum(),
             cost: cost(&used, &ctx.prices().await).ok(),
+            estimated: used.values().any(|usage| usage.estimated),
             seconds: started.elapsed().as_millis() as f64 / 1e3,
             answer: log.last_reply().await?.unwrap_or_default(),
             error: transcript::trouble(&end),
@@ -98,8 +122,19 @@ impl<'a> Runner<'a> {
         };
         self.ctx.call(&Close { agent: agent.id }).await?;
         let passed = checked.map_or(end == EndReason::Completed, |(passed, _)| passed);
-        Ok(Outcome { id: task.id.clone(), variant: self.batch.variant.clone(), passed, details })
+        let outcome =
+            Outcome { id: task.id.clone(), variant: self.batch.variant.clone(), passed, details };
+        Ok(match refusal {
+            Some(error) if !outcome.was_answered() => Ended::Refused(outcome, error),
+            _ => Ended::Judged(outcome),
+        })
     }
+}
+
+/// Moderation and a model that the key may not use look alike, as do a bad task and a bad setting.
+fn is_refusal(error: &Error) -> bool {
+    error.is(models::code::INVALID_REQUEST)
+        || error.facts.get("status").is_some_and(|status| status == 403)
 }
 
 fn copy(source: &Path, target: &Path) -> Result<()> {

@@ -5,19 +5,20 @@ use crate::app::App;
 use crate::menu::Menu;
 use crate::paint::*;
 use crate::{keys, sessions};
-use dsh_abi::agents::{Cancel, Send};
+use dsh_abi::agents::{Send, Withdraw};
 use dsh_abi::commands::Reply;
 use dsh_abi::feed::Respond;
 use dsh_abi::images::{MAX_FILE_BYTES, Prepare};
 use dsh_abi::log::Queue;
-use dsh_abi::message::{Block, Message};
+use dsh_abi::message::{Block, Image, Message};
 use dsh_abi::models::Choose;
 use dsh_abi::{Context, Result, ResultExt, event, secrets};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub enum Action {
-    Send(String, Queue),
+    Send { text: String, pictures: Vec<Image>, queue: Queue },
+    Withdraw(String),
     Command(String),
     Cancel,
     Respond(Respond),
@@ -32,8 +33,10 @@ event!(Perform = "ui-chat/perform");
 
 #[derive(Serialize, Deserialize)]
 pub struct Performed {
-    /// What was typed, for a command or for a message that could not be sent.
+    /// What was typed, for a command.
     typed: String,
+    /// The person's messages that go back into the draft.
+    returned: Vec<Message>,
     pub reply: Result<Reply>,
 }
 
@@ -41,11 +44,23 @@ event!(Performed = "ui-chat/performed");
 
 pub async fn perform(Perform(agent, action): Perform, ctx: Context) -> Result<()> {
     let nothing = |()| Reply::default();
+    let mut returned = Vec::new();
+    let mut give_back = |messages| {
+        returned = messages;
+        Reply::default()
+    };
     let (typed, reply) = match action {
-        Action::Send(text, queue) => match send(agent, &text, queue, &ctx).await {
-            Ok(()) => return Ok(()),
-            Err(error) => (text, Err(error)),
-        },
+        Action::Send { text, pictures, queue } => {
+            let mut message = Message::user(&text);
+            message.content.extend(pictures.into_iter().map(Block::Image));
+            let Err(error) = send(agent, message.clone(), queue, &ctx).await else { return Ok(()) };
+            give_back(vec![message]);
+            (String::new(), Err(error))
+        }
+        Action::Withdraw(id) => {
+            let withdrawn = ctx.call(&Withdraw { agent, message: Some(id) }).await;
+            (String::new(), withdrawn.map(give_back))
+        }
         Action::Command(line) => {
             let reply = ctx.run_command(&agent, &line).await;
             if reply.is_ok() && line.starts_with("/model ") {
@@ -53,18 +68,16 @@ pub async fn perform(Perform(agent, action): Perform, ctx: Context) -> Result<()
             }
             (line, reply)
         }
-        Action::Cancel => (String::new(), ctx.call(&Cancel::by_user(agent)).await.map(nothing)),
+        Action::Cancel => (String::new(), ctx.stop_agent(&agent).await.map(give_back)),
         Action::Respond(response) => (String::new(), ctx.call(&response).await.map(nothing)),
         Action::StoreKey { provider, name, value } => {
             (String::new(), store_key(&agent, &provider, name, value, &ctx).await)
         }
     };
-    ctx.emit(&Performed { typed, reply })
+    ctx.emit(&Performed { typed, returned, reply })
 }
 
-/// A picture that is named with `@` goes along, if the model can see.
-async fn send(agent: String, text: &str, queue: Queue, ctx: &Context) -> Result<()> {
-    let mut message = Message::user(text);
+fn named_pictures(text: &str) -> impl Iterator<Item = &str> {
     let is_picture = |path: &&str| {
         [".png", ".jpg", ".jpeg", ".gif", ".webp"]
             .iter()
@@ -74,7 +87,12 @@ async fn send(agent: String, text: &str, queue: Queue, ctx: &Context) -> Result<
         rest.strip_prefix('"')
             .map_or(rest.split_whitespace().next(), |quoted| quoted.split('"').next())
     });
-    for path in named.filter(is_picture) {
+    named.filter(is_picture)
+}
+
+/// A picture that is named with `@` goes along, if the model can see.
+async fn send(agent: String, mut message: Message, queue: Queue, ctx: &Context) -> Result<()> {
+    for path in named_pictures(&message.text()) {
         let world = ctx.as_agent(&agent).await?;
         let model = world.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?;
         if let (true, Ok((file, _))) = (
@@ -110,7 +128,28 @@ async fn store_key(
 }
 
 impl App {
-    pub fn conclude(&mut self, Performed { typed, reply }: Performed) {
+    fn put_in_draft(&mut self, messages: Vec<Message>) {
+        let mut texts = Vec::new();
+        for message in messages {
+            let text = message.text();
+            // Those are read again when it is sent.
+            if named_pictures(&text).next().is_none() {
+                self.pictures.extend(message.content.into_iter().filter_map(|block| match block {
+                    Block::Image(picture) => Some(picture),
+                    _ => None,
+                }));
+            }
+            texts.push(text);
+        }
+        let draft = self.editor.set(String::new());
+        texts.extend(Some(draft).filter(|draft| !draft.is_empty()));
+        self.editor.insert(&texts.join("\n"));
+    }
+
+    pub fn conclude(&mut self, Performed { typed, returned, reply }: Performed) {
+        if !returned.is_empty() {
+            self.put_in_draft(returned);
+        }
         self.stale = true;
         let is_command = dsh_abi::commands::split(&typed).is_some();
         // A reload reports itself.
@@ -126,9 +165,8 @@ impl App {
             Err(error) => {
                 self.transcript.note("✗", RED, &error.message);
                 if self.editor.text.is_empty()
-                    && (!is_command
-                        || (error.message.starts_with("there is no command")
-                            && typed.contains(' ')))
+                    && error.message.starts_with("there is no command")
+                    && typed.contains(' ')
                 {
                     self.editor.set(typed);
                 }

@@ -10,10 +10,14 @@ use dsh_abi::entry::Entry;
 use dsh_abi::feed::{Activity, Update};
 use dsh_abi::host::Outcome;
 use dsh_abi::log::*;
+use dsh_abi::message::{Image, Message};
 use dsh_abi::options::Options;
 use dsh_abi::{Result, session, transcript};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
+
+/// A second press of Enter within this time was meant for what the first one answered.
+const DOUBLE_PRESS_MS: u64 = 500;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct App {
@@ -27,18 +31,36 @@ pub struct App {
     pub commands: Vec<(String, About)>,
     /// When the agent began to work.
     pub working_since: Option<u64>,
-    /// What waits for the next step, and for a turn: each the person's text, or nothing.
-    pub inbox: [Vec<Option<String>>; 2],
+    /// What waits for the next step, and for a turn. A plugin's message only holds its place.
+    pub inbox: [Vec<Option<Queued>>; 2],
     /// What each subagent last did.
     pub children: BTreeMap<String, String>,
     pub editor: Editor,
+    /// They came back with a queued message, and go with the draft.
+    pub pictures: Vec<Image>,
     /// While the person goes through the history: its entries, the draft last, and which is shown.
     pub recalled: Option<(Vec<String>, usize)>,
     /// The first is shown.
     pub menus: VecDeque<Menu>,
+    /// Approvals and questions that are not shown yet.
+    pub requests: VecDeque<Menu>,
+    /// No request is shown before this time.
+    pub quiet_until: u64,
     pub completion: Completion,
     pub hint: Option<String>,
     pub leaving: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Queued {
+    pub id: String,
+    pub text: String,
+}
+
+impl Queued {
+    pub fn of(message: &Message) -> Option<Self> {
+        message.is_persons().then(|| Self { id: message.id.clone(), text: message.text() })
+    }
 }
 
 /// The ways to end the word at the cursor.
@@ -52,26 +74,26 @@ pub struct Completion {
 
 impl App {
     pub fn new(terminal: Terminal, options: Options) -> Self {
-        let (agent, transcript, overview, commands, working_since, inbox, children) =
-            Default::default();
-        let (editor, recalled, menus, completion, hint, leaving) = Default::default();
         let mut app = Self {
             terminal,
             options,
-            agent,
-            transcript,
-            overview,
+            agent: String::new(),
+            transcript: Transcript::default(),
+            overview: Overview::default(),
             stale: true,
-            commands,
-            working_since,
-            inbox,
-            children,
-            editor,
-            recalled,
-            menus,
-            completion,
-            hint,
-            leaving,
+            commands: Vec::new(),
+            working_since: None,
+            inbox: Default::default(),
+            children: BTreeMap::new(),
+            editor: Editor::default(),
+            pictures: Vec::new(),
+            recalled: None,
+            menus: VecDeque::new(),
+            requests: VecDeque::new(),
+            quiet_until: 0,
+            completion: Completion::default(),
+            hint: None,
+            leaving: false,
         };
         app.transcript.columns = app.terminal.size().0 - 1;
         app
@@ -112,12 +134,18 @@ impl App {
                 self.stale = true;
             }
             Update::Approval { id, request, .. } if self.is_new(&id) => {
-                self.open(Menu::approval(id, request))
+                self.requests.push_back(Menu::approval(id, request))
             }
             Update::Questions { id, questions, .. } if self.is_new(&id) => {
-                self.open(Menu::questions(id, questions, Vec::new()))
+                self.requests.push_back(Menu::questions(id, questions, Vec::new()))
             }
-            Update::Settled { id, .. } => self.menus.retain(|menu| menu.request() != Some(&id)),
+            Update::Settled { id, .. } => {
+                if self.menus.front().is_some_and(|menu| menu.request() == Some(&id)) {
+                    self.menus.pop_front();
+                    self.hold_requests();
+                }
+                self.requests.retain(|menu| menu.request() != Some(&id));
+            }
             Update::Reloaded { reload } => {
                 self.transcript.note(
                     "↻",
@@ -132,7 +160,23 @@ impl App {
     }
 
     fn is_new(&self, id: &str) -> bool {
-        self.menus.iter().all(|menu| menu.request() != Some(id))
+        self.menus.iter().chain(&self.requests).all(|menu| menu.request() != Some(id))
+    }
+
+    pub fn hold_requests(&mut self) {
+        self.quiet_until = session::now() + DOUBLE_PRESS_MS;
+    }
+
+    /// A request comes up only where no key that was meant for something else can answer it.
+    pub fn show_next_request(&mut self) {
+        let is_answering = self.menus.front().is_some_and(|menu| menu.takes_words());
+        if !is_answering
+            && self.editor.text.is_empty()
+            && session::now() >= self.quiet_until
+            && let Some(request) = self.requests.pop_front()
+        {
+            self.open(request);
+        }
     }
 
     /// What the agent waits for comes before what the person was choosing.
@@ -146,10 +190,7 @@ impl App {
         if let Some(InboxSpliced { target, start, removed_count, inserted, .. }) = event.read()? {
             let queue = &mut self.inbox[usize::from(target == Queue::NextTurn)];
             let end = (start + removed_count).min(queue.len());
-            queue.splice(
-                start.min(end)..end,
-                inserted.iter().map(|it| (it.source.kind == "user").then(|| it.text())),
-            );
+            queue.splice(start.min(end)..end, inserted.iter().map(Queued::of));
         }
         Entry::of(event)?.into_iter().for_each(|entry| self.transcript.show(entry));
         Ok(())

@@ -17,7 +17,7 @@ Enter                 Send; during a turn, steer it
 Tab                   Complete a /command or an @file; during a turn, queue for the next
 Alt+Enter, Ctrl+J, \\  Start a new line
 Esc                   Stop the turn
-Up, Down              Go through what you have sent
+Up, Down              Take back a queued message; go through what you have sent
 Ctrl+O                Unfold reasoning and output
 Ctrl+D, /quit         Leave";
 
@@ -55,16 +55,20 @@ impl App {
             self.working_since.is_some() || !self.children.is_empty(),
         );
         let (completing, in_menu) = (!self.completion.found.is_empty(), !self.menus.is_empty());
+        if key.code == Enter {
+            self.hold_requests();
+        }
         let is_request = self.menus.front().is_some_and(|menu| menu.request().is_some());
         match key.code {
             Char('c') if control && !empty => {
                 let draft = self.editor.set(String::new());
+                self.pictures.clear();
                 if !self.menus.front().is_some_and(|menu| menu.is_secret()) {
                     history::add(&draft, home);
                     self.recalled = None;
                 }
             }
-            Char('c') if control && busy => return Some(self.cancel()),
+            Char('c') if control && busy => return Some(Action::Cancel),
             Char('c') if control && !warned => self.hint = Some("ctrl+c again leaves".into()),
             Char('c' | 'd') if control && empty => self.leaving = true,
             Char('l') if control => self.terminal.clear(),
@@ -76,7 +80,7 @@ impl App {
             }
             Esc if completing => self.completion.found.clear(),
             Esc if in_menu && !is_request => return self.pick(Pick::Dismissed),
-            Esc if busy => return Some(self.cancel()),
+            Esc if busy => return Some(Action::Cancel),
             Up | Down if completing => {
                 let Completion { found, chosen, .. } = &mut self.completion;
                 *chosen =
@@ -109,21 +113,14 @@ impl App {
             }
             Enter if plain => return self.submit(Queue::NextStep, home),
             Tab if busy && !in_menu => return self.submit(Queue::NextTurn, home),
+            Up if empty && let Some(last) = self.inbox.iter().flatten().flatten().next_back() => {
+                return Some(Action::Withdraw(last.id.clone()));
+            }
             _ if self.editor.press(key) => {}
             Up | Down => self.recall(key.code == Up, home),
             _ => {}
         }
         None
-    }
-
-    /// The inbox is emptied, so what the person had put in it goes back into the draft.
-    fn cancel(&mut self) -> Action {
-        let queued = std::mem::take(&mut self.inbox).into_iter().flatten().flatten();
-        let texts: Vec<_> = queued
-            .chain(Some(self.editor.text.clone()).filter(|draft| !draft.is_empty()))
-            .collect();
-        self.editor.set(texts.join("\n"));
-        Action::Cancel
     }
 
     fn submit(&mut self, queue: Queue, home: &Path) -> Option<Action> {
@@ -146,10 +143,11 @@ impl App {
         match command {
             _ if self.leaving => None,
             Some(_) => Some(Action::Command(text)),
-            None => Some(Action::Send(
+            None => Some(Action::Send {
                 text,
-                if self.working_since.is_some() { queue } else { Queue::NextTurn },
-            )),
+                pictures: std::mem::take(&mut self.pictures),
+                queue: if self.working_since.is_some() { queue } else { Queue::NextTurn },
+            }),
         }
     }
 

@@ -50,9 +50,10 @@ pub async fn main(chat: &Chat, main: Main, ctx: &Context) -> Result<u8> {
         app.enter(opened)?;
         match words.join(" ") {
             message if message.is_empty() || !app.menus.is_empty() => _ = app.editor.set(message),
-            message => ctx
-                .root()
-                .emit(&Perform(app.agent.clone(), Action::Send(message, Queue::NextTurn)))?,
+            text => {
+                let send = Action::Send { text, pictures: Vec::new(), queue: Queue::NextTurn };
+                ctx.root().emit(&Perform(app.agent.clone(), send))?;
+            }
         }
         chat.app.borrow_mut().insert(app).terminal.take_over()?;
     }
@@ -111,8 +112,10 @@ async fn read(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
 async fn draw(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
     loop {
         let dirty = chat.changes.until(|| chat.dirty.get().then_some(()));
-        match chat.look(|app| app.working_since) {
-            Some(_) => _ = ctx.timeout(TICK, dirty).await,
+        match chat
+            .look(|app| (app.working_since.is_some() || !app.requests.is_empty()).then_some(()))
+        {
+            Some(()) => _ = ctx.timeout(TICK, dirty).await,
             None => dirty.await,
         }
         let mut drawn = false;

@@ -1,15 +1,16 @@
 //! Opening a session for the chat, and leaving it.
 
-use crate::app::App;
+use crate::app::{App, Queued};
 use crate::menu::Menu;
 use crate::paint::*;
 use crate::transcript::Transcript;
 use dsh_abi::agents::{Close, Wait};
 use dsh_abi::commands::{Glance, Overview};
 use dsh_abi::entry::Entry;
-use dsh_abi::log::Record;
+use dsh_abi::log::{Queue, Record};
 use dsh_abi::models::{CallConfig, Choose, Generate};
 use dsh_abi::options::Options;
+use dsh_abi::session::Peek;
 use dsh_abi::{Context, Result, store};
 use std::path::Path;
 
@@ -22,6 +23,7 @@ pub struct Opened {
     agent: String,
     overview: Overview,
     past: Vec<Record>,
+    inbox: [Vec<Option<Queued>>; 2],
     /// If the model has no key: each provider, with the key that it lacks.
     providers: Vec<(String, Option<String>)>,
 }
@@ -52,7 +54,11 @@ pub async fn open(options: &Options, cwd: &Path, ctx: &Context) -> Result<Opened
     } else {
         Vec::new()
     };
-    Ok(Opened { agent, overview, past, providers })
+    let mut inbox = [Vec::new(), Vec::new()];
+    for (queue, message) in ctx.call(&Peek { session: agent.clone() }).await?.queued {
+        inbox[usize::from(queue == Queue::NextTurn)].push(Queued::of(&message));
+    }
+    Ok(Opened { agent, overview, past, inbox, providers })
 }
 
 async fn providers(first: &str, ctx: &Context) -> Result<Vec<(String, Option<String>)>> {
@@ -82,7 +88,8 @@ pub async fn leave(agent: &str, ctx: &Context) -> Result<bool> {
 }
 
 impl App {
-    pub fn enter(&mut self, Opened { agent, overview, past, providers }: Opened) -> Result<()> {
+    pub fn enter(&mut self, opened: Opened) -> Result<()> {
+        let Opened { agent, overview, past, inbox, providers } = opened;
         let (lines, columns, verbose) = (
             std::mem::take(&mut self.transcript.lines),
             self.transcript.columns,
@@ -113,7 +120,8 @@ impl App {
         entries.into_iter().skip(skipped).for_each(|entry| self.transcript.show(entry));
         self.transcript.todos = overview.todos.clone();
         (self.agent, self.overview, self.stale) = (agent, overview, true);
-        (self.working_since, self.inbox, self.children, self.menus) = Default::default();
+        (self.working_since, self.children, self.menus, self.requests) = Default::default();
+        self.inbox = inbox;
         self.menus.extend((!providers.is_empty()).then(|| Menu::providers(providers)));
         Ok(())
     }

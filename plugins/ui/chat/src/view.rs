@@ -15,6 +15,7 @@ const TODO_ROWS: usize = 6;
 
 impl App {
     pub fn draw(&mut self) {
+        self.show_next_request();
         let columns = self.terminal.size().0 - 1;
         self.transcript.columns = columns;
         let diagnostics = self.terminal.diagnostics();
@@ -106,10 +107,21 @@ impl App {
         for (queue, when) in
             self.inbox.iter().zip(["steers the next step", "queued for the next turn"])
         {
-            let waiting = queue.iter().flatten().filter(|_| self.working_since.is_some());
-            rows.extend(waiting.map(|text| {
-                format!("  {} {}", paint(MAGENTA, &format!("↳ {when}:")), first_line(text))
+            rows.extend(queue.iter().flatten().map(|queued| {
+                format!("  {} {}", paint(MAGENTA, &format!("↳ {when}:")), first_line(&queued.text))
             }));
+        }
+        if self.inbox.iter().flatten().any(Option::is_some) {
+            rows.push(paint(DIM, "    ↑ edits the last · /queue removes one"));
+        }
+        if !self.pictures.is_empty() {
+            let text = format!("  {} picture(s) go with the draft", self.pictures.len());
+            rows.push(paint(DIM, &text));
+        }
+        if !self.requests.is_empty() && !self.editor.text.is_empty() {
+            let text =
+                "? The agent waits for an answer. Send your draft, or put it away with ctrl+c.";
+            rows.push(paint(YELLOW, text));
         }
         if !rows.is_empty() {
             rows.insert(0, String::new());
@@ -124,12 +136,13 @@ fn status(overview: &Overview) -> String {
         Some(window) => format!("{}% context", context_tokens * 100 / window.max(&1)),
         None => format!("{:.1}k tokens", *context_tokens as f64 / 1e3),
     };
+    let about = if overview.estimated { "~" } else { "" };
     let parts = [
         paint(DIM, &safe(&model.to_string())),
         paint(DIM, &safe(loop_name.trim_start_matches("loop-"))),
         paint(if *mode == SandboxMode::DangerFullAccess { RED } else { DIM }, &mode.to_string()),
         paint(DIM, &context),
-        paint(DIM, &cost.map_or("$?".into(), |cost| format!("${cost:.2}"))),
+        paint(DIM, &cost.map_or("$?".into(), |cost| format!("{about}${cost:.2}"))),
     ];
     format!("  {}", parts.join(&paint(DIM, " · ")))
 }

@@ -1,11 +1,12 @@
 //! Commands about one agent.
 
+use dsh_abi::agents::Withdraw;
 use dsh_abi::budget::{CompactionRequested, cost};
 use dsh_abi::commands::{Command, Reply};
 use dsh_abi::log::SandboxChosen;
 use dsh_abi::models::{Choose, Generate};
 use dsh_abi::world::SandboxMode;
-use dsh_abi::{Context, Error, Result, code, session};
+use dsh_abi::{Context, Error, Result, bail, code, session};
 use std::collections::BTreeMap;
 
 pub fn register(ctx: &Context) -> Result<()> {
@@ -21,6 +22,7 @@ pub fn register(ctx: &Context) -> Result<()> {
         model,
     )?;
     ctx.command("sandbox [MODE]", "Change what the agent may do", sandbox)?;
+    ctx.command("queue [remove ID]", "List the messages that wait, or remove one", queue)?;
     ctx.command("cost", "Show the tokens and the cost so far", spent)?;
     ctx.command("compact", "Summarise the history", async |command, ctx| {
         ctx.log(&command.agent).append(&CompactionRequested {}).await?;
@@ -68,11 +70,44 @@ async fn sandbox(Command { agent, words }: Command, ctx: Context) -> Result<Repl
         .into())
 }
 
+async fn queue(Command { agent, words }: Command, ctx: Context) -> Result<Reply> {
+    let mut lines = Vec::new();
+    match &words[..] {
+        [] => {}
+        [verb, id] if verb == "remove" => {
+            let withdraw = Withdraw { agent: agent.clone(), message: Some(id.clone()) };
+            match ctx.call(&withdraw).await?.first() {
+                Some(message) => lines.push(format!("Removed: {}", message.text())),
+                None => {
+                    bail!(code::USAGE => "that message is not waiting; the model may have read it")
+                }
+            }
+        }
+        _ => bail!(code::USAGE => "use /queue, and choose from its list"),
+    }
+    let mut choices = Vec::new();
+    for (_, message) in ctx.call(&session::Peek { session: agent }).await?.queued {
+        if message.is_persons() {
+            lines.push(format!("Waiting: {}", message.text()));
+            choices.push((
+                format!("Remove: {:.60}", message.text()),
+                format!("/queue remove {}", message.id),
+            ));
+        }
+    }
+    if lines.is_empty() {
+        lines.push("No message is waiting.".into());
+    }
+    Ok(Reply { text: lines.join("\n"), choices, session: None })
+}
+
 async fn spent(Command { agent, .. }: Command, ctx: Context) -> Result<String> {
     let (used, prices) = (ctx.call(&session::Used { session: agent }).await?, ctx.prices().await);
     let line = |(model, usage): (String, dsh_abi::message::Usage)| {
         let price = cost(&BTreeMap::from([(model.clone(), usage)]), &prices)
-            .map_or("no known price".into(), |cost| format!("${cost:.4}"));
+            .map_or("no known price".into(), |cost| {
+                format!("{}${cost:.4}", if usage.estimated { "~" } else { "" })
+            });
         let (input, about) =
             (usage.total() - usage.output_tokens, if usage.estimated { "about " } else { "" });
         format!(

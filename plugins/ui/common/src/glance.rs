@@ -22,6 +22,7 @@ pub async fn glance(Glance { agent }: Glance, call: Call<Glance>) -> Result<Over
         loop_name: loop_name(&ctx).await?.unwrap_or(state.last_loop),
         context_window: about.context_window,
         cost: cost(&used, &prices).ok(),
+        estimated: used.values().any(|usage| usage.estimated),
         todos: ctx.log(&agent).latest::<Todos>().await?.unwrap_or_default().todos,
         cwd: state.cwd,
         model,

@@ -1,7 +1,7 @@
 //! Commands that lead to another session. The interface opens it, with the options that it was given.
 
 use dsh_abi::commands::{About, Command, Reply};
-use dsh_abi::session::{Fork, now};
+use dsh_abi::session::now;
 use dsh_abi::store::Summary;
 use dsh_abi::{Call, Context, Error, Result, code, transcript};
 
@@ -14,7 +14,7 @@ pub fn register(ctx: &Context) -> Result<()> {
         switches: true,
     };
     ctx.provide_member("new", &about("", "Start a new session"), async |_: Command, _| {
-        Ok(go_to(String::new(), ""))
+        Ok(go_to(String::new()))
     })?;
     ctx.provide_member("resume", &about("[ID]", "Go on with an earlier session"), resume)?;
     ctx.provide_member(
@@ -25,13 +25,13 @@ pub fn register(ctx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn go_to(session: String, text: &str) -> Reply {
-    Reply { text: text.into(), choices: Vec::new(), session: Some(session) }
+fn go_to(session: String) -> Reply {
+    Reply { session: Some(session), ..Reply::default() }
 }
 
 async fn resume(Command { agent, words }: Command, call: Call<Command>) -> Result<Reply> {
     if let Some(id) = words.first() {
-        return Ok(go_to(call.find_session(id).await?, ""));
+        return Ok(go_to(call.find_session(id).await?));
     }
     let sessions = call.conversations(Some(call.log(&agent).state().await?.cwd)).await?;
     let choice = |it: &Summary| {
@@ -52,6 +52,5 @@ async fn fork(Command { agent, words }: Command, call: Call<Command>) -> Result<
         .map(|word| word.parse())
         .transpose()
         .map_err(|_| Error::new(code::USAGE, "give the number of a turn"))?;
-    let copy = call.call(&Fork { session: agent.clone(), turn }).await?;
-    Ok(go_to(copy, &format!("This is a copy. The original is {agent}.")))
+    call.fork_for_person(&agent, turn).await
 }

@@ -3,7 +3,7 @@
 mod direct;
 mod requests;
 
-use dsh_abi::agents::{Agent, Cancel, List, Open, Send};
+use dsh_abi::agents::{Agent, List, Open, Send};
 use dsh_abi::host::Control;
 use dsh_abi::log::*;
 use dsh_abi::message::Message;
@@ -61,7 +61,10 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.provide_member("model", &(), async move |request, call| this.model(request, call).await)?;
     let this = Rc::clone(&remote);
     ctx.provide_member("cancel", &(), async move |_: Control, call| {
-        call.call(&Cancel::by_user(this.agent(&call).await?.id)).await.map(|()| 0)
+        for message in call.stop_agent(&this.agent(&call).await?.id).await? {
+            call.send(&transcript::plain(&format!("not sent: {}", message.text()))).await?;
+        }
+        Ok(0)
     })?;
     requests::register(&ctx)
 }

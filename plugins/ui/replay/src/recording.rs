@@ -218,7 +218,7 @@ fn render(message: &Message) -> String {
         Block::ToolCall(call) => format!("call {} {}", call.name, call.arguments),
         Block::ToolResult { content, .. } => text_of(content),
         Block::Image(_) => "[image]".into(),
-        Block::Unknown => String::new(),
+        Block::Unknown(_) => String::new(),
     };
     message.content.iter().map(block).collect::<Vec<_>>().join("\n")
 }

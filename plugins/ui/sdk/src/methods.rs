@@ -1,7 +1,7 @@
 //! The requests.
 
 use crate::{Sdk, Slow};
-use dsh_abi::agents::{Cancel, Close, Send};
+use dsh_abi::agents::{Close, Send};
 use dsh_abi::feed::{Respond, Update};
 use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Message};
@@ -179,7 +179,10 @@ async fn for_session(
             let receipt = json!({ "messageId": message.id });
             ctx.call(&Send { agent, message, queue, wake: true }).await.map(|()| receipt)?
         }
-        "cancel" => ctx.call(&Cancel::by_user(agent)).await.map(|()| json!({}))?,
+        "cancel" => match ctx.stop_agent(&agent).await? {
+            withdrawn if withdrawn.is_empty() => json!({}),
+            withdrawn => json!({ "withdrawn": withdrawn }),
+        },
         "wait" | "close" => {
             if name == "close" {
                 sdk.state.borrow_mut().sessions.remove(&agent);

@@ -1,10 +1,10 @@
 //! `list`, `stats` and `search`.
 
 use crate::out::Out;
-use dsh_abi::budget::cost;
+use dsh_abi::budget::{add_to, cost, used_by};
 use dsh_abi::log::*;
 use dsh_abi::message::Usage;
-use dsh_abi::models::SideExchange;
+use dsh_abi::session::SessionHeader;
 use dsh_abi::store::{List, Summary};
 use dsh_abi::{Context, Result, session, transcript};
 use serde::Serialize;
@@ -20,8 +20,8 @@ fn total(usage: &BTreeMap<String, Usage>) -> Usage {
     total
 }
 
-fn dollars(cost: Option<f64>) -> String {
-    cost.map_or("?".into(), |cost| format!("${cost:.4}"))
+fn dollars(cost: Option<f64>, estimated: bool) -> String {
+    cost.map_or("?".into(), |cost| format!("{}${cost:.4}", if estimated { "~" } else { "" }))
 }
 
 pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Context) -> Result<()> {
@@ -31,6 +31,7 @@ pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Cont
         summary: &'a Summary,
         tokens: u64,
         cost: Option<f64>,
+        estimated: bool,
     }
     let (sessions, prices) =
         (ctx.call(&List { cwd, ..List::default() }).await?, ctx.prices().await);
@@ -42,16 +43,19 @@ pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Cont
         ))?;
     }
     for summary in &sessions {
-        let (tokens, cost) = (total(&summary.usage).total(), cost(&summary.usage, &prices).ok());
+        let used = summary.used();
+        let tokens = total(&used).total();
+        let estimated = total(&used).estimated;
+        let cost = cost(&used, &prices).ok();
         if as_json {
-            out.json(&serde_json::to_string(&Line { summary, tokens, cost })?)?;
+            out.json(&serde_json::to_string(&Line { summary, tokens, cost, estimated })?)?;
             continue;
         }
         let age = dsh_abi::transcript::age(now.saturating_sub(summary.updated_at));
         let Summary { id, title, cwd, .. } = summary;
         out.text(&format!(
             "{id:width$}  {age:>4}  {tokens:>9}  {:>9}  {title:40.40}  {}",
-            dollars(cost),
+            dollars(cost, estimated),
             cwd.display()
         ))?;
     }
@@ -61,11 +65,11 @@ pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Cont
 /// A session that cannot be read is named, and the others are still visited.
 async fn each_log(
     ctx: &Context,
-    mut visit: impl FnMut(&str, &[Record]) -> Result<()>,
+    mut visit: impl FnMut(&SessionHeader, &[Record]) -> Result<()>,
 ) -> Result<()> {
     for Summary { id, .. } in ctx.call(&List::default()).await? {
         match ctx.read_log(&id).await {
-            Ok((_, events)) => visit(&id, &events)?,
+            Ok((header, events)) => visit(&header, &events)?,
             Err(error) => eprintln!("dsh-host: {}", transcript::plain(&error.message)),
         }
     }
@@ -89,18 +93,14 @@ struct ToolStats {
 }
 
 impl Stats {
-    fn add(&mut self, events: &[Record]) -> Result<()> {
+    fn add(&mut self, events: &[Record], counts_subagents: bool) -> Result<()> {
         let mut running = BTreeMap::new();
         self.sessions += 1;
         for event in events.iter().filter(|event| event.mask().is_none()) {
             self.turns += u64::from(event.kind == TurnStart::TYPE);
             self.steps += u64::from(event.kind == StepStart::TYPE);
-            let side =
-                event.read::<SideExchange>()?.map(|side| (side.reply.message, side.reply.usage));
-            if let Some((message, Some(usage))) =
-                event.read::<AssistantMessage>()?.map(|it| (it.message, it.usage)).or(side)
-            {
-                self.usage.entry(message.model().unwrap_or_default()).or_default().add(&usage);
+            if counts_subagents || event.kind != session::Delegated::TYPE {
+                add_to(&mut self.usage, &used_by(event)?);
             }
             running.extend(
                 event.read::<ToolCalled>()?.map(|call| (call.call_id, (call.name, event.time))),
@@ -125,8 +125,15 @@ impl Stats {
 pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Context) -> Result<()> {
     let mut stats = Stats::default();
     match id {
-        Some(id) => stats.add(&ctx.read_log(&ctx.find_session(&id).await?).await?.1)?,
-        None => each_log(ctx, |_, events| stats.add(events)).await?,
+        Some(id) => stats.add(&ctx.read_log(&ctx.find_session(&id).await?).await?.1, true)?,
+        // A subagent is a session of its own, and what a fork has inherited is its original's.
+        None => {
+            let add = |header: &SessionHeader, events: &[Record]| {
+                let inherited = header.seed_length.unwrap_or(0) as usize;
+                stats.add(events.get(inherited..).unwrap_or_default(), false)
+            };
+            each_log(ctx, add).await?
+        }
     }
     let (used, cost) = (total(&stats.usage), cost(&stats.usage, &ctx.prices().await).ok());
     let input = used.total() - used.output_tokens;
@@ -141,7 +148,11 @@ pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Conte
         (&stats, if used.estimated { " (partly estimated)" } else { "" });
     out.text(&format!("sessions    {sessions}, with {turns} turns and {steps} steps"))?;
     out.text(&format!("tokens      {input} in, {} out{about}", used.output_tokens))?;
-    out.text(&format!("cache hits  {:.1}%\ncost        {}", hit_rate * 100.0, dollars(cost)))?;
+    out.text(&format!(
+        "cache hits  {:.1}%\ncost        {}",
+        hit_rate * 100.0,
+        dollars(cost, used.estimated)
+    ))?;
     out.text(&format!("\n{:20} {:>7} {:>7} {:>10}", "TOOL", "CALLS", "ERRORS", "SECONDS"))?;
     tools.iter().try_for_each(|(name, it)| {
         out.text(&format!(
@@ -156,7 +167,7 @@ pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Conte
 /// Exits with 1 if nothing is found, as grep does.
 pub async fn search(wanted: &str, out: &mut Out, ctx: &Context) -> Result<u8> {
     let (wanted, mut found) = (wanted.to_lowercase(), false);
-    let search = |id: &str, events: &[Record]| {
+    let search = |SessionHeader { id, .. }: &SessionHeader, events: &[Record]| {
         let mut turn = 0;
         for event in events.iter().filter(|event| event.mask().is_none()) {
             turn += u32::from(event.kind == TurnStart::TYPE);

@@ -22,7 +22,7 @@ pub fn parts(message: &Message) -> Vec<(String, String)> {
             (if *is_error { "error" } else { "result" }.into(), text_of(content))
         }
         Block::Image(image) => ("image".into(), image.mime_type.clone()),
-        Block::Unknown => (speaker.into(), "(content of a kind that cannot be shown)".into()),
+        Block::Unknown(_) => (speaker.into(), "(content of a kind that cannot be shown)".into()),
     };
     message.content.iter().map(part).collect()
 }

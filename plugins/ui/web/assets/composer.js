@@ -6,10 +6,27 @@ import { t } from "./words.js";
 
 /** @typedef {{mimeType: string, data: string}} Picture */
 
-/** @typedef {{text: string, choices: string[][]}} Reply */
+/** @typedef {{text: string, choices: string[][], session?: string}} Reply */
+
+/** @typedef {{id: string, content: ({type: string, text: string} & Picture)[]}} Message */
 
 /** @type {Reply | undefined} That of a command which has led to another session. */
 let carried;
+
+/** @type {Map<string, Picture[]>} By session: those that go with its draft. */
+const attachments = new Map();
+
+/** @type {(reply?: Reply, session?: string) => void} Goes to the session that a reply leads to. */
+export function follow(reply, session = reply?.session) {
+  carried = reply;
+  location.hash = session ? `#/session/${session}` : "#/";
+}
+
+/** @type {(message: Message) => string} */
+export const textOf = ({ content }) => content.filter((it) => it.type === "text").map((it) => it.text).join("");
+
+/** @type {(message: Message) => Picture[]} */
+export const picturesOf = ({ content }) => content.filter((it) => it.type === "image");
 
 /** @type {(picture: Picture) => HTMLElement} */
 export const picture = ({ mimeType, data }) => h("img", { src: `data:${mimeType};base64,${data}`, alt: t("A picture") });
@@ -34,18 +51,22 @@ export function composer(session, settings = () => ({})) {
   /** @type {(text: string) => void} */
   const keep = (text) => sessionStorage.setItem(draft, (input.value = text));
   /** @type {(all: Picture[]) => void} */
-  const show = (all) => void fill(attached, ...(pictures = all).map(picture), all.length > 0 && button(t("Remove"), () => show([]), "quiet"));
+  const show = (all) => {
+    pictures = all;
+    attachments.set(session, all);
+    fill(attached, ...all.map(picture), all.length > 0 && button(t("Remove"), () => show([]), "quiet"));
+  };
+  show(attachments.get(session) ?? []);
   /** @type {(files: Iterable<File>) => Promise<void>} */
   const attach = async (files) => show([...pictures, ...(await Promise.all([...files].map(read)))]);
 
-  /** @type {(text: string, queue: string) => Promise<void>} */
-  async function deliver(text, queue) {
-    const content = [{ type: "text", text }, ...pictures.map((it) => ({ type: "image", ...it }))];
+  /** @type {(text: string, queue: string, sent?: Picture[]) => Promise<void>} */
+  async function deliver(text, queue, sent = []) {
+    const content = [{ type: "text", text }, ...sent.map((it) => ({ type: "image", ...it }))];
     const { session: opened, reply } = await call("send", { session, content, queue, ...settings() });
     const next = reply?.session ?? opened;
-    if (next === session) return present(reply);
-    carried = reply;
-    location.hash = next ? `#/session/${next}` : "#/";
+    if (next === session) present(reply);
+    else follow(reply, next);
   }
 
   /** @param {Reply} [reply] */
@@ -61,9 +82,10 @@ export function composer(session, settings = () => ({})) {
     const text = input.value;
     if (sending || !(text.trim() || pictures.length)) return;
     sending = true;
-    await deliver(text, queue).finally(() => (sending = false));
+    const sent = text.startsWith("/") && !text.split(/\s/)[0].includes("/", 1) ? [] : pictures;
+    await deliver(text, queue, sent).finally(() => (sending = false));
     keep(input.value.startsWith(text) ? input.value.slice(text.length) : input.value);
-    show([]);
+    show(pictures.filter((it) => !sent.includes(it)));
   }
 
   const input = h("textarea", {
@@ -80,17 +102,16 @@ export function composer(session, settings = () => ({})) {
   input.value = sessionStorage.getItem(draft) ?? "";
   const files = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true, onchange: () => attempt(() => attach(files.files ?? [])) });
 
-  /** @type {string[]} Stopping empties the inbox, so what waited there comes back. */
-  let waiting = [];
-  async function stop() {
-    const texts = [...waiting, input.value].filter(Boolean);
-    await call("stop", { session });
-    keep(texts.join("\n"));
+  /** @param {Message[]} messages They have left the queue, and go before the draft. */
+  function takeBack(messages) {
+    keep([...messages.map(textOf), input.value].filter(Boolean).join("\n"));
+    show([...messages.flatMap(picturesOf), ...pictures]);
+    input.focus();
   }
+  const stop = async () => takeBack(await call("stop", { session }));
 
-  /** @type {(now: boolean, inbox: string[]) => void} */
-  function setRunning(now, inbox) {
-    waiting = inbox;
+  /** @param {boolean} now */
+  function setRunning(now) {
     if (running === now) return;
     running = now;
     input.placeholder = t(now ? "Enter steers, Alt+Enter queues" : "Ask anything, or /help");
@@ -102,6 +123,6 @@ export function composer(session, settings = () => ({})) {
       button(t(now ? "Steer" : "Send"), () => send("next-step"), "primary"),
     );
   }
-  setRunning(false, []);
-  return { element: h("div", {}, answer, h("div", { class: "composer" }, attached, input, files, actions)), setRunning };
+  setRunning(false);
+  return { element: h("div", {}, answer, h("div", { class: "composer" }, attached, input, files, actions)), setRunning, takeBack };
 }

@@ -1,7 +1,7 @@
 // One session. What it shows is the end of the log, and then each item that follows that.
 
 import { call, on } from "./api.js";
-import { composer } from "./composer.js";
+import { composer, picturesOf, textOf } from "./composer.js";
 import { attempt, button, coalesced, field, fill, h } from "./dom.js";
 import { todoList } from "./items.js";
 import { requests } from "./requests.js";
@@ -66,24 +66,30 @@ export async function conversation(session, signal) {
   const [title, facts, relatives, key, waiting] = [h("h1"), h("div", { class: "chips" }), h("div", { class: "chips" }), h("div"), h("div", { class: "waiting" })];
   const [past, writing] = [history(session, signal), composer(session)];
 
+  /** @param {[string, import("./composer.js").Message]} queued */
+  function queuedLine([queue, message]) {
+    const withdraw = () => call("withdraw", { session, name: message.id });
+    const count = picturesOf(message).length;
+    const label = h("strong", {}, t(queue === "next-step" ? "Steers the next step:" : "Queued:"));
+    const text = h("p", { title: textOf(message) }, label, ` ${textOf(message)}`, count > 0 && ` (${t("Pictures")}: ${count})`);
+    const edit = button(t("Edit"), async () => writing.takeBack(await withdraw()), "quiet");
+    return h("div", { class: "queued" }, text, edit, button(t("Discard"), withdraw, "quiet"));
+  }
+
   const refresh = coalesced(async () => {
-    const { glance, running = false, steering = [], queued = [], queuedCount = 0 } = (await call("overview", { session })) ?? {};
-    writing.setRunning(running, [...steering, ...queued]);
-    if (!glance) return void (fill(facts, h("span", {}, known.byId.get(session)?.cwd ?? t("Stored"))), fill(waiting));
-    const { model, loopName, mode, contextTokens, contextWindow, cost, todos, missingKey, cwd } = glance;
+    const { glance, running, queued, granted } = await call("overview", { session });
+    writing.setRunning(running);
+    const { model, loopName, mode, contextTokens, contextWindow, cost, estimated, todos, missingKey, cwd } = glance;
     const context = contextWindow ? `${Math.round((100 * contextTokens) / contextWindow)}%` : contextTokens;
-    const chips = [cwd, `${model.provider}/${model.model}`, loopName, t(mode), `${t("Context")} ${context}`, cost !== null && `$${cost.toFixed(3)}`];
-    fill(facts, ...chips.map((text) => text && h("span", {}, text)));
+    const price = cost !== null && `${estimated ? "~" : ""}$${cost.toFixed(3)}`;
+    const chips = [cwd, `${model.provider}/${model.model}`, loopName, t(mode), ...granted, `${t("Context")} ${context}`, price];
+    fill(facts, ...chips.map((text) => text && h("span", { class: text === t("danger-full-access") && "trouble" }, text)));
     if (Boolean(missingKey) !== Boolean(key.firstChild)) fill(key, missingKey && keyForm(missingKey, refresh));
-    /** @type {(label: string) => (text: string) => HTMLElement} */
-    const line = (label) => (text) => h("p", {}, h("strong", {}, t(label)), ` ${text}`);
     fill(
       waiting,
       running && h("p", { class: "working" }, t("Working")),
       running && todos.length > 0 && todoList(todos.filter((/** @type {{status: string}} */ it) => it.status !== "completed").slice(0, 3)),
-      ...steering.map(line("Steers the next step:")),
-      ...queued.map(line("Queued:")),
-      queuedCount > 1 && h("p", {}, `+${queuedCount - 1}`),
+      ...queued.map(queuedLine),
     );
   });
 

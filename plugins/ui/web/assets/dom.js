@@ -31,9 +31,9 @@ export const h = (tag, attributes = {}, ...children) => furnish(document.createE
 export const svg = (tag, attributes = {}, ...children) =>
   furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** @type {(label: string, act: () => unknown, style?: string) => HTMLButtonElement} */
+/** @type {(label: string, act: () => unknown, style?: string) => HTMLButtonElement} The second half of a double click may land on what has taken its place. */
 export const button = (label, act, style) =>
-  h("button", { type: "button", class: style, onclick: () => attempt(act) }, label);
+  h("button", { type: "button", class: style, onclick: (event) => event.detail > 1 || attempt(act) }, label);
 
 /** @type {(label: string, input: Element) => HTMLElement} */
 export const field = (label, input) => h("label", { class: "field" }, h("span", {}, label), input);

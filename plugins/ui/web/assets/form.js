@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { t } from "./words.js";
 
 /** @typedef {Record<string, any>} Json */
-/** @typedef {{input: HTMLElement, read: () => unknown}} Control */
+/** @typedef {{input: HTMLElement & {value: string}, read: () => unknown}} Control */
 
 /** @type {(schema: Json, root: Json) => Json} Without references, and without the choice of null. */
 function plain(schema, root) {
@@ -20,6 +20,11 @@ function control(name, schema, value) {
   if (offered?.every((it) => it !== undefined) && (value === undefined || offered.includes(value))) {
     const input = h("select", {}, h("option", {}, t("The default")), ...offered.map((it) => h("option", { selected: it === value }, String(it))));
     return { input, read: () => offered[input.selectedIndex - 1] };
+  }
+  if (typeof value === "string" && value.includes("\n")) {
+    const input = h("textarea", { rows: 4, spellcheck: "false" });
+    input.value = value;
+    return { input, read: () => input.value || undefined };
   }
   if (["string", "integer", "number"].includes(schema.type)) {
     const input = h("input", { value: String(value ?? ""), placeholder: schema.default ?? "", type: /(key|token|secret|password)$/i.test(name) && "password" });
@@ -37,19 +42,21 @@ function control(name, schema, value) {
   return { input, read };
 }
 
-/** @type {(schema: Json | null, config: Json | null) => {fields: HTMLElement[], read: () => unknown}} */
+/** @type {(schema: Json | null, config: Json | null) => {fields: HTMLElement[], read: () => object}} `read` gives only what the person has changed. */
 export function form(schema, config) {
   if (!schema) {
     const { input, read } = control("config", {}, config ?? undefined);
-    return { fields: [h("label", { class: "field" }, h("span", {}, "config"), input)], read: () => read() ?? null };
+    return { fields: [h("label", { class: "field" }, h("span", {}, "config"), input)], read: () => ({ whole: [config, read() ?? null] }) };
   }
   const controls = Object.entries(schema.properties ?? {}).map(([name, property]) => ({
     name,
     about: property.description,
     ...control(name, { default: property.default, ...plain(property, schema) }, config?.[name]),
   }));
+  const initial = controls.map(({ input }) => input.value);
+  const touched = () => controls.filter(({ input }, at) => input.value !== initial[at]);
   return {
     fields: controls.map(({ name, about, input }) => h("label", { class: "field" }, h("span", {}, name), input, h("small", {}, about))),
-    read: () => ({ ...config, ...Object.fromEntries(controls.map(({ name, read }) => [name, read()])) }),
+    read: () => ({ fields: Object.fromEntries(touched().map(({ name, read }) => [name, read() ?? null])) }),
   };
 }

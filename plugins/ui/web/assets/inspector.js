@@ -7,7 +7,7 @@ import { t } from "./words.js";
 
 /**
  * @typedef {{turn: number, loopName: string, model: string, cost: number | null, modelMs: number, toolsMs: number,
- *   usage: {inputTokens: number, outputTokens: number, cacheReadTokens?: number, cacheWriteTokens?: number}}} Step
+ *   usage: {inputTokens: number, outputTokens: number, cacheReadTokens?: number, cacheWriteTokens?: number, estimated?: boolean}}} Step
  */
 
 const [MAX_BARS, MAX_MESSAGES] = [120, 200];
@@ -48,10 +48,11 @@ function chart(steps, title, total, parts, choose) {
 /** @type {(steps: Step[], choose: (step: number) => void) => HTMLElement[]} */
 function charts(steps, choose) {
   const [tokens, priced] = [sum(steps, input), steps.every((step) => step.cost !== null || input(step) === 0)];
+  const about = steps.some((step) => step.usage.estimated) ? "~" : "";
   return [
-    chart(steps, "Tokens", (tokens + sum(steps, output)).toLocaleString(), { Input: input, Output: output }, choose),
+    chart(steps, "Tokens", about + (tokens + sum(steps, output)).toLocaleString(), { Input: input, Output: output }, choose),
     chart(steps, "Cache hits", `${Math.round((100 * sum(steps, cached)) / (tokens || 1))}%`, { Cached: cached, Uncached: (step) => input(step) - cached(step) }, choose),
-    chart(steps, "Cost", priced ? `$${sum(steps, cost).toFixed(4)}` : t("No known price"), { Dollars: cost }, choose),
+    chart(steps, "Cost", priced ? `${about}$${sum(steps, cost).toFixed(4)}` : t("No known price"), { Dollars: cost }, choose),
     chart(steps, "Time", `${(sum(steps, (it) => it.modelMs + it.toolsMs) / 1000).toFixed(1)} s`, { Model: (it) => it.modelMs, Tools: (it) => it.toolsMs }, choose),
   ];
 }

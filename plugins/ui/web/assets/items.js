@@ -1,7 +1,7 @@
 // How each part of a conversation looks.
 
 import { call } from "./api.js";
-import { picture } from "./composer.js";
+import { follow, picture } from "./composer.js";
 import { attempt, button, fill, folded, h, pre, prose } from "./dom.js";
 import { choices } from "./sessions.js";
 import { t } from "./words.js";
@@ -57,7 +57,7 @@ export function toolCard(begun) {
 
 /** @type {(item: Item, session: string) => HTMLElement | undefined} For an item that never changes. */
 export function settled(item, session) {
-  const fork = async () => (location.hash = `#/session/${await call("fork", { session, number: item.turn })}`);
+  const fork = async () => follow(await call("fork", { session, number: item.turn }));
   switch (item.kind) {
     case "user":
       return h("div", { class: "said" }, item.text, ...item.images.map(picture));

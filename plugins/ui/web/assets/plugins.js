@@ -1,7 +1,7 @@
 // The host's rows as they run, and changes to them.
 
 import { call, on } from "./api.js";
-import { attempt, button, coalesced, field, fill, folded, h } from "./dom.js";
+import { attempt, button, coalesced, field, fill, folded, h, pre } from "./dom.js";
 import { form } from "./form.js";
 import { graph } from "./graph.js";
 import { t } from "./words.js";
@@ -23,25 +23,27 @@ const facts = (row) => [
   ...fact("Needs", row.needs.map(([service, by]) => `${service} ← ${by ?? "host"}`).join("\n")),
 ];
 
-/** @type {(row: Row) => Promise<HTMLElement[]>} */
-async function editor({ id, name, state }) {
-  const { config, file, schema } = await call("configuration", { name: id });
+/** @type {(row: Row, configured: any, applied: () => void) => HTMLElement[]} */
+function editor({ id, name, state }, { config, file, schema }, applied) {
   const [plugin, { fields, read }] = [h("input", { value: name }), form(schema, config)];
   /** @type {(change: object) => () => Promise<void>} A rollback is announced to every page. */
-  const apply = (change) => () => call("change", { id, ...change }).catch((error) => error.message.startsWith("reload rolled back") || Promise.reject(error));
+  const apply = (change) => () =>
+    call("change", { id, ...change }).then(applied, (error) => (error.message.startsWith("reload rolled back") ? undefined : Promise.reject(error)));
   const loops = ["loop-react", "loop-plan"].filter((other) => id === "loop" && other !== name);
   const off = state === "disabled";
+  // Only a row that runs can show that a change is sound.
+  const running = off ? { disabled: false } : {};
   return [
     field(t("Plugin: a name or a path"), plugin),
     h(
       "div",
       { class: "row" },
-      button(t("Swap"), () => apply({ name: plugin.value.trim() })()),
-      ...loops.map((other) => button(`${t("Use")} ${other}`, apply({ name: other }), "primary")),
+      button(t(off ? "Swap and switch on" : "Swap"), () => apply({ name: plugin.value.trim(), ...running })()),
+      ...loops.map((other) => button(`${t("Use")} ${other}`, apply({ name: other, ...running }), "primary")),
       button(t(off ? "Switch on" : "Switch off"), apply({ disabled: !off })),
     ),
     ...(file ? [h("p", {}, `${t("Its config is in")} ${file}`)] : fields),
-    ...(file || fields.length === 0 ? [] : [button(t("Apply config"), () => apply({ config: read() })())]),
+    ...(file || fields.length === 0 ? [] : [button(t(off ? "Apply and switch on" : "Apply config"), () => apply({ ...read(), ...running })())]),
   ];
 }
 
@@ -53,12 +55,23 @@ const moment = ({ outcome, detail, milliseconds, at }) =>
 export async function plugins(signal) {
   const [picture, held, timeline] = [h("div", { class: "card wide" }), h("div"), h("ol", { class: "timeline" })];
   const [title, about, effects, editing] = [h("h2"), h("dl"), h("ol", { class: "effects" }), h("div", { class: "stack" })];
-  let [chosen, drawn, edited] = ["loop", "", ""];
+  const setAside = h("div");
+  let [chosen, drawn, edited, shownConfig] = ["loop", "", "", ""];
+  let isTouched = false;
+  editing.addEventListener("input", () => (isTouched = true));
+  const applied = () => {
+    isTouched = false;
+    attempt(load);
+  };
 
   async function load() {
     /** @type {{rows: Row[], held: string[], reloads: import("./api.js").Reload[]}} */
     const { rows, held: files, reloads } = await call("host");
-    const row = rows.find((it) => it.id === chosen) ?? rows[0];
+    const wanted = chosen;
+    const row = rows.find((it) => it.id === wanted) ?? rows[0];
+    const [configured, refused] = await Promise.all([call("configuration", { name: row.id }), call("set-aside")]);
+    // All is drawn at once, so that no row's buttons stand below another's name.
+    if (wanted !== chosen) return;
     fill(title, `${row.id} `, h("code", {}, row.name));
     fill(about, ...facts(row));
     fill(effects, ...row.effects.map((effect) => h("li", {}, effect)));
@@ -73,10 +86,11 @@ export async function plugins(signal) {
       const warning = h("p", {}, `${t("Changed while an agent could write there:")} ${files.join(", ")}`);
       fill(held, files.length > 0 && h("div", { class: "card request" }, warning, button(t("Apply held changes"), () => call("reload"), "primary")));
     }
-    if (version !== edited) {
-      edited = version;
-      const parts = await editor(row);
-      if (version === edited) fill(editing, ...parts);
+    fill(setAside, refused && h("div", { class: "card request" }, h("p", {}, t("These choices no longer apply. Delete the file to dismiss this:")), pre(refused)));
+    const config = JSON.stringify(configured.config);
+    if (version !== edited || (config !== shownConfig && !isTouched)) {
+      [edited, shownConfig, isTouched] = [version, config, false];
+      fill(editing, ...editor(row, configured, applied));
     }
   }
   on(["connected", "reloaded", "overview", "status"], coalesced(load, 300), signal);
@@ -86,6 +100,7 @@ export async function plugins(signal) {
     { class: "page" },
     h("h1", {}, t("Plugins")),
     held,
+    setAside,
     picture,
     h(
       "div",

@@ -48,6 +48,11 @@ export function newSession(signal) {
   const model = h("input", { list: "models", placeholder: t("The default") });
   const preset = h("input", { placeholder: t("A layer file, if any") });
   const sandbox = h("select", {}, ...choices.modes.map((mode) => h("option", { value: mode, selected: mode === choices.sandbox }, t(mode))));
+  // They outlast a refresh, as the draft does.
+  for (const [name, input] of Object.entries({ cwd, model, preset, sandbox })) {
+    input.value = sessionStorage.getItem(`start ${name}`) ?? input.value;
+    for (const event of ["input", "change"]) input.addEventListener(event, () => sessionStorage.setItem(`start ${name}`, input.value));
+  }
   const folders = h("datalist", { id: "folders" });
   const offerFolders = () => fill(folders, ...[...new Set([...known.byId.values()].map((it) => it.cwd))].map((value) => h("option", { value })));
   on(["listed"], offerFolders, signal);

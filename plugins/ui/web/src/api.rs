@@ -1,11 +1,11 @@
 //! What pages ask, answered on the host's thread.
 
 use crate::{Site, inspector, items, markdown, rows, sessions};
-use dsh_abi::feed::{Respond, Update, Waiting};
+use dsh_abi::feed::Respond;
 use dsh_abi::host::{Configuration, Inspect, Reload};
 use dsh_abi::panels::{Card, Panel};
 use dsh_abi::rpc::params;
-use dsh_abi::{Context, Result, bail, secrets, session};
+use dsh_abi::{Context, Result, bail, secrets};
 use futures_util::StreamExt;
 use futures_util::lock::Mutex;
 use serde::Deserialize;
@@ -55,17 +55,16 @@ async fn answer(
     Ok(match method {
         "choices" => sessions::choices(site, ctx).await?,
         "sessions" => sessions::list(&name, ctx).await?,
-        "overview" => sessions::overview(&session, ctx).await?,
+        "overview" => sessions::overview(session, site, ctx).await?,
         "page" => items::page(&session, number, ctx).await?,
         "send" => sessions::send(params(given)?, site, changing, ctx).await?,
-        "stop" => json!(sessions::stop(session, ctx).await?),
-        "fork" => json!(
-            ctx.call(&session::Fork { session, turn: number.map(u32::try_from).transpose()? })
-                .await?
-        ),
-        "requests" => json!(
-            ctx.call(&Waiting {}).await?.iter().map(Update::params).collect::<Result<Vec<_>>>()?
-        ),
+        "stop" => json!(ctx.stop_agent(&session).await?),
+        "withdraw" => json!(sessions::withdraw(session, name, site, changing, ctx).await?),
+        "fork" => {
+            json!(ctx.fork_for_person(&session, number.map(u32::try_from).transpose()?).await?)
+        }
+        "requests" => sessions::requests(ctx).await?,
+        "set-aside" => json!(rows::set_aside(ctx)?),
         "respond" => json!(ctx.call(&params::<Respond>(given)?).await?),
         "secret" => json!(ctx.call(&params::<secrets::Set>(given)?).await?),
         "steps" => inspector::steps(&session, ctx).await?,

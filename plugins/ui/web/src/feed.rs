@@ -2,6 +2,7 @@
 
 use crate::items::Item;
 use dsh_abi::Result;
+use dsh_abi::approval::Granted;
 use dsh_abi::feed::Update;
 use dsh_abi::log::*;
 use serde_json::json;
@@ -9,8 +10,8 @@ use std::sync::Arc;
 use tokio::sync::broadcast::Sender;
 
 /// After one of these, a session looks different at a glance.
-const OVERVIEW: [&str; 4] =
-    [InboxSpliced::TYPE, StepEnd::TYPE, SandboxChosen::TYPE, ModelChosen::TYPE];
+const OVERVIEW: [&str; 5] =
+    [Granted::TYPE, InboxSpliced::TYPE, StepEnd::TYPE, SandboxChosen::TYPE, ModelChosen::TYPE];
 
 pub fn pass_on(update: Update, pages: &Sender<Arc<str>>) -> Result<()> {
     let told = match update {

@@ -1,11 +1,12 @@
 //! What each step was sent, and what it took.
 
-use dsh_abi::budget::cost;
+use dsh_abi::budget::{add_to, cost, used_by};
 use dsh_abi::log::*;
 use dsh_abi::message::Usage;
 use dsh_abi::{Context, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,16 +15,20 @@ struct Step {
     loop_name: String,
     model: String,
     started: u64,
+    #[serde(skip)]
+    used: BTreeMap<String, Usage>,
     usage: Usage,
     cost: Option<f64>,
     model_ms: u64,
     tools_ms: u64,
 }
 
+/// A summary or a subagent counts for the step in or after which it was logged.
 pub async fn steps(session: &str, ctx: &Context) -> Result<Value> {
     let prices = ctx.prices().await;
-    let (mut steps, mut model) = (Vec::new(), String::new());
-    for event in ctx.read_log(session).await?.1.iter().filter(|event| event.mask().is_none()) {
+    let mut steps = Vec::new();
+    let mut model = String::new();
+    for event in &ctx.read_log(session).await?.1 {
         if let Some(StepStart { at, loop_name }) = event.read()? {
             steps.push(Step { turn: at.turn, loop_name, started: event.time, ..Step::default() });
         }
@@ -31,14 +36,18 @@ pub async fn steps(session: &str, ctx: &Context) -> Result<Value> {
             model = format!("{}/{}", header.config.provider, header.config.model);
         }
         let Some(step) = steps.last_mut() else { continue };
+        add_to(&mut step.used, &used_by(event)?);
         let elapsed = event.time.saturating_sub(step.started);
-        if let Some(AssistantMessage { usage, .. }) = event.read()? {
-            (step.usage, step.model_ms) = (usage.unwrap_or_default(), elapsed);
-            step.cost = cost(&[(model.clone(), step.usage)].into(), &prices).ok();
+        if event.kind == AssistantMessage::TYPE && event.mask().is_none() {
+            step.model_ms = elapsed;
         }
         if event.kind == StepEnd::TYPE {
             (step.model, step.tools_ms) = (model.clone(), elapsed.saturating_sub(step.model_ms));
         }
+    }
+    for step in &mut steps {
+        step.used.values().for_each(|used| step.usage.add(used));
+        step.cost = cost(&step.used, &prices).ok();
     }
     Ok(json!(steps))
 }

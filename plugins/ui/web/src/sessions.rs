@@ -1,13 +1,15 @@
 //! Finding sessions, and giving them work. Looking at a stored one does not open it.
 
 use crate::Site;
-use dsh_abi::agents::{Agent, Cancel, List, Send};
-use dsh_abi::commands::{self, Glance};
+use dsh_abi::agents::{Agent, List, Send, Withdraw};
+use dsh_abi::budget::cost;
+use dsh_abi::commands::{self, Glance, Overview};
+use dsh_abi::feed::Waiting;
 use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Message};
 use dsh_abi::options::Options;
 use dsh_abi::panels::{Card, Panel};
-use dsh_abi::session::PeekInbox;
+use dsh_abi::session::{Peek, Peeked};
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{Context, Result, ResultExt, bail, store};
 use futures_util::lock::Mutex;
@@ -46,21 +48,57 @@ pub async fn list(query: &str, ctx: &Context) -> Result<Value> {
     Ok(json!({ "all": all, "running": running }))
 }
 
-/// Null for a session that is not open.
-pub async fn overview(session: &str, ctx: &Context) -> Result<Value> {
-    let Some(Agent { id, .. }) = ctx.live_agent(session).await? else { return Ok(Value::Null) };
-    let (state, inbox) =
-        (ctx.log(&id).state().await?, ctx.call(&PeekInbox { session: id.clone() }).await?);
-    let texts = |messages: Vec<Message>| {
-        messages.iter().filter(|it| it.source.kind == "user").map(Message::text).collect::<Vec<_>>()
+/// Of a stored session: what it would go on with.
+pub async fn overview(session: String, site: &Site, ctx: &Context) -> Result<Value> {
+    let Peeked { state, mut queued, used } = ctx.call(&Peek { session: session.clone() }).await?;
+    queued.retain(|(_, message)| message.is_persons());
+    if ctx.live_agent(&session).await?.is_some() {
+        let glance = ctx.call(&Glance { agent: session }).await?;
+        let running = state.turn_open;
+        return Ok(
+            json!({ "glance": glance, "running": running, "queued": queued, "granted": state.granted }),
+        );
+    }
+    let glance = Overview {
+        cost: cost(&used, &ctx.prices().await).ok(),
+        estimated: used.values().any(|usage| usage.estimated),
+        model: site.options.model.clone().unwrap_or(state.model),
+        mode: site.options.sandbox.unwrap_or(state.mode),
+        cwd: state.cwd,
+        loop_name: state.last_loop,
+        context_tokens: state.context_tokens,
+        ..Overview::default()
     };
-    Ok(json!({
-        "glance": ctx.call(&Glance { agent: id }).await?,
-        "running": state.turn_open,
-        "steering": texts(inbox.next_step),
-        "queued": texts(Vec::from_iter(inbox.next_turn)),
-        "queuedCount": state.queued_turns,
-    }))
+    Ok(json!({ "glance": glance, "running": false, "queued": queued, "granted": state.granted }))
+}
+
+/// Each with the conversation and the folder that an answer is for.
+pub async fn requests(ctx: &Context) -> Result<Value> {
+    let mut all = Vec::new();
+    for waiting in ctx.call(&Waiting {}).await? {
+        let mut request = json!(waiting.params()?);
+        let session = request["sessionId"].as_str().unwrap_or_default().to_owned();
+        request["cwd"] = ctx.log(&session).state().await?.cwd.to_string_lossy().into();
+        all.push(request);
+    }
+    Ok(all.into())
+}
+
+pub async fn withdraw(
+    session: String,
+    message: String,
+    site: &Site,
+    changing: &Mutex<()>,
+    ctx: &Context,
+) -> Result<Vec<Message>> {
+    let opening = changing.lock().await;
+    let agent = resume(&session, site, ctx).await?.id;
+    drop(opening);
+    let withdrawn = ctx.call(&Withdraw { agent, message: Some(message) }).await?;
+    if withdrawn.is_empty() {
+        bail!("that message no longer waits; the model may have read it");
+    }
+    Ok(withdrawn)
 }
 
 /// With no session, the message starts one.
@@ -108,16 +146,19 @@ pub async fn send(
         .map(|()| json!({ "session": agent }))
 }
 
-async fn open(sending: &Sending, site: &Site, ctx: &Context) -> Result<Agent> {
-    if let Some(agent) = ctx.live_agent(&sending.session).await? {
+async fn resume(session: &str, site: &Site, ctx: &Context) -> Result<Agent> {
+    if let Some(agent) = ctx.live_agent(session).await? {
         return Ok(agent);
     }
-    let usual = site.options.clone();
+    let options = Options { resume: Some(session.into()), ..site.options.clone() };
+    options.open(&site.cwd, None, ctx).await
+}
+
+async fn open(sending: &Sending, site: &Site, ctx: &Context) -> Result<Agent> {
     if !sending.session.is_empty() {
-        return Options { resume: Some(sending.session.clone()), ..usual }
-            .open(&site.cwd, None, ctx)
-            .await;
+        return resume(&sending.session, site, ctx).await;
     }
+    let usual = site.options.clone();
     let in_home = |path: &PathBuf| site.cwd.join(dsh_abi::in_home(path));
     let cwd = sending.cwd.as_ref().map_or(site.cwd.clone(), in_home);
     let cwd = cwd
@@ -131,8 +172,4 @@ async fn open(sending: &Sending, site: &Site, ctx: &Context) -> Result<Agent> {
         ..usual
     };
     options.open(&cwd, None, ctx).await
-}
-
-pub async fn stop(agent: String, ctx: &Context) -> Result<()> {
-    ctx.call(&Cancel::by_user(agent)).await
 }

@@ -5,7 +5,7 @@ use crate::pool::{Attempt, Borrow, FindServer, GiveBack, Pool, Return, Use};
 use crate::{Config, network, processes, prompt, protocol};
 use dsh_abi::message::new_id;
 use dsh_abi::world::{self, DENIED, Grant};
-use dsh_abi::{Call, Context, Result, Service, bail, code};
+use dsh_abi::{Call, Context, Result, Service, bail, code, in_home};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -62,13 +62,20 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
 
 /// A worker is always in the workspace.
 fn place(path: &mut PathBuf, ctx: &Context) -> Result<()> {
-    *path = Grant::of(ctx)?.cwd.join(&path);
+    for name in ["TMPDIR", "HOME", "PWD"] {
+        if path.starts_with(format!("${name}")) || path.starts_with(format!("${{{name}}}")) {
+            bail!(code::USAGE => "only a shell expands ${name}; give the path that `echo ${name}` prints");
+        }
+    }
+    *path = Grant::of(ctx)?.cwd.join(in_home(&path));
     Ok(())
 }
 
 pub fn folder(named: Option<PathBuf>, ctx: &Context) -> Result<Option<PathBuf>> {
     let cwd = Grant::of(ctx)?.cwd;
-    Ok(named.map(|named| cwd.join(named)).or(Some(cwd).filter(|cwd| !cwd.as_os_str().is_empty())))
+    Ok(named
+        .map(|named| cwd.join(in_home(named)))
+        .or(Some(cwd).filter(|cwd| !cwd.as_os_str().is_empty())))
 }
 
 /// Asking for what is not there should not cost the start of a worker.

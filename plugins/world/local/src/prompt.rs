@@ -76,6 +76,16 @@ pub fn describe(grant: &Grant, has_tmp: bool) -> String {
         text += " In a linked worktree git can commit, but a rebase or deleting a branch needs wider \
                  access from its start.";
     }
+    if grant.mode == SandboxMode::WorkspaceWrite
+        && let Some(root) =
+            crate::git::root_of(&grant.workspace).filter(|it| *it != grant.workspace)
+    {
+        text += &format!(
+            " Git can commit, but a checkout, merge or stash that changes files outside the workspace needs \
+             `path:{}` from its start.",
+            root.display()
+        );
+    }
     text += " Of the user's home it shows only toolchains and their settings.";
     let paths = grant.paths().map(|path| format!("path:{}", path.display()));
     let mut held: Vec<_> = paths.chain(grant.permissions().map(|it| it.to_string())).collect();
@@ -85,7 +95,7 @@ pub fn describe(grant: &Grant, has_tmp: bool) -> String {
         text += " It has no network, but your own servers work.";
     }
     if !held.is_empty() {
-        text += &format!(" Beyond that you have, and need not ask for: {}.", held.join(", "));
+        text += &format!(" Beyond that you have: {}.", held.join(", "));
     }
     text
 }

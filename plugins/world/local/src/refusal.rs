@@ -48,9 +48,21 @@ fn has_any(line: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| line.contains(phrase))
 }
 
-fn words_of(command: &str) -> Vec<String> {
-    let words = shlex::split(command).unwrap_or_default();
-    words.iter().take(MAX_WORDS).map(|it| it.trim_end_matches([';', ')', '*']).into()).collect()
+/// Those that may name a file: not what is only printed.
+fn operands_of(command: &str) -> Vec<String> {
+    let mut operands = Vec::new();
+    let mut is_printing = false;
+    for word in
+        shlex::split(&command.replace('\n', " ; ")).unwrap_or_default().iter().take(MAX_WORDS)
+    {
+        is_printing |= word == "echo" || word == "printf";
+        is_printing &= !word.contains(['(', '`', '*', '>', '|', '&']);
+        if !is_printing {
+            operands.push(word.trim_end_matches([';', ')', '*']).into());
+        }
+        is_printing &= !word.ends_with(';');
+    }
+    operands
 }
 
 impl View<'_> {
@@ -59,8 +71,13 @@ impl View<'_> {
         let mut wanted: BTreeSet<String> = signs.refused.iter().cloned().collect();
         let mut is_suspect = false;
         let mut is_offline = false;
+        if let Some(advice) = self.for_checkout(&signs.lines) {
+            return Some(advice);
+        }
         for line in &signs.lines {
-            if has_any(line, &OFFLINE) {
+            if let Some(controls) = self.for_removal(line) {
+                wanted.extend(controls);
+            } else if has_any(line, &OFFLINE) {
                 is_offline = !self.grant.network;
             } else if has_any(line, &UNANSWERED) {
                 wanted.extend(self.for_port(command, &signs.lines));
@@ -72,22 +89,59 @@ impl View<'_> {
         if wanted.is_empty() {
             wanted.extend(self.for_words(command));
         }
-        let verdict = if !wanted.is_empty() {
-            lacking(wanted.into_iter().take(MAX_NAMED))
+        if !wanted.is_empty() {
+            Some(self.lacking(wanted.into_iter().take(MAX_NAMED)))
         } else if is_offline {
-            "The sandbox has no network. `packages` and `net:HOST` serve programs that obey HTTPS_PROXY, \
-             and any other needs the permission `network`."
-                .into()
-        } else if is_suspect {
-            "The sandbox may have refused this.".into()
+            let text = "The sandbox has no network. `packages` and `net:HOST` serve programs that obey HTTPS_PROXY, \
+                 and any other needs the permission `network`.";
+            Some(text.into())
         } else {
-            return None;
-        };
-        Some(format!("{verdict} {}", self.limits()))
+            let limits = || crate::prompt::describe(self.grant, self.has_tmp);
+            is_suspect.then(|| format!("The sandbox may have refused this. {}", limits()))
+        }
     }
 
-    pub fn limits(&self) -> String {
-        crate::prompt::describe(self.grant, self.has_tmp)
+    pub fn lacking(&self, permissions: impl IntoIterator<Item = String>) -> String {
+        let permissions: Vec<_> = permissions.into_iter().collect();
+        let mut text = "The sandbox kept this call from something.".to_owned();
+        if self.grant.mode == SandboxMode::ReadOnly {
+            text += " The workspace is read-only.";
+        }
+        if !self.has_tmp && permissions.iter().any(|it| it.starts_with("path:/tmp/")) {
+            text += " Scratch files belong in $TMPDIR, which needs no permission.";
+        }
+        let list = permissions.join(",");
+        format!("{text} If you need it, ask with `sandbox_permissions`: `{list}`.")
+    }
+
+    /// Git moves to another commit even if it cannot change the files outside the workspace.
+    fn for_checkout(&self, lines: &[String]) -> Option<String> {
+        let phrases = ["unable to unlink", "unable to create file", "cannot create directory at"];
+        lines.iter().find(|line| has_any(line, &phrases))?;
+        let root = crate::git::root_of(&self.plan.workspace)?;
+        (!self.plan.policy.can_write(root)).then(|| {
+            format!(
+                "Git could not change the files outside the workspace, whatever its exit code, so they do not \
+                 match HEAD and `git status` shows them as changed. Do not commit them. To put them right, ask \
+                 with `sandbox_permissions`: `{}`.",
+                self.path_permission(root)
+            )
+        })
+    }
+
+    /// Removing or moving an inner repository needs all of its controls at once.
+    fn for_removal(&self, line: &str) -> Option<Vec<String>> {
+        if !has_any(line, &["cannot remove", "cannot move", "EBUSY"]) {
+            return None;
+        }
+        let path = self.locate(line.split(['\'', '‘', '’']).nth(1)?);
+        let git = path.ancestors().find(|it| it.ends_with(".git")).unwrap_or(&path);
+        let is_inner =
+            git.starts_with(&self.plan.workspace) && git != self.plan.workspace.join(".git");
+        let controls =
+            self.plan.policy.protected.iter().filter(|it| is_inner && it.starts_with(git));
+        Some(controls.map(|it| self.path_permission(it)).collect())
+            .filter(|all: &Vec<_>| !all.is_empty())
     }
 
     /// Whether the path leads into the sandbox's own `/tmp`.
@@ -186,7 +240,7 @@ impl View<'_> {
         };
         // In the C locale a path with an accent is shown in escapes, and the command has it whole.
         if line.contains("'$'\\") {
-            return words_of(command)
+            return operands_of(command)
                 .iter()
                 .rev()
                 .filter(|it| is_path(&&***it))
@@ -206,7 +260,7 @@ impl View<'_> {
         if !command.contains(['/', '~', '$']) && !command.contains("..") {
             return Vec::new();
         }
-        let words = words_of(command);
+        let words = operands_of(command);
         let may_leave = |it: &&String| it.starts_with(['/', '~', '$']) || it.starts_with("..");
         let paths = words.iter().filter(may_leave).map(|word| self.locate(word));
         paths.filter(|it| !self.is_in_own_tmp(it)).filter_map(|it| self.to_read(&it)).collect()
@@ -232,12 +286,4 @@ impl View<'_> {
         let is_registry = opens(&self.plan.registries, "localhost", port);
         Some(if is_registry { "packages".into() } else { format!("net:localhost:{port}") })
     }
-}
-
-pub fn lacking(permissions: impl IntoIterator<Item = String>) -> String {
-    let permissions: Vec<_> = permissions.into_iter().collect();
-    format!(
-        "The sandbox kept this call from something. If you need it, ask with `sandbox_permissions`: `{}`.",
-        permissions.join(",")
-    )
 }

@@ -14,6 +14,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+const MAX_NAMED: usize = 8;
+
 /// The controls as they were when they were last known to be the person's.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Audit {
@@ -102,7 +104,7 @@ impl Audit {
                         accepted.extend(before.map(|it| (path.clone(), it.clone())));
                     }
                     Verdict::Replace(with) => {
-                        findings.push(take_back(path, with.as_ref()));
+                        findings.push(take_back(path, &now, with.as_ref()));
                         accepted.extend(before.map(|it| (path.clone(), it.clone())));
                         // What it led to is no control any more, and must be left alone.
                         if !matches!((kind, &now.content), (Kind::Hook, Content::File(_))) {
@@ -163,9 +165,17 @@ fn judge(
     Verdict::Replace(Some(Version { content: Content::File(kept), ..now.clone() }))
 }
 
-fn take_back(path: &Path, with: Option<&Version>) -> Finding {
+fn take_back(path: &Path, now: &Version, with: Option<&Version>) -> Finding {
+    let kept = with.and_then(Version::settings).unwrap_or_default();
+    let removed = now.settings().unwrap_or_default().into_iter().filter(|it| !kept.contains(it));
+    let names: Vec<_> = removed.take(MAX_NAMED).map(|it| format!("`{:.80}`", it.name)).collect();
+    let change = if names.is_empty() { "the change".into() } else { names.join(", ") };
     let outcome = match replace(path, with) {
-        Ok(aside) => format!("the change was taken back, and is kept in {}", aside.display()),
+        Ok(aside) => format!(
+            "{change} was taken back, and is kept in {}. If the user made it, it holds once they make it \
+             again while nothing of the agent's runs",
+            aside.display()
+        ),
         Err(error) => format!(
             "it should be taken back, but cannot be ({error}); look at it before you use git"
         ),

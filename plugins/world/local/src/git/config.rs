@@ -18,6 +18,25 @@ const HARMLESS_KEYS: &str = "commit.gpgsign commit.verbose core.autocrlf core.ba
     remote.partialclonefilter remote.promisor remote.prune remote.push remote.pushdefault remote.pushurl \
     remote.tagopt remote.url submodule.active submodule.branch submodule.ignore submodule.url";
 
+/// These name a program, but none of the agent's if they have one of the usual values.
+const TOOL_KEYS: &str = "core.editor core.pager diff.tool merge.tool sequence.editor";
+const USUAL_TOOLS: [&str; 14] = [
+    "cat",
+    "code --wait",
+    "delta",
+    "emacs",
+    "hx",
+    "kdiff3",
+    "less",
+    "meld",
+    "nano",
+    "nvim",
+    "nvimdiff",
+    "vi",
+    "vim",
+    "vimdiff",
+];
+
 #[derive(Clone)]
 pub struct Setting {
     /// Such as `remote.origin.url`. The first and the last part are in lower case.
@@ -54,7 +73,9 @@ impl Setting {
     /// Only what is known counts, since git keeps gaining settings that run programs.
     pub fn is_harmless(&self) -> bool {
         let names_a_helper = self.value.split('/').next().is_some_and(|it| it.contains("::"));
-        !names_a_helper && (self.is_among(HARMLESS_SECTIONS) || self.is_among(HARMLESS_KEYS))
+        let is_usual_tool = self.is_among(TOOL_KEYS) && USUAL_TOOLS.contains(&&*self.value);
+        let is_known = self.is_among(HARMLESS_SECTIONS) || self.is_among(HARMLESS_KEYS);
+        is_usual_tool || (is_known && !names_a_helper)
     }
 
     /// The file that it includes, whatever the condition.

@@ -3,7 +3,7 @@
 use super::Attempt;
 use crate::policy::{Plan, Scratch};
 use crate::protocol::{self, Prepare, Situation};
-use crate::refusal::{View, lacking};
+use crate::refusal::View;
 use crate::stamps::Identity;
 use dsh_abi::host::{EffectId, Launch, Mount};
 use dsh_abi::sandbox::Gap;
@@ -156,6 +156,6 @@ impl Worker {
             Attempt::Writing { path, failed: true } => view.to_write(&view.real(path))?,
             Attempt::Writing { .. } => return None,
         };
-        Some(format!("{} {}", lacking([permission]), view.limits()))
+        Some(view.lacking([permission]))
     }
 }

@@ -1,71 +1,6 @@
-//! Taking turns back.
+//! Going back and forth, and how much is kept.
 
-use crate::support::*;
-use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
-
-/// Commands go through the editor's protocol, where each has an answer to wait for.
-struct Editor<'a> {
-    rig: &'a Rig,
-    client: Client,
-    session: Value,
-}
-
-impl<'a> Editor<'a> {
-    fn new(rig: &'a Rig, config: Value) -> Self {
-        let mut client = rig.client(&[
-            "acp",
-            "--patch",
-            &rig.layer(
-                "undo.yml",
-                json!([{"insert": [{"id": "undo", "name": "policy-undo", "config": config}]}]),
-            ),
-        ]);
-        let session =
-            client.ok("session/new", json!({"cwd": rig.workspace, "mcpServers": []}))["sessionId"]
-                .take();
-        Self { rig, client, session }
-    }
-
-    fn prompt(&mut self, text: &str) -> u32 {
-        self.client.send(
-            "session/prompt",
-            json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]}),
-        )
-    }
-
-    fn command(&mut self, line: &str) -> String {
-        let id = self.prompt(line);
-        self.client.seen.clear();
-        self.client.until(|it| it["id"] == id);
-        self.client
-            .seen
-            .iter()
-            .filter_map(|it| it["params"]["update"]["content"]["text"].as_str())
-            .collect()
-    }
-
-    /// Ends with a preview, which waits until the turn's changes are known.
-    fn turn(&mut self, command: &str) -> String {
-        let id = self.prompt("go");
-        self.rig.model.next().bash(command);
-        self.rig.model.next().answer("Done.");
-        self.client.until(|it| it["id"] == id);
-        self.command("/undo")
-    }
-}
-
-fn tree(rig: &Rig) -> BTreeMap<String, (u32, Vec<u8>)> {
-    let describe = |name: &str| {
-        let path = rig.workspace.join(name);
-        let content = path
-            .read_link()
-            .map(|target| target.into_os_string().into_encoded_bytes())
-            .or_else(|_| std::fs::read(&path));
-        (name.into(), (path.symlink_metadata().unwrap().permissions().mode(), content.unwrap()))
-    };
-    rig.exec("workspace", "find", &[".", "!", "-type", "d"]).lines().map(describe).collect()
-}
+use super::*;
 
 #[test]
 fn in_the_chat_a_tools_edit_and_a_shells_are_undone_and_the_persons_is_kept() {
@@ -134,7 +69,7 @@ fn back_and_forth(seed: u64) {
 }
 
 #[test]
-fn a_conflict_changes_nothing_and_what_was_ignored_is_never_deleted() {
+fn the_persons_edit_between_two_turns_stays_and_what_was_ignored_is_never_deleted() {
     let rig = Rig::new();
     for (name, text) in [
         (".gitignore", ".env\nbuilt\n"),
@@ -146,18 +81,18 @@ fn a_conflict_changes_nothing_and_what_was_ignored_is_never_deleted() {
         rig.write(&format!("workspace/{name}"), text);
     }
     let (start, mut editor) = (tree(&rig), Editor::new(&rig, json!({})));
-    assert_has(&editor.turn("rm .gitignore"), &[".gitignore (bring back)\nThat"]);
+    assert_has(&editor.turn("rm .gitignore"), &[".gitignore (bring back)\nIgnored"]);
     editor.command("/rewind 1 files");
     assert_eq!(tree(&rig), start);
 
     editor.turn("echo 2 >> a; touch b");
     rig.write("workspace/a", "the person's\n");
     editor.turn("echo 3 >> a");
-    let before = tree(&rig);
-    assert_has(&editor.command("/rewind 2 files"), &["nothing was changed", "a (conflict"]);
-    assert_eq!(tree(&rig), before);
-    editor.command("/rewind 3 files");
+    assert_has(&editor.command("/rewind 2 files"), &["Put 2 file(s) back"]);
     assert_eq!(rig.read("workspace/a"), b"the person's\n");
+    assert_has(&editor.command("/rewind 2"), &["a (conflict"]);
+    assert_has(&editor.choose("other versions"), &["a.other"]);
+    assert_eq!(rig.person("cat a a.other"), "the person's\n0\n");
 
     let age = || rig.workspace.join("built/x").metadata().unwrap().created().ok()?.elapsed().ok();
     wait_until("their times tell them from new files", || {
@@ -165,7 +100,7 @@ fn a_conflict_changes_nothing_and_what_was_ignored_is_never_deleted() {
     });
     assert_has(
         &editor.turn("mv .env env; mv built results; mv a moved"),
-        &["turn 4:\na (bring back)\nmoved (delete)\nThat"],
+        &["turn 4:\na (bring back)\nmoved (delete)\nIgnored"],
     );
 }
 
@@ -195,7 +130,7 @@ fn a_subagent_that_outlasts_the_turn_is_undone_with_it() {
     chat.shows("Ask anything").enter("Delegate");
     rig.model.next().bash("echo parent > a");
     rig.model.next().call("subagent", json!({"description": "A part", "prompt": "write"}));
-    let (parent, child) = super::subagents::parent_and_child(&rig);
+    let (parent, child) = crate::agent::subagents::parent_and_child(&rig);
     child.bash(&format!("echo early > b; {}; echo late > c", gate.command));
     let running = gate.reached();
     parent.answer("Delegated.");

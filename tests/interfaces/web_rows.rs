@@ -12,13 +12,10 @@ fn an_entry_that_no_longer_applies_costs_no_other_choice() {
     let Some(mut page) = Browser::start() else { return };
     for args in [&[][..], &["--safe"]] {
         let rig = Rig::new();
-        let entries = json!([
-            {"id": "removed", "disabled": true},
-            {"id": "loop", "name": "/nowhere/libgone.so"},
-            {"id": "bash", "disabled": true},
-            {"id": "files", "config": {"noSuchKey": 1}},
-        ]);
-        rig.layer("user/state/web.yml", entries);
+        let entries = "- {id: removed, disabled: true}\n- {id: loop, name: /nowhere/libgone.so}\n\
+                       - {id: bash, disabled: true}\n- {id: files, config: {noSuchKey: 1}}\n\
+                       - {id: retry, plugin: typo}\n";
+        rig.write("user/state/web.yml", entries);
         let (_host, address) = serve(&rig, args);
         page.open(&address);
         page.click("Plugins").shows("no longer apply").shows("noSuchKey").audit("set-aside");

@@ -174,11 +174,13 @@ fn a_path_that_is_only_printed_gets_no_hint_and_a_variable_in_a_path_is_refused(
         read("~/notes/todo"),
         ("write", json!({"file_path": "~/new.txt", "content": "x"})),
         ("write", json!({"file_path": "$TMPDIR/x", "content": "x"})),
+        ("glob", json!({"pattern": "~/notes/*"})),
     ]);
     assert!(!results[0].contains("sandbox"), "{}", results[0]);
     assert_has(&results[1], &["read:"]);
     assert_has(&results[2], &["read:"]);
     assert_has(&results[3], &["Error", "path:"]);
     assert_has(&results[4], &["only a shell expands $TMPDIR"]);
+    assert_has(&results[5], &["give the folder as `path`"]);
     assert_eq!(rig.workspace.read_dir().unwrap().count(), 0);
 }

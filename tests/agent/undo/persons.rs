@@ -13,7 +13,7 @@ fn what_the_person_saves_during_a_turn_is_theirs_or_in_doubt_and_any_file_can_be
     rig.model.next().bash(&format!("sed -i s/old/new/ {}", names.join(" ")));
     let thinking = rig.model.next();
     rig.person("echo final > thesis.md; echo milk > todo.txt");
-    thinking.bash(&gate.command);
+    thinking.bash(&format!("cat 'my notes' 2>/dev/null; {}", gate.command));
     let running = gate.reached();
     rig.person("echo idea > 'my notes'");
     drop(running);
@@ -53,6 +53,20 @@ fn a_file_tools_turn_has_only_its_file_and_a_jobs_writes_are_in_doubt() {
     assert_has(&editor.finish(id), &["built (delete; in doubt)\nnew/deep/file (delete)\n"]);
     editor.choose("not in doubt");
     assert_eq!(rig.person("ls"), "built\n");
+}
+
+#[test]
+fn an_ignored_file_that_a_file_tool_writes_comes_back() {
+    let rig = Rig::new();
+    rig.person("echo local.conf > .gitignore; echo mine > local.conf");
+    let before = tree(&rig);
+    let mut editor = Editor::new(&rig, json!({}));
+    let id = editor.prompt("go");
+    rig.model.next().call("read", read("local.conf").1);
+    rig.model.next().call("write", json!({"file_path": "local.conf", "content": "the agent's"}));
+    assert_has(&editor.finish(id), &["local.conf (restore)"]);
+    editor.choose("Restore the files");
+    assert_eq!(tree(&rig), before);
 }
 
 #[test]

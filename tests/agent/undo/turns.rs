@@ -88,7 +88,7 @@ fn the_persons_edit_between_two_turns_stays_and_what_was_ignored_is_never_delete
     editor.turn("echo 2 >> a; touch b");
     rig.write("workspace/a", "the person's\n");
     editor.turn("echo 3 >> a");
-    assert_has(&editor.command("/rewind 2 files"), &["Put 2 file(s) back"]);
+    assert_has(&editor.command("/rewind 2 files"), &["Put 2 file(s) back", "a (only in part"]);
     assert_eq!(rig.read("workspace/a"), b"the person's\n");
     assert_has(&editor.command("/rewind 2"), &["a (conflict"]);
     assert_has(&editor.choose("other versions"), &["a.other"]);

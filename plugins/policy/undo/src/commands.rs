@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-const CAVEAT: &str = "Ignored files, commits and the branch stay as they are.";
+const CAVEAT: &str =
+    "Ignored files that a command changed, commits and the branch stay as they are.";
 
 #[derive(Serialize, Deserialize)]
 pub struct Perform(String, Command);
@@ -254,7 +255,7 @@ async fn report(state: &State, way: Way, plan: &Plan, ctx: &Context) -> Result<V
     if let Some(mut text) = to_model {
         if !left.is_empty() {
             let some = &left[..left.len().min(MAX_OFFERED)];
-            text += &format!(" These were left as they are:\n{}", some.join("\n"));
+            text += &format!(" These are exceptions:\n{}", some.join("\n"));
         }
         tell(&state.id, text, ctx).await?;
     }

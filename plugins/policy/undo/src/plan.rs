@@ -45,6 +45,8 @@ pub struct Item {
     between: Vec<Version>,
     pub now: Option<Version>,
     pub doubtful: bool,
+    /// Someone else changed it between two of the changes, so it goes back only to their version.
+    is_partial: bool,
     pub fate: Fate,
 }
 
@@ -100,6 +102,7 @@ impl Plan {
                 between: Vec::new(),
                 now: None,
                 doubtful: edit.doubtful,
+                is_partial: false,
                 fate: Fate::Nothing,
             };
             match plan.items.remove(&edit.path) {
@@ -109,7 +112,10 @@ impl Plan {
                     item = Item { left: edit.after, doubtful, ..earlier };
                     item.between.extend(passed);
                 }
-                Some(earlier) => plan.buried.extend(earlier.rows),
+                Some(earlier) => {
+                    item.is_partial = true;
+                    plan.buried.extend(earlier.rows);
+                }
                 None => {}
             }
             item.rows.push(edit.row);
@@ -196,7 +202,11 @@ impl Plan {
         let lines = reasons.into_iter().flat_map(|(fate, reason)| {
             self.with(fate).map(move |(path, item)| format!("{} ({reason})", item.name(path)))
         });
-        lines.collect()
+        let partial = self.with(Fate::Step).filter(|(_, item)| item.is_partial).map(|(path, item)| {
+            let name = item.name(path);
+            format!("{name} (only in part: it goes back to your own edit, and keeps the agent's before that)")
+        });
+        lines.chain(partial).collect()
     }
 }
 

@@ -29,7 +29,6 @@ const WRITE_NOTHING: [&str; 13] = [
     "subagent",
     "subagent_fork",
 ];
-const MAX_TEXT_READ: usize = 64 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Open {
@@ -84,13 +83,19 @@ async fn begin(undo: Rc<Undo>, invoke: Invoke, ctx: &Context) -> Result<()> {
     let log = ctx.log(&state.id);
     let forked = log.latest::<Forked>().await?;
     let writes = match (&*invoke.name, invoke.arguments["file_path"].as_str()) {
-        ("write" | "edit", Some(path)) if !path.starts_with(['~', '$']) => {
-            Writes::File(start.join(path))
+        ("write" | "edit", Some(path)) if !path.starts_with('$') => {
+            Writes::File(start.join(dsh_abi::in_home(path)))
         }
-        _ => Writes::anything(&text_of(&invoke)),
+        _ => Writes::of_command(invoke.arguments["command"].as_str().unwrap_or_default()),
     };
-    let window =
-        Window { id: new_id(), session: state.id.clone(), turn: state.at.turn, began: 0, writes };
+    let window = Window {
+        id: new_id(),
+        session: state.id.clone(),
+        turn: state.at.turn,
+        began: 0,
+        writes,
+        unlisted: None,
+    };
     let others = undo.windows_in(&state.cwd);
     let opened = undo.work(&state.cwd, ctx, move |workspace| {
         let window = workspace.open_window(window, &others)?;
@@ -127,19 +132,6 @@ async fn first_ancestor(mut state: State, ctx: &Context) -> Result<State> {
         state = ctx.log(&parent).state().await?;
     }
     Ok(state)
-}
-
-/// What the call was given, without the words that only explain it.
-fn text_of(invoke: &Invoke) -> String {
-    let arguments = invoke.arguments.as_object().into_iter().flatten();
-    let mut text = String::new();
-    for (_, value) in
-        arguments.filter(|(key, _)| !["description", "justification"].contains(&&***key))
-    {
-        let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        text.extend(value.chars().take(MAX_TEXT_READ).chain([' ']));
-    }
-    text
 }
 
 fn keep_renewing(undo: &Rc<Undo>, ctx: &Context) {
@@ -181,7 +173,7 @@ impl Undo {
             && !self.open.borrow().iter().any(is_jobs)
         {
             open.calls.clear();
-            open.window = Window { id: new_id(), writes: Writes::anything(""), ..open.window };
+            open.window = Window { id: new_id(), writes: Writes::of_command(""), ..open.window };
             open.window.save(&open.folder)?;
             self.open.borrow_mut().push(open);
         }

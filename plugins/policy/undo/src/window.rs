@@ -1,7 +1,7 @@
 //! A stretch of time in which an agent can write, and whose a change is. Windows are files beside the
 //! store, so that another host sees them, and so does the next one if this one is killed.
 
-use crate::listing::{Change, Kind};
+use crate::listing::{Change, Kind, Version};
 use dsh_abi::Result;
 use dsh_abi::session::now;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ pub const RENEWAL: Duration = Duration::from_millis(500);
 const GRACE_MS: u64 = 3000;
 /// While a command runs for longer, the person is likely to work on, also in the files that it names.
 const BRIEF_MS: u64 = 5000;
+const WRITERS: [&str; 9] = ["chmod", "cp", "ln", "mkdir", "mv", "rm", "rmdir", "tee", "touch"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Window {
@@ -23,19 +24,31 @@ pub struct Window {
     pub turn: u32,
     pub began: u64,
     pub writes: Writes,
+    /// What its one file was, if that is ignored.
+    pub unlisted: Option<Version>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Writes {
     /// One file, and the folders above it.
     File(PathBuf),
-    /// Anything. These are the words of the call.
+    /// Anything. These are the words in the names of what the call says that it writes.
     Anything(HashSet<String>),
 }
 
 impl Writes {
-    pub fn anything(text: &str) -> Self {
-        Self::Anything(words(text).map(Into::into).collect())
+    /// A command that only reads a file, as a test does, is likely to name the one that the person edits.
+    pub fn of_command(command: &str) -> Self {
+        let mut written = HashSet::new();
+        for part in command.split([';', '&', '|', '\n']) {
+            let program =
+                part.split_whitespace().find(|word| !["do", "then", "git"].contains(word));
+            let is_writer = program.is_some_and(|program| WRITERS.contains(&program))
+                || (program == Some("sed") && part.contains(" -i"));
+            let target = part.split_once('>').map_or("", |(_, target)| target);
+            written.extend(words(if is_writer { part } else { target }).map(Into::into));
+        }
+        Self::Anything(written)
     }
 }
 

@@ -1,10 +1,10 @@
 //! One workspace as this host knows it, and the looks at it. Each holds the store's lock, so that hosts
 //! take turns.
 
-use crate::listing::{Change, Entry, Listing, digest, folder_mode};
+use crate::listing::{Change, Entry, Listing, Version, digest, folder_mode, version_of};
 use crate::scan::{MAX_FILES, Scope};
 use crate::vault::Vault;
-use crate::window::{Window, Windows, Writes};
+use crate::window::{Owner, Window, Windows, Writes};
 use cap_std::fs::Dir;
 use dsh_abi::{Result, bail};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -73,6 +73,9 @@ impl Workspace {
         let folder = self.windows_folder();
         let windows = self.locked(|this| {
             let windows = this.look(others, file.as_deref(), &NEVER)?;
+            if let Some(file) = file.as_deref().filter(|file| this.is_unlisted(file)) {
+                window.unlisted = this.keep_unlisted(file)?;
+            }
             window.began = dsh_abi::session::now();
             window.save(&folder).map(|()| windows)
         })?;
@@ -85,7 +88,11 @@ impl Workspace {
             Writes::File(path) if ids.contains(&window.id) => Some(&**path),
             _ => None,
         });
-        let windows = self.locked(|this| this.look(&open, file, &NEVER))?;
+        let windows = self.locked(|this| {
+            let windows = this.look(&open, file, &NEVER)?;
+            let mut closing = open.iter().filter(|window| ids.contains(&window.id));
+            closing.try_for_each(|window| this.record_unlisted(window)).map(|()| windows)
+        })?;
         windows.clear(&self.windows_folder(), |window| ids.contains(&window.id));
         Ok(())
     }
@@ -145,6 +152,36 @@ impl Workspace {
             return Ok(());
         }
         windows.assign(changes).try_for_each(|(change, owner)| self.vault.add(change, &owner))
+    }
+
+    fn is_unlisted(&self, file: &Path) -> bool {
+        let listing = file.parent().and_then(|folder| self.listings.get(folder));
+        let is_listed =
+            listing.zip(file.file_name()).is_some_and(|(it, name)| it.version(name).is_some());
+        !is_listed && file.is_relative() && file.iter().all(|part| part != ".git")
+    }
+
+    fn keep_unlisted(&self, file: &Path) -> Result<Option<Version>> {
+        let Ok(Some((version, content))) = version_of(&self.root, file) else { return Ok(None) };
+        if let Some(content) = content {
+            self.vault.store(&version, &content, self.vault.max_bytes)?;
+        }
+        Ok(Some(version))
+    }
+
+    /// No look reads an ignored file, but a file tool says which one it writes.
+    fn record_unlisted(&self, window: &Window) -> Result<()> {
+        let Writes::File(path) = &window.writes else { return Ok(()) };
+        if !self.is_unlisted(path) {
+            return Ok(());
+        }
+        let after = self.keep_unlisted(path)?;
+        if after == window.unlisted {
+            return Ok(());
+        }
+        let change = Change { path: path.clone(), before: window.unlisted, after, at: None };
+        self.vault
+            .add(&change, &Owner { session: &window.session, turn: window.turn, doubtful: false })
     }
 
     /// A tool's path as the listings have it. One outside stays absolute, and so matches nothing.

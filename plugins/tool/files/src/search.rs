@@ -40,6 +40,11 @@ fn root(path: Option<PathBuf>) -> PathBuf {
 }
 
 pub async fn glob(Glob { pattern, path, .. }: Glob, call: ToolContext) -> Result<String> {
+    if pattern.starts_with("~/") {
+        dsh_abi::bail!(
+            "a pattern is matched below `path`; give the folder as `path`, and the rest as `pattern`"
+        );
+    }
     let found = call
         .call(&world::Glob { pattern, path: root(path), limit: MAX_PATHS, obey_git: false })
         .await?;

@@ -53,20 +53,23 @@ pub async fn change(change: Change, changing: &Mutex<()>, ctx: &Context) -> Resu
         return Ok(());
     }
     let mut entries = saved(ctx)?;
-    let at = entries.iter().rposition(|entry| entry.get("id").is_some_and(|it| *it == *id));
-    let before = at.map(|at| entries.remove(at));
-    let mut entry =
-        before.clone().unwrap_or_else(|| Entry::from_iter([("id".into(), id.clone().into())]));
+    let place = |entries: &[Entry]| {
+        entries.iter().rposition(|it| it.get("id").is_some_and(|it| *it == *id))
+    };
+    let before = place(&entries).map(|at| entries[at].clone());
+    let at = place(&entries).unwrap_or_else(|| {
+        entries.push(Entry::from_iter([("id".into(), id.clone().into())]));
+        entries.len() - 1
+    });
     // A config is its plugin's.
-    entry.retain(|key, _| key != "config" || !change.contains_key("name"));
-    entry.extend(change);
-    entries.push(entry);
+    entries[at].retain(|key, _| key != "config" || !change.contains_key("name"));
+    entries[at].extend(change);
     save(&entries, ctx)?;
     let applied = apply(Some(&id), ctx).await;
-    if applied.is_err() {
-        let mut entries = saved(ctx)?;
-        entries.pop();
-        entries.extend(before);
+    // Others may have been set aside meanwhile.
+    let mut entries = saved(ctx)?;
+    if let Some(at) = place(&entries).filter(|_| applied.is_err()) {
+        entries.splice(at..=at, before);
         save(&entries, ctx)?;
     }
     applied
@@ -108,9 +111,10 @@ async fn apply(changed: Option<&str>, ctx: &Context) -> Result<()> {
             return Ok(());
         };
         let mut entries = saved(ctx)?;
-        let Some(at) = blamed(&entries, &error) else { return Err(error) };
+        let text = read(&ctx.home().join(LAYER))?.unwrap_or_default();
+        let Some(at) = blamed(&entries, &text, &error) else { return Err(error) };
         let entry = entries.remove(at);
-        if changed.is_some_and(|id| entry["id"] == id) {
+        if changed.is_some_and(|id| entry.get("id").is_some_and(|it| it == id)) {
             return Err(error);
         }
         let path = ctx.home().join(SET_ASIDE);
@@ -123,10 +127,13 @@ async fn apply(changed: Option<&str>, ctx: &Context) -> Result<()> {
     }
 }
 
-/// An error about one of our entries names the file, and the entry's row before any other.
-fn blamed(entries: &[Entry], error: &Error) -> Option<usize> {
-    if !error.message.contains(&format!("{LAYER}:")) {
-        return None;
+/// An error about one of our entries has its line, or else names its row before any other.
+fn blamed(entries: &[Entry], text: &str, error: &Error) -> Option<usize> {
+    let (_, rest) = error.message.split_once(&format!("{LAYER}:"))?;
+    let line = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+    let entries_in = |lines| text.lines().take(lines).filter(|it| it.starts_with("- ")).count();
+    if entries_in(usize::MAX) == entries.len() {
+        return entries_in(line).checked_sub(1);
     }
     let place = |entry: &Entry| error.message.find(&format!("`{}`", entry.get("id")?.as_str()?));
     let named = entries.iter().enumerate().filter_map(|(at, entry)| Some((place(entry)?, at)));

@@ -99,6 +99,10 @@ impl Workspace {
 
     /// Brings the store up to date for a session that rests. A killed host may have left it windows.
     pub fn catch_up(&mut self, session: &str, open: &[Window]) -> Result<()> {
+        // With no window, all that is new is the person's, and a plan reads its files itself.
+        if self.scanned && Windows::read(&self.windows_folder(), open)?.is_empty() {
+            return Ok(());
+        }
         let windows = self.locked(|this| this.look(open, None, &NEVER))?;
         windows.clear(&self.windows_folder(), |window| window.session == session);
         Ok(())

@@ -162,3 +162,30 @@ fn the_start_page_keeps_its_settings_with_its_draft() {
     page.click("Send");
     assert_has(&rig.model.next().body.to_string(), &[&other, "the workspace is read-only"]);
 }
+
+#[test]
+fn on_the_web_an_old_tabs_undo_gives_a_new_preview_and_a_fork_offers_its_files() {
+    let (rig, Some(mut page)) = (Rig::new(), Browser::start()) else { return };
+    let (_host, address) = serve(&rig, &[]);
+    let turn = |page: &mut Browser, name: &str| {
+        page.say("Write");
+        rig.model.next().bash(&format!("touch {name}"));
+        rig.model.next().answer(&format!("Wrote {name}."));
+        page.shows(&format!("Wrote {name}.")).hides("Working");
+    };
+    let old_tab = page.open(&address);
+    turn(&mut page, "first");
+    page.say("/undo").shows("first (delete)").audit("undo");
+    let session = page.run("location.hash");
+    page.open(&address);
+    page.shows("What shall we work on?").run(&format!("location.hash = {session}"));
+    turn(page.shows("Wrote first."), "second");
+    page.tab = old_tab;
+    page.click("Restore the files").shows("out of date").shows("second (delete)");
+    assert_eq!(rig.person("ls"), "first\nsecond\n");
+
+    page.run("document.querySelector('.turn-end button').click()");
+    page.shows("This is a copy").shows("second (delete)").hides("Wrote second.");
+    page.click("Restore the files").shows("Put 1 file(s) back");
+    assert_eq!(rig.person("ls"), "first\n");
+}

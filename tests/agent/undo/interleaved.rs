@@ -22,7 +22,7 @@ struct Game<'a> {
 
 #[test]
 fn nothing_that_the_person_wrote_is_ever_lost() {
-    for seed in 0..if thorough() { 60 } else { 4 } {
+    for seed in if thorough() { 0..60 } else { 16..20 } {
         let rig = Rig::new();
         rig.person("mkdir sub");
         let mut game = Game {

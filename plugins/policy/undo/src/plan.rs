@@ -74,13 +74,14 @@ impl Spared {
 
 impl Plan {
     pub fn new(session: &str, way: Way, spared: &Spared, workspace: &Workspace) -> Result<Self> {
-        let mut plan = Self::merged(match way {
+        let edits = match way {
             Way::Back(turn) => workspace.vault.since(session, turn)?,
             Way::Forward => {
                 let undone = workspace.vault.last_undone(session)?.into_iter().rev();
                 undone.map(|edit| Edit { before: edit.after, after: edit.before, ..edit }).collect()
             }
-        });
+        };
+        let mut plan = Self::merged(edits, way);
         for (path, item) in &mut plan.items {
             item.now = current(workspace, path).context(|| path.display())?;
             let is_spared = (spared.doubtful && item.doubtful)
@@ -92,7 +93,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn merged(edits: Vec<Edit>) -> Self {
+    fn merged(edits: Vec<Edit>, way: Way) -> Self {
         let mut plan = Self { items: BTreeMap::new(), buried: Vec::new() };
         for edit in edits {
             let mut item = Item {
@@ -108,7 +109,10 @@ impl Plan {
             match plan.items.remove(&edit.path) {
                 Some(earlier) if earlier.left == edit.before => {
                     let doubtful = earlier.doubtful || edit.doubtful;
-                    let passed = earlier.left.filter(|_| earlier.doubtful);
+                    // A redo has the edits in reverse, so there this one made that version.
+                    let in_doubt =
+                        if way == Way::Forward { edit.doubtful } else { earlier.doubtful };
+                    let passed = earlier.left.filter(|_| in_doubt);
                     item = Item { left: edit.after, doubtful, ..earlier };
                     item.between.extend(passed);
                 }

@@ -28,7 +28,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let _ = folded.surface.page(event.seq, History::default());
         rebuilt.add(event).unwrap();
     }
-    if let Ok(closing) = settle::closing_events(&folded, Some(EndReason::Interrupted)) {
+    if let Ok(closing) =
+        settle::closing_events(&folded, Some(EndReason::Interrupted), &Default::default())
+    {
         folded.append(&closing).unwrap();
     }
     let (_, mut folded) = (sent_in_step(&rebuilt.events, 1), fold::Fold::default());

@@ -264,7 +264,8 @@ impl Rig {
 
     /// A named pipe. A command that reads it runs until the test lets it go.
     pub fn gate(&self) -> Gate {
-        let path = self.root.join(format!("gate-{}", fastrand::u32(..)));
+        let mut paths = (1..).map(|number| self.root.join(format!("gate-{number}")));
+        let path = paths.find(|path| !path.exists()).unwrap();
         let _ = nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU);
         Gate { command: format!("cat '{}'", path.display()), path }
     }

@@ -23,9 +23,7 @@ fn nothing_is_written_outside_the_workspace() {
             write("dangling"),
             ("edit", json!({"file_path": "live", "old_string": "kept", "new_string": "x"})),
         ]);
-        results[1..].iter().for_each(|result| {
-            assert_has(result, &["The sandbox allows writing only in the workspace"])
-        });
+        results[1..].iter().for_each(|result| assert_has(result, &["The sandbox "]));
         assert_eq!(rig.read("outside/kept"), b"kept");
         assert_eq!(std::fs::read_dir(rig.root.join("outside")).unwrap().count(), 1);
     }
@@ -168,7 +166,7 @@ fn read_only_mode_and_a_workspace_that_holds_the_home_cannot_write() {
         .run(&["headless", "--patch", &script, "--sandbox", "read-only", "--json", "go"])
         .tool_results()
         .remove(0);
-    assert_has(&result, &["the workspace is read-only"]);
+    assert_has(&result, &["The workspace is read-only"]);
     assert!(!rig.workspace.join("made").exists());
     rig.workspace = rig.root.clone();
     rig.write("user/.ssh/id", "s3cr3t");

@@ -24,7 +24,7 @@ fn the_shell_and_the_file_tools_share_a_tmp_that_is_theirs_alone() {
             talk.call("write", json!({"file_path": name, "content": "two"}));
             assert_eq!(talk.bash(&format!("cat {name}")), "two");
         } else {
-            assert_has(&written, &["only in the workspace and $TMPDIR"]);
+            assert_has(&written, &["Scratch files belong in $TMPDIR"]);
         }
         assert!(!std::fs::exists(name).unwrap());
     }

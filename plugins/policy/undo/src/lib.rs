@@ -120,6 +120,7 @@ impl Undo {
 }
 
 impl Handover for Undo {
+    const VERSION: u32 = 2;
     type Saved = Vec<watch::Open>;
 
     /// Two copies of SQLite in one process would drop each other's locks, so ours are closed first.

@@ -113,6 +113,7 @@ impl Chat {
 }
 
 impl Handover for Chat {
+    const VERSION: u32 = 2;
     type Saved = Option<App>;
 
     async fn save(&self, _: &Context) -> Result<Option<App>> {

@@ -104,7 +104,9 @@ impl View<'_> {
     pub fn lacking(&self, permissions: impl IntoIterator<Item = String>) -> String {
         let permissions: Vec<_> = permissions.into_iter().collect();
         let mut text = "The sandbox kept this call from something.".to_owned();
-        if self.grant.mode == SandboxMode::ReadOnly {
+        if crate::policy::holds_home(&self.grant.workspace) {
+            text += " The workspace holds the user's home folder, so it is read-only and private.";
+        } else if self.grant.mode == SandboxMode::ReadOnly {
             text += " The workspace is read-only.";
         }
         if !self.has_tmp && permissions.iter().any(|it| it.starts_with("path:/tmp/")) {

@@ -143,7 +143,9 @@ impl Plan {
             plan.policy.writable.extend(config.writable.iter().map(|path| real(&in_home(path))));
             return Ok(plan);
         }
-        let members = ctx.members::<Readable>().await?;
+        // A preset's rows are in its agent's scope. The far end of a remote world has no agents.
+        let scope = ctx.of_agent(&grant.owner).await.unwrap_or_else(|_| ctx.clone());
+        let members = scope.members::<Readable>().await?;
         let declared = members.iter().filter_map(|it| serde_json::from_str(it.about.get()).ok());
         let declared: Vec<PathBuf> = declared.collect::<Vec<Vec<_>>>().concat();
 

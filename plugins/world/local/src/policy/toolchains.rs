@@ -253,7 +253,7 @@ impl<'a> Finder<'a> {
         } else if let Some(folder) = end.parent().filter(|it| it.ends_with("hooks")) {
             self.open(Route::to(folder));
         } else {
-            self.add_program(&end);
+            self.add_program(path);
             interpreter(&end).inspect(|it| self.add_program(it));
         }
     }

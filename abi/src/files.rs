@@ -17,6 +17,7 @@ pub fn save_privately(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// `path`, with the person's home folder in the place of a leading `~`.
 pub fn in_home(path: impl AsRef<Path>) -> std::path::PathBuf {
-    let (path, home) = (path.as_ref(), std::env::home_dir());
+    let path = path.as_ref();
+    let home = std::env::home_dir();
     path.strip_prefix("~").ok().zip(home).map_or(path.into(), |(rest, home)| home.join(rest))
 }

@@ -67,8 +67,9 @@ impl Options {
         words: &[String],
         mut own: impl FnMut(&str, Value) -> Result<bool>,
     ) -> Result<Option<(Self, Vec<String>)>> {
-        let (mut parser, mut options, mut rest) =
-            (lexopt::Parser::from_args(words), Self::default(), Vec::new());
+        let mut parser = lexopt::Parser::from_args(words);
+        let mut options = Self::default();
+        let mut rest = Vec::new();
         let mut read = || {
             while let Some(argument) = parser.next()? {
                 let name = match argument {

@@ -69,8 +69,8 @@ impl<S> Server<S> {
             |blocks: bool| main.stdin.set_blocking(blocks).and(main.stdout.set_blocking(blocks));
         blocking(false)?;
         let ending = self.changes.until(|| self.streams.borrow().ending.then_some(Ok(())));
-        let (reading, mut writing) =
-            (pin!(self.read(&main.stdin, ctx, handle)), pin!(self.write(&main.stdout, ctx)));
+        let reading = pin!(self.read(&main.stdin, ctx, handle));
+        let mut writing = pin!(self.write(&main.stdout, ctx));
         let ended =
             select(select(reading, pin!(ending)).map(|it| it.factor_first().0), &mut writing)
                 .await

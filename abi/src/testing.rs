@@ -56,8 +56,8 @@ impl Kit {
             .env("DSH_HOME", root.join("home"))
             .env("DSH_SKIP_INVARIANTS", "false")
             .stdin(Stdio::null());
-        let (row, arguments) =
-            (json!({"id": "plugin", "name": own_library()}), vec!["--model=scripted/any".into()]);
+        let row = json!({"id": "plugin", "name": own_library()});
+        let arguments = vec!["--model=scripted/any".into()];
         Self { root, row, replaces: false, script: Vec::new(), arguments, command }
     }
 
@@ -69,7 +69,8 @@ impl Kit {
 
     /// Puts the plugin in the place of a row, such as `loop`.
     pub fn replacing(mut self, row: &str) -> Self {
-        (self.row["id"], self.replaces) = (row.into(), true);
+        self.row["id"] = row.into();
+        self.replaces = true;
         self
     }
 
@@ -111,7 +112,8 @@ impl Kit {
         let model =
             json!({"id": "scripted", "name": "model-replay", "config": {"script": self.script}});
         let plugin = if self.replaces { self.row.clone() } else { json!({"insert": [self.row]}) };
-        let (patch, layer) = (self.root.join("patch.yml"), json!([{"insert": [model]}, plugin]));
+        let patch = self.root.join("patch.yml");
+        let layer = json!([{"insert": [model]}, plugin]);
         fs::write(&patch, layer.to_string().replace('$', "$$")).expect("the layer is written");
         self.command
             .args(["headless", "--patch"])
@@ -183,8 +185,8 @@ fn own_library() -> &'static Path {
     static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
     LIBRARY.get_or_init(|| {
         let variable = |name| env::var_os(name).expect("cargo runs the test");
-        let (mut cargo, package) =
-            (Command::new(variable("CARGO")), PathBuf::from(variable("CARGO_MANIFEST_DIR")));
+        let mut cargo = Command::new(variable("CARGO"));
+        let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
         cargo
             .args(["build", "--quiet", "--message-format=json-render-diagnostics"])
             .current_dir(&package);

@@ -143,8 +143,11 @@ fn dispatch(bundle: &'static Bundle) -> anyhow::Result<u8> {
 /// Reads the ways to run a profile. The host's options end at the first word that it does not
 /// know, and the rest, `--help` included, is for the profile's `main`.
 fn run_options(words: &[String], bundle: &Bundle) -> anyhow::Result<Option<RunOptions>> {
-    let (mut sources, mut dump_config, mut verbosity) = (Sources::default(), false, 0);
-    let (mut profile, mut after_run) = (None, false);
+    let mut sources = Sources::default();
+    let mut dump_config = false;
+    let mut verbosity = 0;
+    let mut profile = None;
+    let mut after_run = false;
     let mut rest = words;
     while let Some((word, after)) = rest.split_first() {
         let (option, joined) =

@@ -31,8 +31,8 @@ pub fn script(shell: Shell) -> &'static str {
 /// The ways to end the last word, a line each.
 pub fn candidates(words: &[String], bundle: &Bundle) -> anyhow::Result<String> {
     let Some((last, before)) = words.split_last() else { return Ok(String::new()) };
-    let (mut found, profiles) =
-        (BTreeSet::new(), bundle.profiles.iter().map(|it| it.name.to_owned()));
+    let mut found = BTreeSet::new();
+    let profiles = bundle.profiles.iter().map(|it| it.name.to_owned());
     let path: Vec<_> = match before {
         [run] if run == "run" => return Ok(lines(profiles, last)),
         [run, rest @ ..] if run == "run" => rest,

@@ -131,7 +131,8 @@ pub fn drop_pages(constant: &'static [u8]) {
 unsafe fn discard(address: usize, length: usize) {
     // SAFETY: `sysconf` has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let (start, end) = (address.next_multiple_of(page), (address + length) / page * page);
+    let start = address.next_multiple_of(page);
+    let end = (address + length) / page * page;
     if start < end {
         // SAFETY: the caller vouches that the file gives the same bytes again.
         unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
@@ -159,8 +160,8 @@ pub fn give_back_clean_pages(address: *const libc::c_void) {
                 std::slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()).to_vec();
             let of_type = |kind| headers.iter().filter(move |header| header.p_type == kind);
             let relocates_code = of_type(libc::PT_DYNAMIC).any(|header| {
-                let (start, size) =
-                    (base.byte_add(header.p_vaddr as usize), header.p_memsz as usize);
+                let start = base.byte_add(header.p_vaddr as usize);
+                let size = header.p_memsz as usize;
                 let tags = std::slice::from_raw_parts(
                     start.cast::<[usize; 2]>(),
                     size / size_of::<[usize; 2]>(),

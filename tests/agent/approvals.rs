@@ -6,7 +6,8 @@ use nix::sys::signal::Signal;
 #[test]
 fn a_headless_run_refuses_exits_with_3_and_names_the_flag() {
     let rig = Rig::new();
-    let (wanted, other) = (rig.write("wanted/old", ""), rig.write("other/old", ""));
+    let wanted = rig.write("wanted/old", "");
+    let other = rig.write("other/old", "");
     let permission = format!("path:{}", rig.root.join("wanted").display());
     let script = rig.script(&[escalated(bash("rm ../wanted/old ../other/old"), &permission)]);
     let refused = rig

@@ -39,7 +39,8 @@ fn a_limit_on_cost_is_never_silently_ignored() {
 
 #[test]
 fn time_runs_out_in_the_middle_of_a_command() {
-    let (rig, mark) = (Rig::new(), format!("600.{}", fastrand::u32(..)));
+    let rig = Rig::new();
+    let mark = format!("600.{}", fastrand::u32(..));
     let script = rig.script(&[bash(&format!("sleep {mark}; true"))]);
     rig.run(&["headless", "--patch", &script, "--timeout", "2s", "go"])
         .exits(3, &["raise that with --timeout"]);

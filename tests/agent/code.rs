@@ -87,7 +87,8 @@ fn a_program_has_limits_and_no_ambient_access() {
 
 #[test]
 fn cancelling_ends_the_program_and_its_calls() {
-    let (rig, mark) = (rig(json!({})), long_sleep());
+    let rig = rig(json!({}));
+    let mark = long_sleep();
     let mut talk = rig.converse(&[]);
     talk.begin(
         "run_code",

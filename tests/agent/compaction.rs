@@ -18,7 +18,9 @@ fn asks_for_summary(request: &Request) -> bool {
 fn play(rig: &Rig, args: &[&str], task: &str, steps: usize) -> (usize, usize) {
     rig.write("workspace/notes", "a line of the notes, which say little\n".repeat(60));
     let host = rig.start(&[&["headless"], args, &[task]].concat());
-    let (mut step, mut overflows, mut summaries) = (0, 0, 0);
+    let mut step = 0;
+    let mut overflows = 0;
+    let mut summaries = 0;
     while step <= steps {
         let mut request = rig.model.next();
         request.assert_paired();
@@ -98,7 +100,8 @@ fn a_thousand_compactions_copy_no_history() {
     let rig = Rig::new().with("DSH_SKIP_INVARIANTS", true);
     let tiny =
         rig.layer("tiny.yml", json!([{"id": "compaction", "config": {"contextWindow": 1000}}]));
-    let (host, mut summaries) = (rig.start(&["headless", "--patch", &tiny, "go"]), 0);
+    let host = rig.start(&["headless", "--patch", &tiny, "go"]);
+    let mut summaries = 0;
     for step in 0.. {
         let mut request = rig.model.next();
         if asks_for_summary(&request) {

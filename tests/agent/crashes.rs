@@ -20,11 +20,13 @@ fn finish(rig: &Rig, mut host: Process) -> Request {
 }
 
 fn kill_and_resume(seed: u64) {
-    let (mut random, mut rig) = (fastrand::Rng::with_seed(seed), Rig::new());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut rig = Rig::new();
     if seed % 4 == 3 {
         rig.use_sqlite();
     }
-    let (host, mut calls) = (rig.start(&["headless", "go"]), 0);
+    let host = rig.start(&["headless", "go"]);
+    let mut calls = 0;
     let mut step = |mut request: Request| {
         let deltas = (0..3).map(|_| {
             calls += 1;
@@ -62,10 +64,12 @@ fn a_host_killed_at_any_moment_resumes() {
 fn a_log_cut_at_any_byte_of_its_last_frame_goes_on() {
     let rig = Rig::new();
     finish(&rig, rig.start(&["headless", "a"]));
-    let (id, first) = (rig.session_id(), fs::read(rig.log_path()).unwrap().len());
+    let id = rig.session_id();
+    let first = fs::read(rig.log_path()).unwrap().len();
     let mut kept = rig.log().len();
     finish(&rig, rig.start(&["headless", "--continue", "b"]));
-    let (whole, events) = (fs::read(rig.log_path()).unwrap(), rig.log());
+    let whole = fs::read(rig.log_path()).unwrap();
+    let events = rig.log();
     for cut in (first..=whole.len()).step_by(if thorough() { 1 } else { 37 }) {
         fs::write(rig.log_path(), &whole[..cut]).unwrap();
         let mut readable = Vec::new();
@@ -105,7 +109,8 @@ fn a_session_that_is_closed_on_a_full_disk_is_stored_and_unlocked_once_there_is_
         "session/prompt",
         json!({"sessionId": "s", "contentBlocks": [{"type": "text", "text": "go"}]}),
     );
-    let (request, pid) = (rig.model.next(), client.child.id().to_string());
+    let request = rig.model.next();
+    let pid = client.child.id().to_string();
     let limit = |size| rig.exec("", "prlimit", &["--pid", &pid, size]);
     limit("--fsize=1:");
     request.answer("The last words.");
@@ -132,7 +137,8 @@ fn repair_saves_what_it_can_and_keeps_the_original() {
         finish(&rig, rig.start(args));
         ends.push(fs::read(rig.log_path()).unwrap().len());
     }
-    let (id, mut damaged) = (rig.session_id(), fs::read(rig.log_path()).unwrap());
+    let id = rig.session_id();
+    let mut damaged = fs::read(rig.log_path()).unwrap();
     assert_has(&rig.session(&["repair", &id]), &["is sound"]);
     damaged[ends[0] + 4..ends[0] + 60].fill(0x55);
     fs::write(rig.log_path(), &damaged).unwrap();

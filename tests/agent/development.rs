@@ -118,7 +118,8 @@ fn git_push_takes_one_approval() {
     if !installed(&["git"]) {
         return;
     }
-    let (rig, server) = (with_git(Rig::new()), TcpListener::bind("127.0.0.1:0").unwrap());
+    let rig = with_git(Rig::new());
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
     rig.exec("", "git", &["init", "-q", "--bare", "remote"]);
     rig.exec(
         "workspace",
@@ -144,7 +145,8 @@ fn a_server_in_the_sandbox_can_be_published() {
     if !installed(&["python3"]) {
         return;
     }
-    let (rig, page) = (Rig::new(), "page ".repeat(200_000));
+    let rig = Rig::new();
+    let page = "page ".repeat(200_000);
     rig.write("workspace/index.html", &page);
     // A port that the test holds, so that the published one must be another.
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -158,7 +160,8 @@ fn a_server_in_the_sandbox_can_be_published() {
     let request = rig.model.next();
     let address = request.last_text().strip_prefix("The user can open http://").unwrap().to_owned();
 
-    let (mut browser, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    let mut browser = TcpStream::connect(address).unwrap();
+    let mut response = String::new();
     browser.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
     browser.read_to_string(&mut response).unwrap();
     assert!(response.starts_with("HTTP/1.0 200") && response.ends_with(&page));

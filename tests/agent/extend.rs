@@ -75,7 +75,8 @@ fn one_that_is_refused_never_loads() {
 fn one_that_crashes_or_reaches_too_far_harms_nothing() {
     let Some(rig) = rig() else { return };
     let mut talk = rig.converse(&["--allow", "tool:extend"]);
-    let (root, secret) = (rig.root.display(), rig.write("user/.ssh/key", "private"));
+    let root = rig.root.display();
+    let secret = rig.write("user/.ssh/key", "private");
     let reach = format!(
         "$a __attribute__((constructor)) static void early(void) {{ fopen(\"{root}/outside\", \"w\"); \
          if (!fopen(\"{secret}\", \"r\") \\&\\& !getenv(\"DEEPSEEK_API_KEY\")) fopen(\"{root}/workspace/confined\", \"w\"); }}"

@@ -258,7 +258,8 @@ fn queued_tasks_go_on_after_one_that_fails() {
 #[test]
 fn piped_input_joins_the_task_on_request_and_is_never_dropped_silently() {
     for (end, task, said) in [("-", "review\n\npiped", ""), ("", "review", "end with `-`")] {
-        let (rig, line) = (Rig::new(), format!("echo piped | \"$0\" headless review {end}"));
+        let rig = Rig::new();
+        let line = format!("echo piped | \"$0\" headless review {end}");
         let host = Process::start(&mut rig.command("sh", &["-c", &line, BINARY]));
         assert_eq!(rig.model.next().answer("Done.").last_text(), task);
         host.wait().exits(0, &[said]);

@@ -3,8 +3,8 @@
 use crate::support::*;
 
 fn rig(moment: &str, matcher: &str, commands: &[&str]) -> Rig {
-    let (rig, hooks) =
-        (Rig::new(), commands.iter().map(|command| json!({"type": "command", "command": command})));
+    let rig = Rig::new();
+    let hooks = commands.iter().map(|command| json!({"type": "command", "command": command}));
     let settings = json!({"model": "other", "hooks": {moment: [{"matcher": matcher, "hooks": hooks.collect::<Value>()}]}});
     rig.write("user/state/hooks.json", settings.to_string());
     rig

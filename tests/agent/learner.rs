@@ -38,14 +38,15 @@ fn a_planted_failure_gives_its_fix_which_lands_only_when_approved_and_is_then_me
     assert_eq!(learn(&rig, &[]), "There is nothing to propose.\n");
 
     rig.tools(&planted);
-    let (proposal, lesson) =
-        (learn(&rig, &[]), "Here `./tests.sh` fails. Run `sh tests.sh` in its place.");
+    let proposal = learn(&rig, &[]);
+    let lesson = "Here `./tests.sh` fails. Run `sh tests.sh` in its place.";
     assert_has(
         &proposal,
         &[lesson, "Seen in 3 sessions", &format!("session {}, event", rig.session_id())],
     );
     assert_eq!(proposal.matches("To land it").count(), 1);
-    let (id, is_told) = (&proposal[..8], || first_request(&rig).body.to_string().contains(lesson));
+    let id = &proposal[..8];
+    let is_told = || first_request(&rig).body.to_string().contains(lesson);
     assert!(!is_told());
     learn(&rig, &["approve", id]);
     assert!(is_told());

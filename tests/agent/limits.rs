@@ -111,11 +111,12 @@ fn programs_that_print_without_end_are_cut() {
 #[test]
 fn a_page_without_end_is_cut() {
     let config = json!({"allowHosts": ["*"], "allowPrivate": ["127.0.0.1"]});
-    let (rig, site) =
-        (Rig::new().patched(json!([{"id": "web", "config": config}])), Model::start());
+    let rig = Rig::new().patched(json!([{"id": "web", "config": config}]));
+    let site = Model::start();
     let mut talk = capped_talk(&rig);
     talk.begin("web_fetch", json!({"url": site.url}));
-    let (mut page, piece) = (site.next(), vec![b'x'; 1 << 20]);
+    let mut page = site.next();
+    let piece = vec![b'x'; 1 << 20];
     std::thread::scope(|threads| {
         threads.spawn(move || (0..1024).for_each(|_| _ = page.raw(&piece)));
         assert_short(&talk.resume(), "cut at 5 MB");
@@ -128,7 +129,8 @@ fn a_model_that_never_ends_an_event_is_cut_off() {
     std::thread::scope(|threads| {
         let host = capped(&rig, HEADLESS);
         let host = threads.spawn(move || host.wait());
-        let (mut request, piece) = (rig.model.next(), vec![b'x'; 1 << 20]);
+        let mut request = rig.model.next();
+        let piece = vec![b'x'; 1 << 20];
         while !host.is_finished() {
             request.raw(&piece);
         }

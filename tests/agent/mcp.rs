@@ -27,8 +27,8 @@ fn step_until(talk: &mut Conversation, tool: &str) {
 fn a_server_on_the_official_sdk_works_over_both_transports() {
     let Some(python) = python_with_peers() else { return };
     for over_http in [false, true] {
-        let (rig, script) =
-            (Rig::new().with("MY_TOKEN", "a-long-token"), fixture("mcp_sdk_server.py"));
+        let rig = Rig::new().with("MY_TOKEN", "a-long-token");
+        let script = fixture("mcp_sdk_server.py");
         let server =
             over_http.then(|| Process::start(&mut rig.command(&python, &[&script, "http"])));
         let spec = match &server {

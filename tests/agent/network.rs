@@ -7,7 +7,8 @@ use std::sync::mpsc::{Receiver, channel};
 
 /// A proxy that joins every connection to one port, and tells what it was asked for.
 fn proxy(port: u16, greet: fn(&mut TcpStream) -> String) -> (String, Receiver<String>) {
-    let (listener, (tell, told)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (tell, told) = channel();
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
@@ -48,7 +49,8 @@ fn plain_requests_go_to_the_proxy_but_never_those_for_this_machine() {
 
 #[test]
 fn a_proxy_is_gone_round_only_as_no_proxy_says() {
-    let (relay, args) = (Model::start(), ["headless", "--model", "ollama/any", "go"]);
+    let relay = Model::start();
+    let args = ["headless", "--model", "ollama/any", "go"];
     let rig = |proxy: &str| {
         let rig = Rig::new().patched(json!([{"id": "retry", "disabled": true}]));
         rig.with("HTTP_PROXY", "").with("http_proxy", proxy).with("OLLAMA_HOST", "model.invalid")

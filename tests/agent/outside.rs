@@ -31,10 +31,8 @@ fn captured_streams_decode() {
     {
         let rig = Rig::new();
         let (wire, rows, pointers) = wires(&rig.model.url)[at].clone();
-        let (rig, stream) = (
-            rig.patched(rows),
-            std::fs::read_to_string(folder.join(format!("{wire}-{name}"))).unwrap(),
-        );
+        let rig = rig.patched(rows);
+        let stream = std::fs::read_to_string(folder.join(format!("{wire}-{name}"))).unwrap();
         let host = rig.start(&["headless", "--json", "--max-steps", "1", "go"]);
         decoded += 1;
         if name == "overflow.json" {

@@ -86,7 +86,8 @@ fn loops_are_swapped_in_any_phase_of_one_turn() {
 fn a_truncated_library_changes_nothing_and_says_why() {
     let rig = Rig::new();
     let host = rig.start(&["run", &use_loop(&rig, "loop-react", json!({})), "go"]);
-    let (request, library) = (rig.model.next(), built("loop-plan"));
+    let request = rig.model.next();
+    let library = built("loop-plan");
     let before = rig.row("loop")["instance"].clone();
     use_loop(&rig, &rig.write("half.so", &library[..library.len() / 2]), json!({}));
     host.wait_for("rolled back");

@@ -38,7 +38,8 @@ fn the_program_is_copied_once_and_the_far_sandbox_holds() {
 #[test]
 fn a_dropped_connection_fails_the_call_and_the_next_one_connects_again() {
     let Some(rig) = Rig::new().over_ssh(true) else { return };
-    let (mark, mut talk) = (long_sleep(), rig.converse(&[]));
+    let mark = long_sleep();
+    let mut talk = rig.converse(&[]);
     talk.begin("bash", json!({"command": format!("sleep {mark}; true")}));
     wait_until("it runs", || processes_with(&mark) == 1);
     let children =

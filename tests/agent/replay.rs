@@ -98,7 +98,8 @@ fn upstreams_format_0_imports_and_continues() {
 #[test]
 #[ignore = "needs a log that upstream's runtime wrote, named by DSH_UPSTREAM_LOG"]
 fn a_log_of_upstreams_runtime_imports_and_continues() {
-    let (rig, file) = (Rig::new(), std::env::var("DSH_UPSTREAM_LOG").unwrap());
+    let rig = Rig::new();
+    let file = std::env::var("DSH_UPSTREAM_LOG").unwrap();
     let theirs = zstd::decode_all(std::fs::File::open(&file).unwrap()).unwrap();
     let results = of_type(&json_lines(str::from_utf8(&theirs).unwrap()), "tool/result").len();
     rig.session(&["import", &file, "--cwd", "."]);
@@ -112,7 +113,8 @@ fn a_log_of_upstreams_runtime_imports_and_continues() {
 
 #[test]
 fn traces_follow_the_genai_conventions_and_hold_no_content() {
-    let (rig, collector) = (Rig::new(), Model::start());
+    let rig = Rig::new();
+    let collector = Model::start();
     let row =
         json!({"id": "traces", "name": "observe-telemetry", "config": {"endpoint": collector.url}});
     let mut host = rig.start(&[

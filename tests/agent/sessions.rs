@@ -19,7 +19,8 @@ fn continue_takes_the_workspaces_latest_session_and_resume_takes_any() {
 #[test]
 fn after_a_kill_no_call_runs_again_and_each_has_a_result() {
     let rig = Rig::new();
-    let (gate, host) = (rig.gate(), rig.start(&["headless", "go"]));
+    let gate = rig.gate();
+    let host = rig.start(&["headless", "go"]);
     let commands = [
         "echo 1 >> ran".into(),
         format!("echo 2 >> ran; {}", gate.command),
@@ -58,7 +59,8 @@ fn a_torn_end_is_mended_and_damage_elsewhere_is_refused() {
     rig.turn(&["a"], "A");
     let first = std::fs::read(rig.log_path()).unwrap().len();
     rig.turn(&["--continue", "b"], "B");
-    let (whole, mut random) = (std::fs::read(rig.log_path()).unwrap(), fastrand::Rng::with_seed(1));
+    let whole = std::fs::read(rig.log_path()).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
     let cuts = [first + 2, whole.len() - 1, whole.len()]
         .into_iter()
         .chain((0..4).map(|_| random.usize(first..whole.len())));

@@ -10,7 +10,8 @@ fn no_process_outlives_the_host() {
     for ((mode, namespaces), signal) in
         modes.into_iter().flat_map(|mode| [(mode, Signal::SIGINT), (mode, Signal::SIGKILL)])
     {
-        let (rig, mark) = (Rig::new(), long_sleep());
+        let rig = Rig::new();
+        let mark = long_sleep();
         rig.layer(
             "user/state/patch.yml",
             json!([{"id": "sandbox", "config": {"namespaces": namespaces}}, {"id": "bwrap", "disabled": true}]),

@@ -90,7 +90,8 @@ fn todos_are_logged_and_shown() {
 #[test]
 fn a_question_waits_for_the_person_through_a_reload() {
     let rig = Rig::new();
-    let (_host, tail) = (rig.serve("base"), rig.start(&["ctl", "tail"]));
+    let _host = rig.serve("base");
+    let tail = rig.start(&["ctl", "tail"]);
     rig.ctl(&["send", "go"]).success();
     let options = json!([{"label": "Red"}, {"label": "Blue", "description": "Calm"}]);
     let questions = json!([{"id": "colour", "question": "Which?", "options": options, "multi_select": true}, {"id": "name", "question": "Name?"}]);

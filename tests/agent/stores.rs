@@ -76,7 +76,8 @@ fn sqlite_conforms() {
 fn a_session_moves_to_the_other_store_and_back() {
     let first = rig_with("jsonl");
     first.turn(&["a"], "A");
-    let (id, exported) = (first.session_id(), first.session(&["export", &first.session_id()]));
+    let id = first.session_id();
+    let exported = first.session(&["export", &first.session_id()]);
     for store in ["sqlite", "jsonl"] {
         let rig = rig_with(store);
         let saved = format!("\u{feff}{}\r\n", exported.replace('\n', "\r\n"));
@@ -102,10 +103,13 @@ fn a_stored_log_of_format_1_opens_whole() {
 #[test]
 fn a_fork_has_the_history_that_its_parent_had_then() {
     for seed in 0..4 {
-        let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
-        let (_host, mut opening) = (rig.serve("base"), Vec::new());
+        let rig = Rig::new();
+        let mut random = fastrand::Rng::with_seed(seed);
+        let _host = rig.serve("base");
+        let mut opening = Vec::new();
         for turn in 1..=5 {
-            let (compacts, mut steps) = (turn > 2 && random.bool(), random.usize(..4));
+            let compacts = turn > 2 && random.bool();
+            let mut steps = random.usize(..4);
             if compacts {
                 rig.ctl(&["compact"]).success();
             }
@@ -133,7 +137,8 @@ fn a_fork_has_the_history_that_its_parent_had_then() {
             let ended = || of_type(&rig.exported(&rig.session_id()), "turn/end").len();
             wait_until("the turn ends", || ended() == turn);
         }
-        let (id, parent) = (rig.session_id(), rig.exported(&rig.session_id()));
+        let id = rig.session_id();
+        let parent = rig.exported(&rig.session_id());
         for (turn, expected) in opening.iter().enumerate().skip(1) {
             let Some(expected) = expected else { continue };
             let fork = rig.session(&["fork", &id, "--turn", &turn.to_string()]);

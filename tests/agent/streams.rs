@@ -119,9 +119,11 @@ fn any_split_of_a_stream_decodes_the_same() {
     let stream = "\u{feff}: ping\r\n\r\nevent: x\r\ndata:{\"choices\":[{\"delta\":\r\ndata: {\"content\":\"né\"}}]}\r\n\r\n\
                   data: {\"choices\":[{\"delta\":{\"content\":\" 😀\"},\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]";
     for seed in 0..4 {
-        let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
+        let rig = Rig::new();
+        let mut random = fastrand::Rng::with_seed(seed);
         let host = rig.start(&["headless", "go"]);
-        let (mut request, mut rest) = (rig.model.next(), stream.as_bytes());
+        let mut request = rig.model.next();
+        let mut rest = stream.as_bytes();
         while !rest.is_empty() {
             request.raw(rest.split_off(..random.usize(1..=rest.len().min(7))).unwrap());
         }
@@ -264,8 +266,8 @@ fn every_call_gets_a_result_in_the_models_order() {
         .collect();
     rig.model.next().delta(json!({ "tool_calls": deltas })).finish("tool_calls").done();
     let request = rig.model.next().answer("Done.");
-    let (asked, results) =
-        (request.messages()[2]["tool_calls"].as_array().unwrap(), &request.messages()[3..]);
+    let asked = request.messages()[2]["tool_calls"].as_array().unwrap();
+    let results = &request.messages()[3..];
     assert_eq!(each(asked, "/id"), each(results, "/tool_call_id"));
     assert_ne!(asked[0]["id"], asked[1]["id"]);
     let expected = [

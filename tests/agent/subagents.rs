@@ -13,7 +13,8 @@ fn is_child(request: &Request) -> bool {
 
 /// The next two requests, the parent's first.
 pub fn parent_and_child(rig: &Rig) -> (Request, Request) {
-    let (a, b) = (rig.model.next(), rig.model.next());
+    let a = rig.model.next();
+    let b = rig.model.next();
     if is_child(&a) { (b, a) } else { (a, b) }
 }
 
@@ -108,7 +109,8 @@ fn a_child_has_its_parents_guards_and_no_wider_grant() {
 
 #[test]
 fn cancelling_a_parent_stops_all_descendants_and_their_processes() {
-    let (rig, mark) = (Rig::new(), long_sleep());
+    let rig = Rig::new();
+    let mark = long_sleep();
     let host = rig.serve("base");
     rig.ctl(&["send", "go"]).success();
     rig.model.next().call("subagent", task("child", true));
@@ -211,7 +213,8 @@ fn another_product_is_a_child_over_acp() {
         {"id": "subagent", "config": {"agents": {"other": {"description": "Another product.", "preset": "other.yml"}}}},
         {"insert": [{"id": "rules", "name": "policy-rules", "config": {"deny": [{"command": "rm"}]}}]},
     ]));
-    let (mark, mut talk) = (long_sleep(), rig.converse(&[]));
+    let mark = long_sleep();
+    let mut talk = rig.converse(&[]);
     let other = |command: &str| with(task(command, false), "agent", "other");
     assert_eq!(
         talk.call("subagent", other("touch made ../outside")),
@@ -229,7 +232,8 @@ fn another_product_is_a_child_over_acp() {
 #[test]
 fn a_childs_answer_outlasts_its_reply_to_a_job() {
     let rig = Rig::new();
-    let (mut talk, gate) = (rig.converse(&[]), rig.gate());
+    let mut talk = rig.converse(&[]);
+    let gate = rig.gate();
     talk.call("subagent", task("work", false));
     talk.call("bash", json!({"command": gate.command, "run_in_background": true}));
     let running = gate.reached();

@@ -129,7 +129,8 @@ fn messages_carry_thinking_results_and_cache_breakpoints_and_are_priced() {
 #[test]
 fn signed_thinking_goes_only_to_the_model_that_made_it_and_not_once_it_is_refused() {
     let rig = rig().with("DSH_MODEL", "anthropic/one");
-    let (_host, tail) = (rig.serve("base"), rig.start(&["ctl", "tail"]));
+    let _host = rig.serve("base");
+    let tail = rig.start(&["ctl", "tail"]);
     rig.ctl(&["send", "go"]).success();
     play(rig.model.next(), &thoughtful());
     let mut request = rig.model.next();

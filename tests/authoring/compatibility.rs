@@ -26,7 +26,8 @@ fn a_plugin_on_the_frozen_sdk_completes_a_turn_and_a_changed_layout_is_refused()
     );
     let library = rig.write("libfrozen.so", std::fs::read(rig.cargo_build("frozen")).unwrap());
     let profile = rig.layer("profile.yml", json!([{"extends": "base"}, {"id": "loop", "name": library}, {"id": "models", "config": {"default": "frozen/any"}}]));
-    let (host, tail) = (rig.serve(&profile), rig.start(&["ctl", "tail"]));
+    let host = rig.serve(&profile);
+    let tail = rig.start(&["ctl", "tail"]);
     rig.ctl(&["send", "go"]).success();
     tail.wait_for("turn 1: completed");
     assert_has(

@@ -37,7 +37,8 @@ fn it_reaches_a_running_agent_and_never_builds_what_that_agent_wrote() {
     let rig = Rig::new();
     rig.run(&["plugin", "add", &c_plugin(&rig, "workspace/hello")]).success();
     let host = rig.start(&["headless", "go"]);
-    let (request, dev) = (rig.model.next(), rig.start(&["plugin", "dev", "hello"]));
+    let request = rig.model.next();
+    let dev = rig.start(&["plugin", "dev", "hello"]);
     dev.wait_for("built in");
     rig.replace("workspace/hello/plugin.c", "Hello", "Howdy");
     answers(&rig, "Howdy");

@@ -102,7 +102,8 @@ fn a_loop_takes_the_place_of_the_loop_in_the_profiles_that_it_is_for() {
 #[test]
 fn a_failed_add_leaves_nothing_behind() {
     let rig = Rig::new();
-    let (library, half) = (rig.write("a.so", probe(1)), rig.write("half.so", &probe(1)[..9999]));
+    let library = rig.write("a.so", probe(1));
+    let half = rig.write("half.so", &probe(1)[..9999]);
     for (args, complaint) in [
         (&[&*half][..], "truncated"),
         (&["gone.so"], "No such file"),

@@ -53,7 +53,8 @@ fn enable(rig: &Rig, row: Value) {
 }
 
 fn issues(rig: Rig, row: Value) {
-    let (rig, api) = (rig.with("TRACKER", "t0k3n-t0k3n"), Model::start());
+    let rig = rig.with("TRACKER", "t0k3n-t0k3n");
+    let api = Model::start();
     enable(&rig, with(row.clone(), "config", json!({"url": api.url, "token": "t0k3n-t0k3n"})));
     assert!(!rig.run(&["headless", "go"]).exits(2, &["{secret: NAME}"]).stderr.contains("t0k3n"));
     enable(&rig, with(row, "config", json!({"url": api.url, "token": {"secret": "TRACKER"}})));

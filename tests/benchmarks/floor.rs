@@ -39,7 +39,9 @@ fn main() -> anyhow::Result<()> {
         [&head, &body, "]}"]
             .iter()
             .try_for_each(|part| server.get_mut().write_all(part.as_bytes()))?;
-        let (mut text, mut arguments, mut line) = (String::new(), String::new(), String::new());
+        let mut text = String::new();
+        let mut arguments = String::new();
+        let mut line = String::new();
         while server.read_line(&mut line)? > 0 && !line.starts_with("data: [DONE]") {
             if let Some(event) = line.strip_prefix("data: ") {
                 let Event { choices: [Choice { delta }] } = serde_json::from_str(event)?;

@@ -52,8 +52,8 @@ fn over_a_bare_pipe(count: u32) -> f64 {
         newer: String,
     }
     let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut input, mut output) =
-        (cat.stdin.take().unwrap(), BufReader::new(cat.stdout.take().unwrap()).lines());
+    let mut input = cat.stdin.take().unwrap();
+    let mut output = BufReader::new(cat.stdout.take().unwrap()).lines();
     let started = Instant::now();
     for _ in 0..count {
         let request = Request { trail: vec!["one".into(), "two".into()], newer: "three".into() };
@@ -121,7 +121,8 @@ fn soak() {
     rig.write("libp.so", probe(build));
     let host = rig.serve_rows(&rows(0, ""));
     rig.ask(&["driver", "hammer", "call"]);
-    let (started, mut early) = (Instant::now(), None);
+    let started = Instant::now();
+    let mut early = None;
     for reload in 1..=10_000 {
         let ended = match reload % 30 {
             9 => rig.reload_rows(&rows(reload, "panic")),
@@ -148,8 +149,9 @@ fn soak() {
             early = Some((usage(&rig, &host), build));
         }
     }
-    let ((early, early_builds), late, tally) =
-        (early.unwrap(), usage(&rig, &host), rig.ask(&["driver", "tally"]));
+    let (early, early_builds) = early.unwrap();
+    let late = usage(&rig, &host);
+    let tally = rig.ask(&["driver", "tally"]);
     let each_kib =
         (late.resident_kib - early.resident_kib) as f64 / f64::from(build - early_builds);
     println!(

@@ -61,7 +61,9 @@ fn main() {
     }
     let minutes: f64 = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(60.0);
     let mut soak = Soak::start();
-    let (started, pid, mut samples) = (Instant::now(), soak.client.child.id(), Vec::new());
+    let started = Instant::now();
+    let pid = soak.client.child.id();
+    let mut samples = Vec::new();
     for round in (0..).take_while(|_| started.elapsed().as_secs_f64() < minutes * 60.0) {
         soak.round(round);
         samples.push([
@@ -221,7 +223,8 @@ impl Soak {
 
     fn inflict(&mut self, fault: &str, session: &str) {
         self.count(&format!("fault: {fault}"), 1);
-        let (rig, pid) = (&self.rig, self.client.child.id());
+        let rig = &self.rig;
+        let pid = self.client.child.id();
         let a_while = || std::thread::sleep(Duration::from_millis(150));
         let (row, plugin) = fastrand::choice(ROWS).unwrap();
         let copy = rig.root.join(format!("{plugin}.so")).display().to_string();

@@ -51,7 +51,8 @@ impl Stepper {
             json!({"choices": [{"index": 0, "delta": delta, "finish_reason": "tool_calls"}]});
         let body = format!("data: {event}\n\ndata: [DONE]\n\n");
         let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length";
-        let (reply, started) = (format!("{head}: {}\r\n\r\n{body}", body.len()), Instant::now());
+        let reply = format!("{head}: {}\r\n\r\n{body}", body.len());
+        let started = Instant::now();
         self.socket.get_mut().write_all(reply.as_bytes()).unwrap();
         self.socket.fill_buf().unwrap();
         let spent = started.elapsed().as_secs_f64() * 1e6;
@@ -62,7 +63,8 @@ impl Stepper {
 
 /// Two sessions that take turns meet the same noise, and the same cold caches.
 fn main() {
-    let (mut young, mut old) = (Stepper::start(), Stepper::start());
+    let mut young = Stepper::start();
+    let mut old = Stepper::start();
     (0..50).for_each(|_| _ = young.step());
     let alone: Vec<_> = (0..9_950).map(|_| old.step()).collect();
     report("one session", &alone[50..150], &alone[9_850..]);
@@ -71,7 +73,8 @@ fn main() {
 }
 
 fn report(how: &str, early: &[f64], late: &[f64]) {
-    let (early, late) = (median(early), median(late));
+    let early = median(early);
+    let late = median(late);
     println!(
         "own work, {how}: {early:.0} µs at step 100, {late:.0} µs at 10,000 ({:.2}x)",
         late / early

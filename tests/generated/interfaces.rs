@@ -63,10 +63,8 @@ fn spelled(name: &str, style: Option<&str>) -> String {
 /// The name on the wire, the type and the description of each field.
 fn fields(fields: &Fields, style: Option<&str>) -> Vec<(String, String, String)> {
     let field = |field: &syn::Field| {
-        let (serde, own) = (
-            serde_of(&field.attrs),
-            field.ident.as_ref().map(|name| spelled(&name.to_string(), style)),
-        );
+        let serde = serde_of(&field.attrs);
+        let own = field.ident.as_ref().map(|name| spelled(&name.to_string(), style));
         let name = setting(&serde, "rename")
             .map(Into::into)
             .or(own.filter(|_| !serde.contains("flatten")));
@@ -142,7 +140,8 @@ fn source(module: &Path) -> String {
     if module.is_file() {
         return std::fs::read_to_string(module).unwrap();
     }
-    let (root, mut parts) = (module.join("mod.rs"), entries(module));
+    let root = module.join("mod.rs");
+    let mut parts = entries(module);
     parts.remove(&root);
     parts.iter().fold(source(&root), |all, part| all + &source(part).replace("//!", "//"))
 }
@@ -154,7 +153,8 @@ fn reference_of_interfaces() {
     };
     let modules = entries(&repository().join("abi/src/interfaces")).into_iter().map(parse);
     let files: Vec<_> = modules.filter(|(name, _)| name != "mod" && name != "transcript").collect();
-    let (roles, mut page) = (roles(&files), String::from("# Interfaces and events\n\n"));
+    let roles = roles(&files);
+    let mut page = String::from("# Interfaces and events\n\n");
     page += "Generated from the SDK. Each table gives a message's JSON. An `Option` may be left out, and a `Bytes` or \
              `Descriptor` is an index into the frame's attachments.\n";
     for (module, file) in &files {

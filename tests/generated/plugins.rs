@@ -53,7 +53,8 @@ fn references_of_plugins_and_tools_and_the_schema_of_layers() {
     let mut plugins = String::from(
         "# Bundled plugins\n\nGenerated from the libraries. Each table is a row's `config`.\n",
     );
-    let (mut names, mut configs) = (bundled_plugins(), Vec::new());
+    let mut names = bundled_plugins();
+    let mut configs = Vec::new();
     names.sort();
     for name in &names {
         let mut report: Value =
@@ -107,7 +108,8 @@ fn references_of_plugins_and_tools_and_the_schema_of_layers() {
     }
     super::check("docs/reference/tools.md", &tools);
 
-    let (text, flag) = (json!({"type": "string"}), json!({"type": ["boolean", "string"]}));
+    let text = json!({"type": "string"});
+    let flag = json!({"type": ["boolean", "string"]});
     let entry = |properties: Value, required: &[&str]| {
         let properties = with(properties, "profiles", json!({"type": "array", "items": text}));
         json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})

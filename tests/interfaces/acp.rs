@@ -68,7 +68,8 @@ fn a_prompt_is_answered_once_through_a_reload_and_a_failure_is_an_error() {
         client.ok("session/new", json!({"cwd": rig.workspace, "mcpServers": []}))["sessionId"]
             .clone();
     let prompt = json!({"sessionId": session, "prompt": [{"type": "text", "text": "go"}]});
-    let (id, mut request) = (client.send("session/prompt", prompt.clone()), rig.model.next());
+    let id = client.send("session/prompt", prompt.clone());
+    let mut request = rig.model.next();
     request.delta(json!({"content": "Half"}));
     rig.ctl(&["set", "ui", &rig.write("ui.so", [built("ui-acp"), vec![1]].concat())]).success();
     request.answer(" done.");

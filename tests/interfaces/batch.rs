@@ -97,7 +97,8 @@ fn a_bad_file_runs_nothing_and_an_interruption_or_a_missing_key_fails_no_task() 
     }
     let args = ["batch", &rig.write("good.jsonl", good), "--results", "results"];
     rig.run(&[args[0], args[1], args[2], args[1]]).exits(2, &["does not hold a batch's results"]);
-    let (host, _request) = (rig.start(&args), rig.model.next());
+    let host = rig.start(&args);
+    let _request = rig.model.next();
     assert_eq!(host.stop(Signal::SIGINT).exits(130, &[]).stdout, "");
     rig.env.retain(|(name, _)| *name != "DEEPSEEK_API_KEY");
     assert_has(&rig.run(&args).stderr, &["DEEPSEEK_API_KEY"]);
@@ -110,7 +111,8 @@ fn an_outage_fails_no_task() {
     let tasks = rig.write("tasks.jsonl", r#"{"id": 1, "task": "go"}"#);
     let args = ["batch", &tasks, "--results", "results"];
     for status in [None, Some(402), Some(429)] {
-        let (host, mut request) = (rig.start(&args), rig.model.next());
+        let host = rig.start(&args);
+        let mut request = rig.model.next();
         match status {
             Some(status) => request.refuse(status, "", "Not now"),
             None => request.hang_up(),

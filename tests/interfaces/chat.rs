@@ -12,7 +12,8 @@ fn chat(rig: &Rig, args: &[&str]) -> Terminal {
 #[test]
 fn a_turn_with_an_approval_a_steer_a_loop_swap_a_resize_and_a_cancel() {
     let rig = Rig::new();
-    let (mut chat, gate) = (chat(&rig, &[]), rig.gate());
+    let mut chat = chat(&rig, &[]);
+    let gate = rig.gate();
     chat.shows("deepseek/deepseek-v4-flash · react · workspace-write").enter("Do it");
     rig.model
         .next()

@@ -52,7 +52,8 @@ fn upstreams_python_client_works_unchanged() {
 #[test]
 fn approvals_steering_cancelling_forking_and_closing_go_on_through_a_reload() {
     let rig = Rig::new();
-    let (mut client, session) = (client(&rig), json!({"sessionId": "a"}));
+    let mut client = client(&rig);
+    let session = json!({"sessionId": "a"});
     client.ok("subscribe", json!({"methods": ["session.event", "approval.requested"]}));
     client.ok("session/prompt", prompt("a", "go"));
     rig.model.next().call("bash", escalated(bash("echo allowed"), "network").1);

@@ -17,7 +17,8 @@ fn place(address: &str) -> &str {
 
 /// Gives the connection, and the head of the response.
 fn request(address: &str, line: &str, headers: &str) -> (TcpStream, String) {
-    let (mut socket, mut head) = (TcpStream::connect(place(address)).unwrap(), Vec::new());
+    let mut socket = TcpStream::connect(place(address)).unwrap();
+    let mut head = Vec::new();
     let host = if headers.contains("Host:") {
         String::new()
     } else {
@@ -40,7 +41,8 @@ fn used(request: &mut Request, tokens: u64) {
 fn a_task_is_sent_approved_steered_stopped_forked_and_inspected_through_a_swap_and_a_rollback() {
     let (rig, Some(mut page)) = (Rig::new(), Browser::start()) else { return };
     rig.write("workspace/sum.py", "def total(numbers):\n    result = 0\n    for n in numbers:\n        result *= n\n    return result\n");
-    let ((_host, address), gate) = (serve(&rig, &[]), rig.gate());
+    let (_host, address) = serve(&rig, &[]);
+    let gate = rig.gate();
     let next = |tokens| {
         let mut request = rig.model.next();
         used(&mut request, tokens);
@@ -116,7 +118,8 @@ fn a_refresh_a_lost_connection_and_its_own_reload_lose_and_repeat_nothing_and_tw
     let (_host, address) = serve(&rig, &[]);
     let first = page.open(&address);
     page.say("Count").shows("Inspector");
-    let (mut request, mut count) = (rig.model.next(), 0);
+    let mut request = rig.model.next();
+    let mut count = 0;
     let mut go_on = |page: &mut Browser| {
         for _ in 0..200 {
             count += 1;

@@ -72,7 +72,8 @@ fn queued_work_and_its_tail_survive_reloads() {
     let rig = Rig::new();
     let host = rig.serve("base");
     rig.ctl(&["send", "first"]).success();
-    let (request, tail) = (rig.model.next(), rig.start(&["ctl", "tail"]));
+    let request = rig.model.next();
+    let tail = rig.start(&["ctl", "tail"]);
     rig.ctl(&["send", "second"]).success();
     tail.wait_for("# first");
     for (id, plugin) in [

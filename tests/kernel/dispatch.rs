@@ -9,7 +9,8 @@ fn intercepting(id: &str, how: &str) -> Value {
 #[test]
 fn a_waterfall_wraps_in_row_order_and_keeps_unknown_fields() {
     let rig = Rig::new();
-    let (provider, inner) = (row("p", json!({"provides": "a"})), intercepting("inner", "wrap"));
+    let provider = row("p", json!({"provides": "a"}));
+    let inner = intercepting("inner", "wrap");
     let _host = rig.serve_rows(&[intercepting("outer", "wrap"), provider.clone(), inner.clone()]);
     assert_eq!(
         rig.ask(&["p", "call"]),
@@ -58,7 +59,8 @@ fn a_scope_sees_its_ancestors_and_closing_it_ends_all_in_it() {
     let rig = Rig::new();
     let _host = rig.serve_rows(&[row("p", json!({"provides": "a", "listens": "answer"}))]);
     let before = rig.row("p")["effects"].as_array().unwrap().len();
-    let (root, below) = (json!(["p:", ["p"]]), json!(["outer", ["p", "outer"]]));
+    let root = json!(["p:", ["p"]]);
+    let below = json!(["outer", ["p", "outer"]]);
     let expected = json!({"seen": [root, below, below, root], "undone": ["outer", "inner"], "stuck": "ABORTED", "late": "ABORTED"});
     assert_eq!(rig.ask(&["p", "scopes"]), expected);
     assert_eq!(rig.row("p")["effects"].as_array().unwrap()[before..], ["scope test"]);
@@ -101,7 +103,8 @@ fn a_stream_waits_for_its_reader_in_and_out_of_process() {
 #[test]
 fn any_order_of_any_guards_gives_one_verdict_that_no_approval_undoes() {
     for seed in 0..8 {
-        let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
+        let rig = Rig::new();
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut guards: Vec<_> = ["v", "w", "x", "y"][..random.usize(1..=4)]
             .iter()
             .map(|id| (*id, random.bool()))

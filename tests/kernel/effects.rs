@@ -135,10 +135,8 @@ fn a_dependency_cycle_is_named() {
 #[test]
 fn only_an_optional_row_may_fail_and_safe_mode_leaves_all_others_out() {
     let rig = Rig::new();
-    let (failing, missing) = (
-        row("failing", json!({"start": "fail"})),
-        json!({"id": "missing", "name": "./libgone.so"}),
-    );
+    let failing = row("failing", json!({"start": "fail"}));
+    let missing = json!({"id": "missing", "name": "./libgone.so"});
     let required = rig.profile(Some("headless"), &[failing.clone(), missing.clone()]);
     rig.run(&["run", &required, "go"]).exits(2, &["row `failing`"]);
     let patch = rig.layer("patch.yml", json!([{"id": "loop", "name": "./libgone.so"}]));

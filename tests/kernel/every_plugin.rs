@@ -81,7 +81,8 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
         rig.ctl(&["reload"]).success();
     };
 
-    let (gate, task) = (rig.gate(), if plugin == "ui-demo" { "--json" } else { "go" });
+    let gate = rig.gate();
+    let task = if plugin == "ui-demo" { "--json" } else { "go" };
     let mut host = rig.start(&["run", &profile, task]);
     let mut first = rig.model.next();
     first.delta(json!({"reasoning_content": "Hm.", "content": "Half"}));

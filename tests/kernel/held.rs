@@ -52,7 +52,8 @@ fn what_the_agent_changes_is_held_until_a_person_accepts_it() {
 #[test]
 fn a_process_in_the_background_keeps_the_folder_open() {
     let rig = Rig::new();
-    let (gate, host) = (rig.gate(), start(&rig));
+    let gate = rig.gate();
+    let host = start(&rig);
     rig.model.next().bash(&format!("({}; cp other.so libprobe.so) &", gate.command));
     let _request = rig.model.next();
     drop(gate.reached());
@@ -63,7 +64,8 @@ fn a_process_in_the_background_keeps_the_folder_open() {
 #[test]
 fn a_change_stays_held_after_a_kill() {
     let rig = Rig::new();
-    let (gate, host) = (rig.gate(), start(&rig));
+    let gate = rig.gate();
+    let host = start(&rig);
     rig.model.next().bash(&format!("echo '- broken: [' > profile.yml; {}", gate.command));
     let _running = gate.reached();
     host.stop(Signal::SIGKILL);

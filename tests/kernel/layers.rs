@@ -45,12 +45,14 @@ fn layers_fold_in_order_and_nothing_is_merged() {
 #[test]
 fn random_layers_give_what_a_plain_list_would() {
     for seed in 0..8 {
-        let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
+        let rig = Rig::new();
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut rows = vec![json!({"id": "first", "name": "p0"})];
         let mut layers = vec![vec![json!({ "insert": rows })], Vec::new(), Vec::new()];
         for step in 0..30 {
             let at = random.usize(..rows.len());
-            let (id, name) = (rows[at]["id"].clone(), format!("p{}", random.u8(..3)));
+            let id = rows[at]["id"].clone();
+            let name = format!("p{}", random.u8(..3));
             layers[step / 10].push(match random.u8(..5) {
                 place @ 0..2 => {
                     let row = json!({"id": format!("r{step}"), "name": name});

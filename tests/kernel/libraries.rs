@@ -40,7 +40,8 @@ fn each_row_and_each_library_answers_for_itself() {
 fn a_bad_library_is_refused_by_name_and_the_old_instance_keeps_its_memory() {
     let rig = Rig::new();
     let _host = rig.serve_rows(&[row("p", json!({}))]);
-    let (whole, bad) = (probe(1), |flags: &[&str]| rig.compile("tests/fixtures/bad.c", flags));
+    let whole = probe(1);
+    let bad = |flags: &[&str]| rig.compile("tests/fixtures/bad.c", flags);
     let mut foreign = whole.clone();
     foreign[18..20].copy_from_slice(&243u16.to_le_bytes());
     let mut unfinished = whole.clone();
@@ -109,7 +110,8 @@ fn a_file_that_is_overwritten_or_deleted_does_not_touch_the_running_code() {
     let rig = Rig::new();
     let path = rig.write("target/debug/deep/libp.so", probe(0));
     let host = rig.serve_rows(&[with(row("p", json!({})), "name", &*path)]);
-    let (next, mut file) = (probe(1), fs::File::create(&path).unwrap());
+    let next = probe(1);
+    let mut file = fs::File::create(&path).unwrap();
     std::io::Write::write_all(&mut file, &next[..next.len() / 2]).unwrap();
     host.wait_for("truncated");
     assert_eq!(rig.ask(&["p", "who"])["build"], 0);

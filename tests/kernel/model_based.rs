@@ -7,7 +7,9 @@ use nix::sys::signal::Signal;
 fn random_row(id: &str, random: &mut Rng) -> Value {
     let mut letters =
         |one_in| "abc".chars().filter(|_| random.u8(..one_in) == 0).collect::<String>();
-    let (provides, needs, holds) = (letters(5), letters(9), letters(12));
+    let provides = letters(5);
+    let needs = letters(9);
+    let holds = letters(12);
     let mut pick = |choices: &[&'static str]| random.choice(choices.iter().copied()).unwrap();
     let config = json!({
         "provides": provides,
@@ -69,15 +71,18 @@ fn observe(rig: &Rig) -> Value {
 }
 
 fn run(seed: u64) {
-    let (rig, fresh, mut random) =
-        (Rig::new().with("RUST_LOG", "dsh_host=debug"), Rig::new(), Rng::with_seed(seed));
+    let rig = Rig::new().with("RUST_LOG", "dsh_host=debug");
+    let fresh = Rig::new();
+    let mut random = Rng::with_seed(seed);
     let mut good =
         vec![row("driver", json!({})), row("guard0", json!({"guard": true, "tool": true}))];
     let host = rig.serve(&rig.profile(Some("base"), &good));
     rig.ask(&["driver", "hammer", "tool"]);
-    let (mut expected, mut outcomes) = (observe(&rig), [0, 0]);
+    let mut expected = observe(&rig);
+    let mut outcomes = [0, 0];
     for step in 0..20 {
-        let (mut rows, before) = (good.clone(), rows_of(&rig.status()));
+        let mut rows = good.clone();
+        let before = rows_of(&rig.status());
         edit(&mut rows, step, &mut random);
         rig.profile(Some("base"), &rows);
         let applied = rig.ctl(&["reload"]).code == 0;
@@ -85,7 +90,8 @@ fn run(seed: u64) {
         let profile = fresh.profile(Some("base"), &rows);
         if applied {
             let booted = fresh.serve(&profile);
-            (good, expected) = (rows, observe(&fresh));
+            good = rows;
+            expected = observe(&fresh);
             booted.stop(Signal::SIGTERM).success();
         } else {
             fresh.run(&["run", &profile]).exits(2, &[]);
@@ -94,7 +100,8 @@ fn run(seed: u64) {
         assert_eq!(observe(&rig), expected, "seed {seed}, step {step}");
 
         wait_until("the old rows have gone", || rig.status()["retiring"] == json!([]));
-        let (after, stderr) = (rows_of(&rig.status()), host.stderr());
+        let after = rows_of(&rig.status());
+        let stderr = host.stderr();
         for old in before.iter().filter(|old| old["state"] == "active") {
             let prefix = format!(", instance {}: undo ", old["instance"]);
             let undone: Value =

@@ -22,7 +22,8 @@ pub struct Browser {
 impl Browser {
     pub fn start() -> Option<Self> {
         installed(&["chromium"]).then_some(())?;
-        let ((ours, theirs), profile) = (UnixStream::pair().unwrap(), tempfile::tempdir().unwrap());
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let profile = tempfile::tempdir().unwrap();
         ours.set_read_timeout(Some(PATIENCE)).unwrap();
         // It does not start as root otherwise.
         let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };

@@ -82,7 +82,8 @@ impl Rig {
     }
 
     pub fn compile(&self, source: &str, flags: &[&str]) -> Vec<u8> {
-        let (include, source) = (repository().join("abi/raw/include"), repository().join(source));
+        let include = repository().join("abi/raw/include");
+        let source = repository().join(source);
         let mut cc = self.command("cc", &["-shared", "-fPIC", "-o", "../compiled.so", "-I"]);
         Process::start(cc.args([include, source]).args(flags)).wait().success();
         self.read("compiled.so")

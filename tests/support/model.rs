@@ -34,8 +34,8 @@ pub struct Request {
 impl Model {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, (sender, requests)) =
-            (format!("http://{}", listener.local_addr().unwrap()), channel());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (sender, requests) = channel();
         let accepting = listener.try_clone().unwrap();
         std::thread::spawn(move || {
             for socket in accepting.incoming().map_while(Result::ok) {
@@ -72,8 +72,8 @@ fn read_requests(socket: &TcpStream, sender: &Sender<Request>) -> Option<()> {
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         reader.read_exact(&mut body).ok()?;
-        let (body, connection) =
-            (serde_json::from_slice(&body).unwrap_or_default(), socket.peer_addr().ok()?.port());
+        let body = serde_json::from_slice(&body).unwrap_or_default();
+        let connection = socket.peer_addr().ok()?.port();
         sender
             .send(Request {
                 head,

@@ -15,7 +15,8 @@ impl Rig {
         // Root's sshd wants this folder, which its service would make.
         let _ = std::fs::create_dir("/run/sshd");
         self.exec("", "ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-f", "key"]);
-        let (root, listener) = (self.root.display(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let root = self.root.display();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let passed = self.env.iter().filter(|(name, _)| ["PATH", "HOME", "TMPDIR"].contains(name));
         let passed: String = passed.map(|(name, value)| format!(" \"{name}={value}\"")).collect();
         let server = format!(
@@ -27,8 +28,8 @@ impl Rig {
              StrictHostKeyChecking no\nBatchMode yes\nLogLevel ERROR\nKexAlgorithms curve25519-sha256\n",
             listener.local_addr().unwrap().port()
         );
-        let (server, client) =
-            (self.write("sshd_config", server), self.write("ssh_config", client));
+        let server = self.write("sshd_config", server);
+        let client = self.write("ssh_config", client);
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 socket.set_nodelay(true).unwrap();

@@ -32,7 +32,8 @@ impl Rig {
     pub fn below(parent: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("rig é ").tempdir_in(parent).unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let (home, workspace) = (root.join("user/state"), root.join("workspace"));
+        let home = root.join("user/state");
+        let workspace = root.join("workspace");
         // Unpacking the bundled libraries for every test would take most of the time.
         let unpacked = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lib");
         for folder in [&home, &workspace, &root.join("tmp"), &unpacked] {
@@ -91,7 +92,8 @@ impl Rig {
 
     /// Saves a file below the root by renaming, as editors do, and gives its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        let (path, draft) = (self.root.join(name), self.root.join("draft"));
+        let path = self.root.join(name);
+        let draft = self.root.join("draft");
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         fs::rename(draft, &path).unwrap();

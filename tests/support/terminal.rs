@@ -27,8 +27,10 @@ impl Rig {
             .envs(self.env.clone());
         let child = command.spawn_borrowed(&other_end).unwrap();
         let parser = vt100::Parser::new(30.try_into().unwrap(), 100.try_into().unwrap(), 1000);
-        let (pty, shown) = (Arc::new(pty), Arc::new(Mutex::new((parser, Vec::new()))));
-        let (source, screen) = (pty.clone(), shown.clone());
+        let pty = Arc::new(pty);
+        let shown = Arc::new(Mutex::new((parser, Vec::new())));
+        let source = pty.clone();
+        let screen = shown.clone();
         std::thread::spawn(move || {
             let mut piece = [0; 4096];
             while let Ok(count @ 1..) = (&*source).read(&mut piece) {

@@ -69,7 +69,8 @@ pub struct Histories<S>(RefCell<HashMap<String, (Instant, Shared<S>)>>);
 
 impl<S: Default + Clone> Histories<S> {
     fn of(&self, session: &str) -> Shared<S> {
-        let (mut all, now) = (self.0.borrow_mut(), Instant::now());
+        let mut all = self.0.borrow_mut();
+        let now = Instant::now();
         if !all.contains_key(session) {
             all.retain(|_, (used, _)| now - *used < FORGET_AFTER);
         }
@@ -91,7 +92,8 @@ impl<S: Default + Clone> Histories<S> {
         takes_images: bool,
         ctx: &Context,
     ) -> Result<(Vec<Bytes>, usize)> {
-        let (shared, log) = (self.of(&request.session), ctx.log(&request.session));
+        let shared = self.of(&request.session);
+        let log = ctx.log(&request.session);
         let mut encoded = shared.lock().await;
         if encoded.model != config.model {
             let signed_from = log.latest::<SignaturesRefused>().await?.map_or(0, |it| it.before);
@@ -110,7 +112,8 @@ impl<S: Default + Clone> Histories<S> {
         history.walk(&log, request.before, parts, add).await?;
         parts.seal();
 
-        let (mut state, mut end) = (parts.state.clone(), Vec::new());
+        let mut state = parts.state.clone();
+        let mut end = Vec::new();
         for message in &request.extra {
             wire.message(&suit(message.clone(), config, takes_images, true), &mut state, &mut end)?;
         }

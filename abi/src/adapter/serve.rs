@@ -225,7 +225,8 @@ async fn receive(
     if !(200..300).contains(&response.status) {
         return Err(failure::of_response(&mut response).await);
     }
-    let (mut events, mut reply) = (sse::Events::default(), Decoded::default());
+    let mut events = sse::Events::default();
+    let mut reply = Decoded::default();
     while !reply.done {
         let data = match response.data().await {
             // Only the usage can be missing.

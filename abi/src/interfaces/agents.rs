@@ -150,7 +150,8 @@ impl Context {
     /// ends the wait.
     pub async fn until_quiet(&self, agent: &str, patience: Duration) -> Result<Vec<Background>> {
         const LOOK_AGAIN: Duration = Duration::from_millis(20);
-        let (mut idle_since, wait) = ((0, Instant::now()), Wait { agent: agent.into() });
+        let mut idle_since = (0, Instant::now());
+        let wait = Wait { agent: agent.into() };
         while self.call(&wait).await? {
             let work: Vec<_> = self
                 .parallel(&Outstanding { agent: agent.into() })
@@ -158,7 +159,8 @@ impl Context {
                 .into_iter()
                 .flatten()
                 .collect();
-            let (log, state) = (self.log(agent), self.log(agent).state().await?);
+            let log = self.log(agent);
+            let state = self.log(agent).state().await?;
             if idle_since.0 != state.at.turn {
                 idle_since = (state.at.turn, Instant::now());
             }

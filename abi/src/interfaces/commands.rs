@@ -98,7 +98,8 @@ impl Context {
 
     /// Runs a line that the person typed for an agent.
     pub async fn run_command(&self, agent: &str, line: &str) -> Result<Reply> {
-        let ((name, rest), ctx) = (split(line).unwrap_or_default(), self.of_agent(agent).await?);
+        let (name, rest) = split(line).unwrap_or_default();
+        let ctx = self.of_agent(agent).await?;
         if !ctx.commands().await?.iter().any(|(known, _)| known == name) {
             bail!(code::USAGE => "there is no command /{name}; see /help, or start with a space to send it as text");
         }

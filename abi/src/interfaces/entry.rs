@@ -73,9 +73,8 @@ impl Entry {
             }
             ToolResult::TYPE => {
                 let ToolResult { message, error, meta, .. } = event.payload()?;
-                let ((id, content), fact) = (message.answer().unwrap_or_default(), |key: &str| {
-                    meta[key].as_str().map(String::from)
-                });
+                let (id, content) = message.answer().unwrap_or_default();
+                let fact = |key: &str| meta[key].as_str().map(String::from);
                 Self::Result {
                     id: id.into(),
                     failed: error.is_some()

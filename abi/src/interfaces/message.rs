@@ -41,7 +41,8 @@ impl Message {
 
     /// What a model said.
     pub fn assistant(provider: &str, model: &str, content: Vec<Block>) -> Self {
-        let (provider, model) = (Some(provider.into()), Some(model.into()));
+        let provider = Some(provider.into());
+        let model = Some(model.into());
         let source = Source { provider, model, ..Source::of_kind("model") };
         Self { id: new_id(), role: Role::Assistant, content, source }
     }

@@ -26,7 +26,8 @@ service!(Assemble = "prompt/assemble" -> String);
 impl Assemble {
     /// The grant under which to read the workspace for the prompt.
     pub fn grant(&self) -> Restriction {
-        let (workspace, owner) = (Some(self.cwd.clone()), Some(self.agent.clone()));
+        let workspace = Some(self.cwd.clone());
+        let owner = Some(self.agent.clone());
         Restriction { mode: Some(self.mode), workspace, owner, ..Restriction::default() }
     }
 }

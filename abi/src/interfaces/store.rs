@@ -204,10 +204,9 @@ impl Context {
     /// The events in about the last `bytes` of a log.
     pub async fn read_tail(&self, session: &str, bytes: usize) -> Result<Vec<Record>> {
         self.call(&crate::session::Flush { session: session.into() }).await?;
-        let (mut pieces, mut kept) = (
-            self.call(&Read { session: session.into(), salvage: false, tail: Some(bytes) }),
-            Vec::new(),
-        );
+        let mut pieces =
+            self.call(&Read { session: session.into(), salvage: false, tail: Some(bytes) });
+        let mut kept = Vec::new();
         while let Some(piece) = pieces.item().await? {
             kept.extend_from_slice(&piece);
             if kept.len() > bytes.saturating_mul(2) {
@@ -225,7 +224,8 @@ impl Context {
     /// A whole stored log.
     pub async fn read_log(&self, session: &str) -> Result<(SessionHeader, Vec<Record>)> {
         self.call(&crate::session::Flush { session: session.into() }).await?;
-        let (mut header, mut events) = (None, Vec::new());
+        let mut header = None;
+        let mut events = Vec::new();
         let take = |line: &str| {
             match header {
                 None => header = Some(SessionHeader::parse(line)?),

@@ -294,8 +294,9 @@ impl ToolContext {
 
     /// Like [`approve`](Self::approve), for a permission that is narrower than the whole tool.
     pub async fn approve_as(&self, permission: String, action: impl Into<String>) -> Result<()> {
-        let (agent, call_id, tool_name) =
-            (self.agent.clone(), self.call_id.clone(), self.tool.clone());
+        let agent = self.agent.clone();
+        let call_id = self.call_id.clone();
+        let tool_name = self.tool.clone();
 
         self.require(approval::Question {
             agent,

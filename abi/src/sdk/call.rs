@@ -119,7 +119,8 @@ pub(super) struct Channel {
 
 impl Channel {
     pub fn open(instance: &Rc<Instance>, frame: Frame) -> Self {
-        let (id, name) = (frame.id, frame.name.clone());
+        let id = frame.id;
+        let name = frame.name.clone();
         instance.outgoing.borrow_mut().insert(id, Outgoing::default());
         instance.port.send(frame);
         Self { instance: instance.clone(), id, name, consumed: 0 }
@@ -248,7 +249,8 @@ impl<T> Memo<T> {
         if let Some((_, made)) = self.0.borrow().iter().find(|(json, _)| *json == result.json) {
             return Ok(made.clone());
         }
-        let (made, mut kept) = (Rc::new(make(call.channel.decode(&result)?)?), self.0.borrow_mut());
+        let made = Rc::new(make(call.channel.decode(&result)?)?);
+        let mut kept = self.0.borrow_mut();
         kept.truncate(Self::KEPT - 1);
         kept.push_front((result.json, made.clone()));
         Ok(made)

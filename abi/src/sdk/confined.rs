@@ -95,7 +95,8 @@ impl Context {
             .into_iter()
             .map(|it| (self.call_member(&it.name, &request), it.name))
             .collect();
-        let (mut best, mut trials) = (None::<Sandboxed>, Vec::<Trial>::new());
+        let mut best = None::<Sandboxed>;
+        let mut trials = Vec::<Trial>::new();
         for (offer, sandbox) in offers {
             if !thorough && best.as_ref().is_some_and(|best| best.gaps.is_empty()) {
                 break;

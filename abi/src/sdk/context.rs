@@ -57,7 +57,8 @@ impl Context {
     }
 
     pub(super) fn serving(instance: Rc<Instance>, call: &Frame) -> Self {
-        let (scope, grant) = (Scope(call.scope), call.grant.clone());
+        let scope = Scope(call.scope);
+        let grant = call.grant.clone();
         Self { scope, parent: call.id, grant, ..Self::new(instance) }
     }
 
@@ -124,7 +125,8 @@ impl Context {
         task: impl Future<Output = Result<()>> + 'static,
     ) -> Effect {
         let effect = self.effect(label);
-        let (port, id) = (self.instance.port, effect.id);
+        let port = self.instance.port;
+        let id = effect.id;
         let task = Box::pin(async move {
             if let Err(error) = contained(task).await {
                 tracing::error!("task `{label}` failed: {error}");
@@ -151,7 +153,8 @@ impl Context {
 
     fn effect(&self, label: &'static str) -> Effect {
         let id = self.instance.new_id();
-        let (name, scope) = (label.into(), self.scope.0);
+        let name = label.into();
+        let scope = self.scope.0;
         self.instance.port.send(Frame { name, scope, ..Frame::new(DSH_EFFECT, id) });
         Effect { instance: self.instance.clone(), id }
     }

@@ -61,7 +61,8 @@ impl Context {
     pub(super) fn register(&self, kind: u32, name: Bytes, about: Message, run: Handler) -> Effect {
         let id = self.instance.new_id();
         self.instance.handlers.borrow_mut().insert(id, run);
-        let (scope, flags) = (self.scope.0, self.flags);
+        let scope = self.scope.0;
+        let flags = self.flags;
         self.instance.port.send(Frame {
             name,
             scope,

@@ -104,7 +104,8 @@ impl Context {
         }
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build()?;
-        let (handle, entered) = (runtime.handle().clone(), runtime.handle().clone());
+        let handle = runtime.handle().clone();
+        let entered = runtime.handle().clone();
         let _ = self.instance.executor.around.set(Box::new(move |poll| {
             let _runtime = entered.enter();
             poll();

@@ -52,7 +52,8 @@ impl Bytes {
     pub fn slice(&self, range: Range<usize>) -> Self {
         let part = &self[range];
         let mut shared = self.clone();
-        (shared.0.data, shared.0.len) = (part.as_ptr(), part.len());
+        shared.0.data = part.as_ptr();
+        shared.0.len = part.len();
         shared
     }
 
@@ -86,7 +87,8 @@ impl Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
-        let (data, len) = (bytes.as_ptr(), bytes.len());
+        let data = bytes.as_ptr();
+        let len = bytes.len();
         let allocation = Arc::new(Allocation { owner: DshOwner { retain, release }, bytes });
         Self(DshBytes { data, len, owner: Arc::into_raw(allocation).cast() })
     }

@@ -226,7 +226,8 @@ pub fn pack(value: &impl Serialize) -> Result<Bytes> {
 
 /// The reverse of [`pack`].
 pub fn unpack<T: DeserializeOwned>(packed: &Bytes) -> Result<T> {
-    let (mut parts, mut at) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut at = 0;
     while let Some((length, rest)) = packed[at..].split_first_chunk() {
         let length =
             usize::try_from(u64::from_le_bytes(*length)).ok().filter(|it| *it <= rest.len());

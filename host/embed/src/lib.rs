@@ -50,8 +50,8 @@ pub fn profiles(_: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn sources(_: TokenStream) -> TokenStream {
     let root = package().join("..");
-    let (mut ahead, mut files) =
-        (["abi", "plugin-template", "Cargo.lock"].map(|name| root.join(name)).to_vec(), Vec::new());
+    let mut ahead = ["abi", "plugin-template", "Cargo.lock"].map(|name| root.join(name)).to_vec();
+    let mut files = Vec::new();
     while let Some(path) = ahead.pop() {
         let is_built = path.ends_with("target")
             || path.extension().is_some_and(|ending| ending == "so" || ending == "dylib");
@@ -83,7 +83,8 @@ fn array(files: impl IntoIterator<Item = (String, PathBuf)>) -> TokenStream {
     };
     let element = |(name, path): (String, PathBuf)| {
         let digest = Sha256::digest(std::fs::read(&path).expect("the file is readable"));
-        let (name, hash) = (label(&name), label(&hex::encode(&digest[..16])));
+        let name = label(&name);
+        let hash = label(&hex::encode(&digest[..16]));
         format!(
             "dsh_host::Embedded {{ name: {name}, hash: {hash}, bytes: include_bytes!({path:?}) }},"
         )

@@ -45,7 +45,8 @@ pub fn default_layer(name: &str) -> String {
 }
 
 pub async fn pack(dir: &Path, others: Vec<PathBuf>, output: Option<PathBuf>) -> Result<()> {
-    let (own, scratch) = (build::build(dir, true, false)?, tempfile::tempdir()?);
+    let own = build::build(dir, true, false)?;
+    let scratch = tempfile::tempdir()?;
     let Manifest { name, version } = check::examine(check::copy(&own, scratch.path())?)
         .await
         .context(|| own.display())?
@@ -53,7 +54,8 @@ pub async fn pack(dir: &Path, others: Vec<PathBuf>, output: Option<PathBuf>) -> 
     super::install::check_name(&name)?;
     let layer =
         crate::layers::read_file(&dir.join(LAYER))?.unwrap_or_else(|| default_layer(&name).into());
-    let (mut files, mut libraries) = (vec![(LAYER.to_owned(), layer)], BTreeMap::new());
+    let mut files = vec![(LAYER.to_owned(), layer)];
+    let mut libraries = BTreeMap::new();
     for path in [own].into_iter().chain(others) {
         let bytes = fs::read(&path).context(|| path.display())?;
         let (platform, glibc) = loader::platform_of(&bytes).context(|| path.display())?;

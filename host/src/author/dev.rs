@@ -37,8 +37,8 @@ pub fn run(dir: &Path, home: &Path) -> Result<u8> {
     if !["Cargo.toml", "Makefile"].iter().any(|name| source.join(name).exists()) {
         return build::build(&source, false, true).map(|_| 1);
     }
-    let (workshop, run_folder) =
-        (dev_folder(home, &source), RunFolder::create(home).map_err(Error::msg)?);
+    let workshop = dev_folder(home, &source);
+    let run_folder = RunFolder::create(home).map_err(Error::msg)?;
     create_private_folder(&workshop)?;
     let lock = fs::File::open(&workshop)?;
     lock.try_lock().map_err(|_| {
@@ -104,7 +104,8 @@ impl Dev<'_> {
     }
 
     fn rebuild(&mut self) -> Result<()> {
-        let (started, snapshot) = (Instant::now(), self.files.read_tree(&self.source)?);
+        let started = Instant::now();
+        let snapshot = self.files.read_tree(&self.source)?;
         if let Some(held) = self.files.newly_held() {
             cli::complain(&format_args!("build held: {held}"));
         }
@@ -120,7 +121,8 @@ impl Dev<'_> {
         if control::swap_everywhere(self.home, &library, self.host.as_ref().map(Child::id)) == 0
             && self.host.is_none()
         {
-            let (program, profile) = (std::env::current_exe()?, self.source.join("profile.yml"));
+            let program = std::env::current_exe()?;
+            let profile = self.source.join("profile.yml");
             self.host = Some(Command::new(program).arg("run").arg(&profile).spawn()?);
             cli::complain(&format_args!(
                 "running {}. From another terminal:\n  dsh-host ctl call TOOL KEY=VALUE...  call a tool, with no model\n  \

@@ -23,7 +23,8 @@ struct Index {
 impl Index {
     fn open(home: &Path) -> Result<Self> {
         home::create_private_folder(home)?;
-        let (path, lock) = (installed::index_path(home), File::open(home)?);
+        let path = installed::index_path(home);
+        let lock = File::open(home)?;
         lock.lock()?;
         let plugins =
             layers::read_file(&path)?.map(|bytes| installed::parse(&path, &bytes)).transpose()?;
@@ -225,7 +226,8 @@ async fn rehearse(
         .cloned()
         .collect();
     known.extend(known.is_empty().then(|| "headless".into()));
-    let (mut replaced, candidate) = (None, scratch.join("candidate.json"));
+    let mut replaced = None;
+    let candidate = scratch.join("candidate.json");
     let rehearsals = async {
         while let Some(profile) = known.last() {
             let absolute = |mut other: Installed| {
@@ -261,7 +263,8 @@ async fn rehearse(
                 return Err(Error::msg(message));
             };
             row["id"] = rival.into();
-            (plugin.current.layer, replaced) = (json!([row]), Some(rival.to_owned()));
+            plugin.current.layer = json!([row]);
+            replaced = Some(rival.to_owned());
         }
         Ok(())
     };
@@ -295,7 +298,9 @@ pub fn list(as_json: bool, home: &Path) -> Result<()> {
         let replaces = |later: &&Installed| later.current.layer[0]["id"] == *plugin.name;
         let rival = index.plugins[at + 1..].iter().find(replaces);
         let replaced = rival.map(|it| format!(", replaced by {}", it.name)).unwrap_or_default();
-        let (name, version, file) = (&plugin.name, &plugin.current.version, index.folder().join(&plugin.current.file));
+        let name = &plugin.name;
+        let version = &plugin.current.version;
+        let file = index.folder().join(&plugin.current.file);
         let previous = plugin.previous.as_ref().map(|old| &old.version);
         let json = json!({"name": name, "version": version, "library": file, "profiles": plugin.profiles, "previous": previous});
         print(if as_json { json.to_string() } else { describe(plugin) + &replaced })

@@ -86,8 +86,8 @@ pub fn create(dir: &Path, language: Language, kind: Kind, bundle: &Bundle) -> Re
             .and_then(|()| std::fs::write(&path, text))
             .context(|| path.display())?;
     }
-    let (dir, build) =
-        (dir.display(), if language == Language::C { "make" } else { "cargo build" });
+    let dir = dir.display();
+    let build = if language == Language::C { "make" } else { "cargo build" };
     super::print(format!(
         "Created the plugin `{name}` in {dir}. There, next:\n  \
          {build:20} build it\n  dsh-host plugin dev  run it in an agent, and rebuild on every save\n  \

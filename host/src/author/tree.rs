@@ -15,7 +15,8 @@ pub type Entry = (PathBuf, u32, Vec<u8>);
 
 /// Everything below `root` but build products and what editors leave lying around.
 pub fn walk(root: &Path) -> Result<Vec<PathBuf>> {
-    let (mut found, mut next) = (vec![root.to_owned()], 0);
+    let mut found = vec![root.to_owned()];
+    let mut next = 0;
     while let Some(path) = found.get(next).cloned() {
         if path.is_dir() && (next == 0 || !path.is_symlink()) {
             found.extend(
@@ -59,7 +60,8 @@ pub fn pack(root: &Path) -> Result<Vec<u8>> {
 pub fn archive(entries: impl Iterator<Item = Result<Entry>>) -> Result<Vec<u8>> {
     let mut builder = tar::Builder::new(Vec::new());
     for entry in entries {
-        let ((path, mode, bytes), mut header) = (entry?, tar::Header::new_gnu());
+        let (path, mode, bytes) = entry?;
+        let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);
         header.set_mode(mode);
         builder.append_data(&mut header, path, &bytes[..])?;
@@ -69,7 +71,8 @@ pub fn archive(entries: impl Iterator<Item = Result<Entry>>) -> Result<Vec<u8>> 
 
 pub fn entries(archive: impl Read) -> Result<Vec<Entry>> {
     let read = |entry: std::io::Result<tar::Entry<_>>| {
-        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let mut entry = entry?;
+        let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes)?;
         let path = entry.path()?;
         Ok((path.strip_prefix(".").unwrap_or(&path).into(), entry.header().mode()?, bytes))

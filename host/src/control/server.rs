@@ -38,7 +38,8 @@ async fn attend(host: Rc<Host>, socket: UnixStream) -> Result<()> {
         return Ok(());
     }
     let (input, mut output) = socket.into_split();
-    let (mut input, mut line) = (BufReader::new(input.take(MAX_REQUEST_BYTES)), String::new());
+    let mut input = BufReader::new(input.take(MAX_REQUEST_BYTES));
+    let mut line = String::new();
     input.read_line(&mut line).await?;
     let request = serde_json::from_str(&line)?;
     let result = tokio::select! {

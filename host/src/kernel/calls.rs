@@ -101,8 +101,11 @@ impl State {
         {
             instance.outgoing.insert(own_id, id);
         }
-        let (callee, children) = (Callee::Task, Vec::new());
-        let (former, unconsumed, cancelled) = (0, 0, false);
+        let callee = Callee::Task;
+        let children = Vec::new();
+        let former = 0;
+        let unconsumed = 0;
+        let cancelled = false;
         let call = Call {
             request,
             caller,
@@ -137,7 +140,8 @@ impl State {
         request: Request,
         task: impl FnOnce(Kernel, Id) -> LocalBoxFuture<'static, Result<Message>> + 'static,
     ) {
-        let (kernel, id) = (self.kernel(), self.insert_call(caller, request, Rc::default(), 0));
+        let kernel = self.kernel();
+        let id = self.insert_call(caller, request, Rc::default(), 0);
         tokio::task::spawn_local(async move {
             if !kernel.state().is_cancelled(id) {
                 let result = task(kernel.clone(), id).await;
@@ -197,7 +201,9 @@ impl State {
             0 => std::mem::take(&mut call.request.message),
             _ => call.message.clone(),
         };
-        let (scope, name, grant) = (call.scope.id, entry.name.clone(), call.grant.clone());
+        let scope = call.scope.id;
+        let name = entry.name.clone();
+        let grant = call.grant.clone();
         let target = entry.handler;
         entry.owner.calls.update(|calls| calls + 1);
         self.send(to, Frame { scope, target, name, grant, message, ..Frame::new(DSH_CALL, id) });

@@ -16,7 +16,8 @@ const MAX_DEPTH: u32 = 256;
 
 impl State {
     pub(super) fn dispatch(&mut self, from: Id, frame: Frame) {
-        let (id, kind) = (frame.id, frame.kind);
+        let id = frame.id;
+        let kind = frame.kind;
         match self.try_dispatch(from, frame) {
             Ok(()) => {}
             Err(error) if error.is(code::ABORTED) && matches!(kind, DSH_EMIT | DSH_PIN) => {}
@@ -28,7 +29,9 @@ impl State {
     }
 
     fn try_dispatch(&mut self, from: Id, frame: Frame) -> Result<()> {
-        let (kind, id, pin) = (frame.kind, frame.id, frame.target);
+        let kind = frame.kind;
+        let id = frame.id;
+        let pin = frame.target;
         let flags = frame.flags;
         let request = self.admit(from, frame)?;
         let caller = Caller::Row(from, id);
@@ -136,8 +139,9 @@ impl State {
     fn call_host(&mut self, from: Id, caller: Caller, request: Request) -> Result<()> {
         let supervision =
             self.supervision.upgrade().ok_or_else(|| Error::msg("the host has ended"))?;
-        let (scope, name, message) =
-            (request.scope.id, request.name.clone(), request.message.clone());
+        let scope = request.scope.id;
+        let name = request.name.clone();
+        let message = request.message.clone();
         self.open_task(caller, request, move |_, id| {
             supervision.serve(HostCall { id, caller: from, scope, name, message })
         });

@@ -57,7 +57,8 @@ impl State {
     }
 
     pub(super) fn record_own_effect(&mut self, from: Id, frame: &Frame) {
-        let (id, instance) = (self.new_id(), &self.instances[&from]);
+        let id = self.new_id();
+        let instance = &self.instances[&from];
         let asked = self.scope_for(instance, frame.scope, None);
         let scope = asked.as_ref().unwrap_or(&instance.scope).clone();
         self.record(id, from, &scope, frame.name.clone(), Undo::Own);

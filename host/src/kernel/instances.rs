@@ -78,7 +78,8 @@ impl Instance {
             None => name == pattern.as_bytes(),
         };
         if self.confine.as_ref().is_some_and(|allowed| !allowed.iter().any(matches)) {
-            let (row, name) = (&self.owner.row, String::from_utf8_lossy(name));
+            let row = &self.owner.row;
+            let name = String::from_utf8_lossy(name);
             bail!(code::REFUSED => "row `{row}` is confined, and may not use `{name}`");
         }
         Ok(())
@@ -162,7 +163,9 @@ impl Kernel {
 impl State {
     fn admit_instance(&mut self, birth: Birth) -> Result<()> {
         let Birth { id, link, library, scope, order, confine, restriction, start } = birth;
-        let (row, live, lease) = (start.row.into(), Cell::new(false), Rc::new(()));
+        let row = start.row.into();
+        let live = Cell::new(false);
+        let lease = Rc::new(());
         let instance = Instance {
             owner: Rc::new(Owner {
                 id,

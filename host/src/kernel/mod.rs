@@ -85,7 +85,8 @@ impl Kernel {
                 failed_undos: 0,
             })
         }));
-        let (pump, mut inbox) = (kernel.clone(), link::open_inbox());
+        let pump = kernel.clone();
+        let mut inbox = link::open_inbox();
         tokio::task::spawn_local(async move {
             while let Some(input) = inbox.recv().await {
                 let mut state = pump.state();

@@ -99,7 +99,8 @@ impl Scope {
 
     /// Every live listener and interceptor of `name` in row order, then the nearest provider.
     pub fn look_up(&self, name: &[u8]) -> Vec<Stop> {
-        let (mut stops, mut provider) = (Vec::new(), None);
+        let mut stops = Vec::new();
+        let mut provider = None;
         for scope in self.lineage() {
             let entries = scope.entries.borrow();
             for entry in entries.get(name).into_iter().flatten().filter(|it| it.owner.live.get()) {
@@ -153,7 +154,8 @@ impl State {
     fn try_register(&mut self, from: Id, role: Role, frame: Frame) -> Result<()> {
         let effect = self.new_id();
         let instance = &self.instances[&from];
-        let (owner, name) = (instance.owner.clone(), frame.name.text().into_owned());
+        let owner = instance.owner.clone();
+        let name = frame.name.text().into_owned();
         let scope = self.scope_for(instance, frame.scope, None);
         let twins = scope.iter().flat_map(|scope| scope.own(&frame.name));
         let ordinal = twins.filter(|other| other.owner.id == from && other.role == role).count();
@@ -288,7 +290,8 @@ fn check_sole_provider(scope: &Scope, entry: &Entry, rival: impl Fn(&Owner) -> b
     };
     match scope.own(&entry.name).into_iter().find(clashes) {
         Some(other) => {
-            let (name, rival) = (entry.name.text(), &*other.owner.row);
+            let name = entry.name.text();
+            let rival = &*other.owner.row;
             let error = Error::msg(format_args!(
                 "`{name}` is already provided by row `{rival}`; disable one of the two"
             ));

@@ -82,7 +82,8 @@ impl Row {
 
     pub fn rename(&mut self, name: Sourced<String>) {
         if self.plugin_at(&name) != self.plugin_at(&self.name) {
-            (self.config, self.config_file) = (None, None);
+            self.config = None;
+            self.config_file = None;
         }
         self.name = name;
     }
@@ -160,7 +161,8 @@ struct Fold<'a> {
 
 impl<'a> Fold<'a> {
     fn of_profile(sources: &Sources, bundle: &'a Bundle, read: Read<'a>) -> Result<Self> {
-        let (profile, safe) = (profile_name(&sources.profile), sources.safe);
+        let profile = profile_name(&sources.profile);
+        let safe = sources.safe;
         let mut fold = Self {
             bundle,
             read,
@@ -213,7 +215,8 @@ impl<'a> Fold<'a> {
         let Some(ids) = self.standalone.clone() else {
             return self.file(path)?.map_or(Ok(()), |layer| self.apply(&layer, Kind::Home));
         };
-        let (before, safe) = (self.rows.clone(), std::mem::replace(&mut self.safe, true));
+        let before = self.rows.clone();
+        let safe = std::mem::replace(&mut self.safe, true);
         let mut apply = || {
             let Some(layer) = (!ids.is_empty()).then(|| self.file(path)).transpose()?.flatten()
             else {
@@ -233,10 +236,8 @@ impl<'a> Fold<'a> {
 
     fn apply_installed(&mut self, index: &Path) -> Result<()> {
         let Some(bytes) = (self.read)(index)? else { return Ok(()) };
-        let (plugins, layer) = (
-            installed::parse(index, &bytes)?,
-            Layer::parse(index.display().to_string(), Some(index), &bytes)?,
-        );
+        let plugins = installed::parse(index, &bytes)?;
+        let layer = Layer::parse(index.display().to_string(), Some(index), &bytes)?;
         let is_agent =
             self.extended.iter().any(|(identity, _)| identity == Path::new("<bundled>/base.yml"));
         for (plugin, (_, origin)) in plugins.iter().zip(layer.entries()?) {
@@ -338,7 +339,8 @@ impl<'a> Fold<'a> {
         for (at, row) in (first..).zip(entry.inserted()?) {
             let id = &row.id;
             if let Some(twin) = self.rows.iter().find(|other| other.id.value == id.value) {
-                let (name, first) = (&id.value, &twin.id.origin);
+                let name = &id.value;
+                let first = &twin.id.origin;
                 return Err(id.origin.error(format_args!(
                     "the id `{name}` is taken by {first}; pick another, or change that row with `- id: {name}`"
                 )));

@@ -133,7 +133,8 @@ enum Level {
 
 impl Index {
     fn of(text: &str) -> Self {
-        let (mut index, mut levels) = (Self::default(), Vec::new());
+        let mut index = Self::default();
+        let mut levels = Vec::new();
         let path = |levels: &[Level]| {
             let step = |level: &Level| match level {
                 Level::List(at) => at.to_string(),

@@ -52,7 +52,9 @@ impl Child {
         if hello.is_err() {
             reap(&mut process, Duration::ZERO).await;
         }
-        let (hello, pid, kill) = (hello?, process.id(), Rc::new(Notify::new()));
+        let hello = hello?;
+        let pid = process.id();
+        let kill = Rc::new(Notify::new());
         let reaped = tokio::task::spawn_local(attend(id, process, reader, kill.clone()));
         Ok(Self { hello, pid, writer, kill, reaped })
     }

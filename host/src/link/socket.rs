@@ -57,7 +57,8 @@ pub fn encode(frame: &Frame, out: &mut Vec<u8>) {
 pub fn decode(whole: Bytes, descriptors: &mut VecDeque<Descriptor>) -> Option<Frame> {
     let word = |at: usize| Some(u64::from_le_bytes(*whole.get(at..)?.first_chunk()?));
     let head = |index: usize| word(index * 8);
-    let (mut at, mut strings) = (HEAD_WORDS * 8, Vec::new());
+    let mut at = HEAD_WORDS * 8;
+    let mut strings = Vec::new();
     for _ in 0..head(8)? {
         let end =
             (at + 8).checked_add(word(at)?.try_into().ok()?).filter(|end| *end <= whole.len())?;
@@ -65,7 +66,9 @@ pub fn decode(whole: Bytes, descriptors: &mut VecDeque<Descriptor>) -> Option<Fr
         at = end;
     }
     let mut strings = strings.into_iter();
-    let (name, grant, json) = (strings.next()?, strings.next()?, strings.next()?);
+    let name = strings.next()?;
+    let grant = strings.next()?;
+    let json = strings.next()?;
     let attached = descriptors.len().min(head(7)?.try_into().ok()?);
     let descriptors = descriptors.drain(..attached).collect();
     Some(Frame {
@@ -119,7 +122,8 @@ impl Reader {
         if self.end == 0 {
             self.buffer.shrink_to(4 * READ_BYTES);
         }
-        let (space, descriptors) = (&mut self.buffer[self.end..], &mut self.descriptors);
+        let space = &mut self.buffer[self.end..];
+        let descriptors = &mut self.descriptors;
         let receive = |socket: &Descriptor| receive(socket.as_raw_fd(), space, descriptors);
         let count = match self.socket.async_io(Interest::READABLE, receive).await {
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => 0,

@@ -82,7 +82,8 @@ unsafe fn check(table: *const DshPlugin) -> Result<&'static DshPlugin> {
                 "it was built for ABI version {major}, and this host has version {DSH_ABI_MAJOR}; rebuild it"
             );
         }
-        let (size, needed) = ((*table).size, size_of::<DshPlugin>());
+        let size = (*table).size;
+        let needed = size_of::<DshPlugin>();
         if let Some(layout) = (size > std::mem::offset_of!(DshPlugin, layout))
             .then(|| (*table).layout.cast::<TypeLayout>().as_ref())
             .flatten()

@@ -21,8 +21,8 @@ impl Host {
         {
             let target = self.target(row);
             let Some(plan) = target.plan.clone().transpose()? else { continue };
-            let (id, launch) =
-                (target.row.id.value.clone(), target.row.isolate.then(Launch::default));
+            let id = target.row.id.value.clone();
+            let launch = target.row.isolate.then(Launch::default);
             let mount = Mount { id, config: plan.config, launch, kept, ..Mount::default() };
             self.start_child(call, mount, plan.library)
                 .await

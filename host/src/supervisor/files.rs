@@ -40,7 +40,8 @@ impl Snapshot {
     }
 
     pub fn take(mut source: impl Read, folder: &Path) -> Result<Rc<Self>> {
-        let (mut copy, mut hasher) = (NamedTempFile::new_in(folder)?, Sha256::new());
+        let mut copy = NamedTempFile::new_in(folder)?;
+        let mut hasher = Sha256::new();
         let mut buffer = vec![0; 64 << 10];
         while let count @ 1.. = source.read(&mut buffer)? {
             hasher.update(&buffer[..count]);
@@ -73,7 +74,9 @@ impl Signature {
         let changed =
             UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
         let settled = SystemTime::now().duration_since(changed).is_ok_and(|age| age > CLOCK_TICK);
-        let (device, inode, size) = (file.dev() as i64, file.ino() as i64, file.size() as i64);
+        let device = file.dev() as i64;
+        let inode = file.ino() as i64;
+        let size = file.size() as i64;
         settled.then(|| {
             Self([
                 device,
@@ -181,7 +184,8 @@ impl Files {
         let first = !self.watched.contains_key(path) && accepted.is_none();
         let current = self.current(path, first);
         let file = self.watched.entry(path.into()).or_default();
-        (file.read, file.tried) = (true, Some(outcome(&current)));
+        file.read = true;
+        file.tried = Some(outcome(&current));
         match accepted {
             Some(accepted)
                 if !current.as_ref().is_ok_and(|now| hash_of(now) == hash_of(&accepted)) =>
@@ -232,7 +236,9 @@ impl Files {
             true => Snapshot::take(&crate::layers::read_limited(source)?[..], &self.copies)?,
             false => Snapshot::of_file(source, &self.copies)?,
         };
-        (file.content, file.signature, file.piped) = (Some(snapshot), signature, piped);
+        file.content = Some(snapshot);
+        file.signature = signature;
+        file.piped = piped;
         Ok(file.content.clone())
     }
 
@@ -241,7 +247,8 @@ impl Files {
         let inside = |step: &PathBuf| self.open.iter().any(|folder| step.starts_with(folder));
         let around =
             self.trees.contains(path) && self.open.iter().any(|folder| folder.starts_with(path));
-        let (unwatched, find) = (OnceCell::new(), || super::watcher::way_to(path));
+        let unwatched = OnceCell::new();
+        let find = || super::watcher::way_to(path);
         let way = self.watched.get(path).map_or(&unwatched, |file| &file.way);
         around || (!self.open.is_empty() && way.get_or_init(find).iter().any(inside))
     }

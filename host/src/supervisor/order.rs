@@ -17,7 +17,8 @@ impl Order {
         let provided =
             |&id: &Id| kernel.services_of(id).into_iter().map(move |service| (service, id));
         let providers: FxHashMap<_, _> = instances.iter().flat_map(provided).collect();
-        let (mut ready, mut done) = (Vec::new(), FxHashSet::default());
+        let mut ready = Vec::new();
+        let mut done = FxHashSet::default();
         let mut stuck: Vec<_> = instances.iter().map(|&id| (id, Vec::new())).collect();
         loop {
             let before = ready.len();

@@ -193,10 +193,8 @@ impl Host {
     ) -> Result<Summary> {
         let mut overrides = self.overrides.borrow().clone();
         for (at, instead) in replacements {
-            let (id, replaced) = (
-                instead.row.id.value.clone(),
-                std::mem::replace(&mut targets[at], instead.clone()),
-            );
+            let id = instead.row.id.value.clone();
+            let replaced = std::mem::replace(&mut targets[at], instead.clone());
             let base = overrides.remove(&id).map_or(replaced, |over| over.base);
             overrides.insert(id, Override { base, instead, pinned: true, restored });
         }

@@ -17,7 +17,8 @@ impl Supervision for Host {
     }
 
     fn crashed(&self, instance: Id, error: &Error) {
-        let (host, error) = (self.shared(), error.clone());
+        let host = self.shared();
+        let error = error.clone();
         spawn_local(async move {
             if host.rows.borrow().iter().any(|slot| slot.instance() == Some(instance)) {
                 tracing::warn!("{error}; restarting it");
@@ -27,7 +28,8 @@ impl Supervision for Host {
     }
 
     fn service_changed(&self, name: &[u8]) {
-        let (host, name) = (self.shared(), name.to_vec());
+        let host = self.shared();
+        let name = name.to_vec();
         spawn_local(async move {
             if host.is_needed(&name) {
                 let _ = host.change(Change::Needs).await;
@@ -38,7 +40,8 @@ impl Supervision for Host {
 
 impl Host {
     async fn answer(&self, call: &HostCall) -> Result<Message> {
-        let (kernel, request) = (&self.kernel, &call.message);
+        let kernel = &self.kernel;
+        let request = &call.message;
         match &*call.name.text() {
             List::NAME => {
                 kernel.state().list(call.id, &request.decode::<List>()?.prefix).map(Message::json)
@@ -93,7 +96,8 @@ impl Host {
                     .map(|_| Message::default())
             }
             Set::NAME => {
-                let (Set { row, name }, cwd) = (request.decode()?, std::env::current_dir()?);
+                let Set { row, name } = request.decode()?;
+                let cwd = std::env::current_dir()?;
                 Message::encode(&self.change(Change::Set { row, name, cwd }).await?)
             }
             Reload::NAME => Message::encode(&self.change(Change::Accept).await?),

@@ -31,7 +31,8 @@ impl<'a> Recipe<'a> {
         config: &'a Value,
         place: Rc<Cell<usize>>,
     ) -> Self {
-        let (row, restriction) = (row.into(), Bytes::default());
+        let row = row.into();
+        let restriction = Bytes::default();
         Self {
             row,
             library,

@@ -54,10 +54,9 @@ impl Target {
             .unwrap_or_default();
         let config = self.plan().map_or(&row.name.origin, |plan| &plan.origin);
         let origin = path.iter().fold(config.clone(), |origin, step| origin.child(step));
-        let (id, place) = (
-            &row.id.value,
-            ["config".to_owned()].iter().chain(&path).cloned().collect::<Vec<_>>().join("."),
-        );
+        let id = &row.id.value;
+        let place =
+            ["config".to_owned()].iter().chain(&path).cloned().collect::<Vec<_>>().join(".");
         match error.facts.get("schema").zip(path.last()) {
             Some((schema, key)) => {
                 let hint = match keys_of(schema) {

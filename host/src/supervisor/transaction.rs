@@ -277,7 +277,8 @@ impl Transaction<'_> {
     }
 
     async fn commit(mut self, (order, successions): (Vec<Id>, Vec<Succession>)) -> Summary {
-        let (host, outgoing) = (self.host, self.outgoing());
+        let host = self.host;
+        let outgoing = self.outgoing();
         let incoming: Vec<_> = order.iter().copied().filter(|id| self.staged.remove(id)).collect();
         let changes = self.describe_changes();
         {

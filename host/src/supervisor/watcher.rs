@@ -31,10 +31,11 @@ pub async fn watch(host: Rc<Host>) {
 }
 
 async fn follow(host: &Host) -> notify::Result<()> {
-    let (touched, relevant) =
-        (Arc::new(Notify::new()), Arc::new(Mutex::new(BTreeSet::<PathBuf>::new())));
+    let touched = Arc::new(Notify::new());
+    let relevant = Arc::new(Mutex::new(BTreeSet::<PathBuf>::new()));
     let mut watcher = notify::recommended_watcher({
-        let (touched, relevant) = (touched.clone(), relevant.clone());
+        let touched = touched.clone();
+        let relevant = relevant.clone();
         move |event: notify::Result<notify::Event>| {
             let relevant = relevant.lock().unwrap_or_else(PoisonError::into_inner);
             let matters = |event: notify::Event| {
@@ -104,8 +105,10 @@ fn folders_to_watch(
 
 /// Every name that the system visits on its way to `path`, links included, and last the file.
 pub fn way_to(path: &Path) -> Vec<PathBuf> {
-    let (mut way, mut here, mut ahead, mut links) =
-        (Vec::new(), PathBuf::new(), path.to_owned(), 0);
+    let mut way = Vec::new();
+    let mut here = PathBuf::new();
+    let mut ahead = path.to_owned();
+    let mut links = 0;
     loop {
         let mut components = ahead.components();
         let Some(step) = components.next() else { return way };
@@ -118,7 +121,8 @@ pub fn way_to(path: &Path) -> Vec<PathBuf> {
                 way.push(here.clone());
                 if let Some(target) = here.read_link().ok().filter(|_| links < MAX_LINKS) {
                     here.pop();
-                    (rest, links) = (target.join(rest), links + 1);
+                    rest = target.join(rest);
+                    links = links + 1;
                 }
             }
         }

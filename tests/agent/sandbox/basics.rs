@@ -67,11 +67,11 @@ fn credentials_stay_hidden() {
 #[test]
 fn no_socket_outside_can_be_reached() {
     for rig in rigs() {
-        let (tcp, udp) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+        let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
         let unix = UnixListener::bind(rig.root.join("socket")).unwrap();
-        let (tcp_port, udp_port) =
-            (tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
+        let tcp_port = tcp.local_addr().unwrap().port();
+        let udp_port = udp.local_addr().unwrap().port();
         rig.write("workspace/connect.c", include_str!("../../fixtures/connect.c"));
         let command = format!(
             "echo >/dev/tcp/127.0.0.1/{tcp_port}; echo >/dev/udp/127.0.0.1/{udp_port}; cc connect.c && ./a.out ../socket"

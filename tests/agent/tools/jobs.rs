@@ -9,7 +9,8 @@ fn job(command: &str) -> Value {
 #[test]
 fn output_comes_in_pieces_and_a_job_that_was_awaited_wakes_nobody() {
     let Some(rig) = super::rig() else { return };
-    let (gate, mut talk) = (rig.gate(), rig.converse(&[]));
+    let gate = rig.gate();
+    let mut talk = rig.converse(&[]);
     assert_has(&talk.call("bash", job(&format!("echo one; {}; echo two >&2; exit 4", gate.command))), &["bash-1"]);
     let running = gate.reached();
     assert_eq!(talk.call("job_output", json!({"job_id": "bash-1"})), "one\n[running]");
@@ -27,7 +28,8 @@ fn output_comes_in_pieces_and_a_job_that_was_awaited_wakes_nobody() {
 #[test]
 fn a_job_that_ends_wakes_the_agent_also_after_reloads() {
     let Some(rig) = super::rig() else { return };
-    let (gate, mut talk) = (rig.gate(), rig.converse(&["--linger", "10m"]));
+    let gate = rig.gate();
+    let mut talk = rig.converse(&["--linger", "10m"]);
     talk.call("bash", job(&format!("{}; echo built", gate.command)));
     talk.answer("Waiting.");
     let running = gate.reached();
@@ -45,7 +47,8 @@ fn a_job_that_ends_wakes_the_agent_also_after_reloads() {
 #[test]
 fn jobs_are_limited_killed_with_their_children_and_ended_with_the_host() {
     let Some(rig) = super::rig() else { return };
-    let (mark, mut talk) = (long_sleep(), rig.converse(&["--linger", "0"]));
+    let mark = long_sleep();
+    let mut talk = rig.converse(&["--linger", "0"]);
     for _ in 0..10 {
         talk.call("bash", job(&format!("sleep {mark} & sleep {mark}; true")));
     }
@@ -60,7 +63,8 @@ fn jobs_are_limited_killed_with_their_children_and_ended_with_the_host() {
 #[test]
 fn a_flood_keeps_its_end_and_wakes_are_limited() {
     let Some(rig) = super::rig() else { return };
-    let (gate, mut talk) = (rig.gate(), rig.converse(&["--linger", "10m"]));
+    let gate = rig.gate();
+    let mut talk = rig.converse(&["--linger", "10m"]);
     talk.call("bash", job(&format!("{}; yes | head -c 50000000; echo last", gate.command)));
     for turn in 1..=4 {
         talk.answer("Waiting.");

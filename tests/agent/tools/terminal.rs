@@ -52,7 +52,8 @@ fn a_full_screen_editor_is_shown_as_its_screen() {
 #[test]
 fn scrollback_is_paged_and_closing_ends_every_program() {
     let Some(rig) = super::rig() else { return };
-    let (mark, mut talk) = (long_sleep(), rig.converse(&[]));
+    let mark = long_sleep();
+    let mut talk = rig.converse(&[]);
     talk.call("terminal_open", json!({}));
     keys(&mut talk, &format!("nohup sleep {mark} & seq 100000"), true, "\n100000\nworkspace");
     let page = talk.call("terminal_read", json!({"sessionId": "terminal-1", "offset": 5001, "count": 2}));

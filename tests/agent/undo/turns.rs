@@ -6,11 +6,12 @@ use super::*;
 fn in_the_chat_a_tools_edit_and_a_shells_are_undone_and_the_persons_is_kept() {
     let rig = Rig::new();
     ["a", "b", "c"].iter().for_each(|name| _ = rig.write(&format!("workspace/{name}"), "old\n"));
-    let (chat, files) = (rig.in_terminal(&[]), || {
+    let chat = rig.in_terminal(&[]);
+    let files = || {
         ["a", "b", "c"]
             .map(|name| String::from_utf8(rig.read(&format!("workspace/{name}"))).unwrap())
             .concat()
-    });
+    };
     chat.shows("Ask anything").enter("Change them");
     rig.model.next().call("read", read("a").1);
     rig.model
@@ -37,8 +38,10 @@ fn any_run_of_turns_goes_back_and_forth_exactly() {
 }
 
 fn back_and_forth(seed: u64) {
-    let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
-    let (mut editor, mut trees) = (Editor::new(&rig, json!({})), vec![tree(&rig)]);
+    let rig = Rig::new();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut editor = Editor::new(&rig, json!({}));
+    let mut trees = vec![tree(&rig)];
     for turn in 1..=12 {
         let mut step = || {
             let [a, b] =
@@ -80,7 +83,8 @@ fn the_persons_edit_between_two_turns_stays_and_what_was_ignored_is_never_delete
     ] {
         rig.write(&format!("workspace/{name}"), text);
     }
-    let (start, mut editor) = (tree(&rig), Editor::new(&rig, json!({})));
+    let start = tree(&rig);
+    let mut editor = Editor::new(&rig, json!({}));
     assert_has(&editor.turn("rm .gitignore"), &[".gitignore (bring back)\nIgnored"]);
     editor.command("/rewind 1 files");
     assert_eq!(tree(&rig), start);
@@ -126,7 +130,8 @@ fn storage_stays_under_its_cap_and_the_latest_turn_can_still_be_undone() {
 #[test]
 fn a_subagent_that_outlasts_the_turn_is_undone_with_it() {
     let rig = Rig::new();
-    let (chat, gate) = (rig.in_terminal(&[]), rig.gate());
+    let chat = rig.in_terminal(&[]);
+    let gate = rig.gate();
     chat.shows("Ask anything").enter("Delegate");
     rig.model.next().bash("echo parent > a");
     rig.model.next().call("subagent", json!({"description": "A part", "prompt": "write"}));

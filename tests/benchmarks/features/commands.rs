@@ -6,7 +6,8 @@ use crate::{Table, work};
 use std::time::Instant;
 
 fn timed(rig: &Rig, args: &[&str]) -> f64 {
-    let (mut command, started) = (rig.command(BINARY, args), Instant::now());
+    let mut command = rig.command(BINARY, args);
+    let started = Instant::now();
     let output = command.output().unwrap();
     assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
     started.elapsed().as_secs_f64() * 1e3
@@ -75,7 +76,8 @@ pub fn rows(table: &mut Table, scale: usize) {
 }
 
 pub fn batch(table: &mut Table, scale: usize) {
-    let (rig, count) = (playing(&[work::commands(3)]), 40 * scale);
+    let rig = playing(&[work::commands(3)]);
+    let count = 40 * scale;
     let tasks = batch_of(count, 0, &rig);
     table.repeat("`batch` of 40 tasks at once, 3 commands each", scale, || {
         timed(&rig, &["batch", "--jobs", &count.to_string(), &tasks])

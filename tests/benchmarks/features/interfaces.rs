@@ -54,8 +54,8 @@ pub fn drive(
             Box::new(client)
         }
         _ => {
-            let (host, page) =
-                (rig.start(&["web", "--port", "0", "--no-open"]), page.as_mut().unwrap());
+            let host = rig.start(&["web", "--port", "0", "--no-open"]);
+            let page = page.as_mut().unwrap();
             host.wait_for("token=");
             started(host.pid());
             page.command("Page.navigate", json!({"url": host.stdout().trim()}));

@@ -37,11 +37,13 @@ fn main() {
     through.retain(|interface| interface != "web" || page.is_some());
     let wanted = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
 
-    let (data, mut times, mut memory) =
-        (Rig::new(), Table::new("ms", runs), Table::new("MiB", runs));
+    let data = Rig::new();
+    let mut times = Table::new("ms", runs);
+    let mut memory = Table::new("MiB", runs);
     for (feature, about) in work::ALL.into_iter().filter(|(feature, _)| wanted(feature)) {
         for scale in SCALES {
-            let (work, row) = (Work::of(feature, scale, &data), format!("`{feature}`: {about}"));
+            let work = Work::of(feature, scale, &data);
+            let row = format!("`{feature}`: {about}");
             for interface in through.iter().cycle().take(runs * through.len()) {
                 // A batch's copies of its workspaces are on this machine.
                 let Some(run) = (!work.remote || interface != "batch")
@@ -91,12 +93,16 @@ struct Run {
 fn play(work: &Work, interface: &str, page: &mut Option<Browser>) -> Option<Run> {
     let rig = Rig::new().with("DSH_SKIP_INVARIANTS", true);
     let mut rig = if work.remote { rig.over_ssh(true)? } else { rig };
-    let (pid, peak_kib) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
+    let pid = Arc::new(OnceLock::new());
+    let peak_kib = Arc::new(OnceLock::new());
     let loops = work.swaps.then(|| {
         [rig.write("loop.so", [built("loop-react"), vec![0]].concat()), "loop-react".into()]
     });
-    let (last, proof, home) = (work.scripts[0].len(), work.proof, rig.home.clone());
-    let (host, peak) = (pid.clone(), peak_kib.clone());
+    let last = work.scripts[0].len();
+    let proof = work.proof;
+    let home = rig.home.clone();
+    let host = pid.clone();
+    let peak = peak_kib.clone();
     let watch = move |step: usize, body: &[u8]| {
         if let Some(loops) = &loops {
             let mut ctl = std::process::Command::new(BINARY);

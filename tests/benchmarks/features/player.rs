@@ -60,9 +60,10 @@ impl Player {
             calls.chain([wire.reply(&[last.into()], None)]).collect()
         };
         let replies: Vec<Vec<_>> = scripts.iter().enumerate().map(render).collect();
-        let (listener, first_request) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::default());
-        let (address, secure) =
-            (listener.local_addr().unwrap(), tls.then(|| Tls::new("127.0.0.1")));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let first_request = Arc::default();
+        let address = listener.local_addr().unwrap();
+        let secure = tls.then(|| Tls::new("127.0.0.1"));
         let player = Self {
             url: format!("{}://{address}", if tls { "https" } else { "http" }),
             certificate: secure.as_ref().map(|it| it.certificate.clone()),
@@ -72,7 +73,8 @@ impl Player {
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 socket.set_nodelay(true).unwrap();
-                let (play, secure) = (play.clone(), secure.clone());
+                let play = play.clone();
+                let secure = secure.clone();
                 std::thread::spawn(move || match secure {
                     Some(tls) => play.serve(tls.accept(socket)),
                     None => play.serve(socket),
@@ -91,7 +93,8 @@ struct Play {
 
 impl Play {
     fn serve(&self, stream: impl Read + Write) -> Option<()> {
-        let (mut stream, mut body) = (BufReader::new(stream), Vec::new());
+        let mut stream = BufReader::new(stream);
+        let mut body = Vec::new();
         loop {
             let head = (&mut stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
             let length = head.filter_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
@@ -101,7 +104,8 @@ impl Play {
             let at = memchr::memmem::rfind(&body, MARK.as_bytes())? + MARK.len();
             let mut numbers = body[at..].split(|byte| *byte == b'_');
             let mut number = || str::from_utf8(numbers.next()?).ok()?.parse::<usize>().ok();
-            let (script, step) = (number()?, number()?);
+            let script = number()?;
+            let step = number()?;
             if script == 0 {
                 (self.watch)(step, &body);
             }

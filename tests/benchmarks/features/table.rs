@@ -43,7 +43,8 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (rows, columns) = (self.distinct(|it| &it.0), self.distinct(|it| &it.1));
+        let rows = self.distinct(|it| &it.0);
+        let columns = self.distinct(|it| &it.1);
         if rows.is_empty() {
             return Ok(());
         }

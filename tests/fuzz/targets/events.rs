@@ -21,7 +21,8 @@ use dsh_abi::session::History;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let events: Vec<Record> =
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-    let (mut folded, mut rebuilt) = (fold::Fold::default(), rebuild::Rebuild::default());
+    let mut folded = fold::Fold::default();
+    let mut rebuilt = rebuild::Rebuild::default();
     for event in events {
         let _ = dsh_abi::entry::Entry::of(&event);
         let _ = folded.append(&[Record { seq: folded.length(), ..event.clone() }]);
@@ -33,7 +34,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     {
         folded.append(&closing).unwrap();
     }
-    let (_, mut folded) = (sent_in_step(&rebuilt.events, 1), fold::Fold::default());
+    let _ = sent_in_step(&rebuilt.events, 1);
+    let mut folded = fold::Fold::default();
     for event in rebuilt.events {
         match folded.append(&[event]) {
             Err(error) if error.message.contains("is not a valid") => break,

@@ -13,8 +13,10 @@ libfuzzer_sys::fuzz_target!(|input: (u16, u8, &[u8])| {
     let _ = (read(bytes), frames::tail(bytes, place.into()), frames::salvage(bytes));
 
     let lines = [bytes, b"\n"].concat();
-    let (first, second) = (frames::sealed(b"header\n").unwrap(), frames::sealed(&lines).unwrap());
-    let (mut stored, whole) = ([first, second].concat(), [b"header\n", &*lines].concat());
+    let first = frames::sealed(b"header\n").unwrap();
+    let second = frames::sealed(&lines).unwrap();
+    let mut stored = [first, second].concat();
+    let whole = [b"header\n", &*lines].concat();
     assert_eq!(read(&stored).unwrap(), whole);
     let place = usize::from(place) % stored.len();
     if let Ok(left) = read(&stored[..place]) {

@@ -18,7 +18,8 @@ use dsh_abi::adapter::{Decoded, Decoder, Wire};
 use dsh_abi::{Result, bail, models};
 
 fn events(pieces: &[&[u8]]) -> Vec<Vec<u8>> {
-    let (mut splitter, mut found) = (sse::Events::default(), Vec::new());
+    let mut splitter = sse::Events::default();
+    let mut found = Vec::new();
     for piece in pieces.iter().copied().map(Some).chain([None]) {
         let keep = |event: &[u8]| {
             found.push(event.to_vec());

@@ -12,7 +12,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let bytes = Bytes::from(bytes.to_vec());
     let _ = dsh_abi::unpack::<(serde_json::Value, Vec<Bytes>)>(&bytes);
     let encoded = |bytes: Bytes| {
-        let (frame, mut out) = (socket::decode(bytes, &mut Default::default())?, Vec::new());
+        let frame = socket::decode(bytes, &mut Default::default())?;
+        let mut out = Vec::new();
         socket::encode(&frame, &mut out);
         let _ = frame.into_result();
         Some(Bytes::from(out))

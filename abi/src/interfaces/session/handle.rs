@@ -48,7 +48,8 @@ impl Log {
 
     /// The text of the model's latest reply.
     pub async fn last_reply(&self) -> Result<Option<String>> {
-        let (mut history, mut last) = (History::default(), None);
+        let mut history = History::default();
+        let mut last = None;
         let keep = |last: &mut Option<Message>, message: Message| {
             *last = Some(message).filter(|it| it.role == Role::Assistant).or(last.take());
             Ok(())

@@ -51,7 +51,8 @@ pub struct SessionHeader {
 impl SessionHeader {
     /// That of a session that begins now.
     pub fn new(cwd: PathBuf) -> Self {
-        let (id, created_at) = (crate::message::new_id(), now());
+        let id = crate::message::new_id();
+        let created_at = now();
         Self {
             version: FORMAT_VERSION,
             id,

@@ -214,7 +214,8 @@ impl Context {
         limit: usize,
     ) -> Result<(Vec<u8>, String)> {
         let request = Read { path: path.into() };
-        let (mut read, mut bytes) = (self.call(&request), Vec::new());
+        let mut read = self.call(&request);
+        let mut bytes = Vec::new();
         while let Some(more) = read.item().await? {
             bytes.extend_from_slice(&more);
             if bytes.len() > limit {

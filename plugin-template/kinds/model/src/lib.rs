@@ -18,7 +18,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 
 /// Repeats the last message. A real adapter would post the history with `call.fetch`.
 async fn generate(request: Generate, call: Call<Generate>) -> Result<Generated> {
-    let (log, mut last) = (call.log(&request.session), String::new());
+    let log = call.log(&request.session);
+    let mut last = String::new();
     let remember = |last: &mut String, message: Message| {
         *last = message.text();
         Ok(())

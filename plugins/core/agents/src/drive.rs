@@ -29,7 +29,8 @@ pub struct Stepped {
 service!(Stepped = "core-agents/stepped" -> ());
 
 pub async fn drive(drive: Drive, patience: Duration, ctx: &Context) -> Result<()> {
-    let (agent, turn) = (drive.agent.id, ctx.in_scope(drive.turn));
+    let agent = drive.agent.id;
+    let turn = ctx.in_scope(drive.turn);
     let (end, recovering) = match step(&agent, patience, &turn).await {
         Ok(end) => (end, false),
         Err(error) if !drive.recovering && recover(&agent, &error, &turn).await == Ok(true) => {
@@ -105,7 +106,8 @@ async fn recover(agent: &str, error: &Error, ctx: &Context) -> Result<bool> {
 }
 
 pub async fn log_composition(agent: &str, ctx: &Context) -> Result<()> {
-    let (log, now) = (ctx.log(agent), ctx.call(&Describe {}).await?);
+    let log = ctx.log(agent);
+    let now = ctx.call(&Describe {}).await?;
     if log.latest::<Composition>().await?.as_ref() != Some(&now) {
         log.append(&now).await?;
     }

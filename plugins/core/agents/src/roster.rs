@@ -119,10 +119,8 @@ impl Roster {
             call.call(&Release { effect: scope.into() }).await?;
             return Err(error);
         }
-        let (agent, rank) = (
-            Agent { id: id.clone(), scope, parent: open.parent },
-            self.opened.replace(self.opened.get() + 1),
-        );
+        let agent = Agent { id: id.clone(), scope, parent: open.parent };
+        let rank = self.opened.replace(self.opened.get() + 1);
         let entry = Entry {
             agent: agent.clone(),
             rank,
@@ -193,7 +191,8 @@ impl Roster {
 
     async fn deliver(&self, entry: &mut Entry, send: Send, ctx: &Context) -> Result<()> {
         let ctx = entry.context(ctx);
-        let (log, target) = (ctx.log(&send.agent), send.queue);
+        let log = ctx.log(&send.agent);
+        let target = send.queue;
         let start = queued(&log.state().await?, target);
         entry.halted &= !send.message.is_persons();
         let wake = send.wake && !entry.halted;
@@ -312,7 +311,8 @@ impl Roster {
     }
 
     pub async fn stepped(self: Rc<Self>, stepped: Stepped, call: Call<Stepped>) -> Result<()> {
-        let (id, shared) = (stepped.agent.clone(), self.find(&stepped.agent)?);
+        let id = stepped.agent.clone();
+        let shared = self.find(&stepped.agent)?;
         let mut entry = shared.lock().await;
         let ctx = entry.context(&call);
         let went_on = self.go_on(&mut entry, stepped, &ctx).await;
@@ -399,7 +399,8 @@ async fn start_turn(entry: &mut Entry, ctx: &Context) -> Result<()> {
     log_composition(&entry.agent.id, ctx).await?;
     log.append(&TurnStart { turn: log.state().await?.at.turn + 1 }).await?;
     let turn = ctx.call(&OpenScope { label: "of a turn".into(), kept: true }).await?;
-    (entry.turn, entry.woken) = (Some(turn), false);
+    entry.turn = Some(turn);
+    entry.woken = false;
     ctx.emit(&Drive { agent: entry.agent.clone(), turn, recovering: false })
 }
 

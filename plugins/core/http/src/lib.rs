@@ -35,7 +35,8 @@ async fn fetch(fetch: Fetch, pool: &Pool, proxies: &Proxies, call: &Call<Fetch>)
     let origin = Origin::of(&uri, if fetch.public_only { Reach::Public } else { Reach::Any })?;
     let proxy = proxies.choose(&uri, &origin)?;
     let patience = |given: Option<u64>| Duration::from_millis(given.unwrap_or(DEFAULT_PATIENCE_MS));
-    let (first_byte, silence) = (patience(fetch.first_byte_ms), patience(fetch.silence_ms));
+    let first_byte = patience(fetch.first_byte_ms);
+    let silence = patience(fetch.silence_ms);
     let timed_out = |limit: &str| {
         let (what, wait) = if limit == "silence" {
             ("went silent for", silence)

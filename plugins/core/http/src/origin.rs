@@ -46,7 +46,8 @@ impl Origin {
     }
 
     pub fn of_proxy(uri: &Uri) -> Self {
-        let (secure, host) = (uri.scheme_str() == Some("https"), uri.host().unwrap_or_default());
+        let secure = uri.scheme_str() == Some("https");
+        let host = uri.host().unwrap_or_default();
         let usual = match uri.scheme_str() {
             Some("https") => 443,
             Some("http") => 80,
@@ -66,7 +67,8 @@ impl Origin {
 
     /// The addresses that are checked are those that are connected to, so a name cannot change between.
     pub async fn resolve(&self, ctx: &Context) -> Result<Vec<SocketAddr>> {
-        let (host, port) = (self.bare_host(), self.port);
+        let host = self.bare_host();
+        let port = self.port;
         let addresses: Vec<SocketAddr> = match host.parse::<IpAddr>() {
             Ok(address) => vec![(address, port).into()],
             Err(_) => ctx.blocking(move || Ok((host, port).to_socket_addrs()?.collect())).await?,

@@ -39,8 +39,9 @@ fn from_env() -> Result<Matcher> {
         }
         Ok(address)
     };
-    let (http, https, all) =
-        (checked("HTTP_PROXY")?, checked("HTTPS_PROXY")?, checked("ALL_PROXY")?);
+    let http = checked("HTTP_PROXY")?;
+    let https = checked("HTTPS_PROXY")?;
+    let all = checked("ALL_PROXY")?;
     let direct = variable("NO_PROXY").replace("*.", ".");
     Ok(Matcher::builder().http(http).https(https).all(all).no(direct).build_strict()?)
 }

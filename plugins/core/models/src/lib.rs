@@ -29,7 +29,8 @@ async fn apply(
     ctx.needs::<tools::Resolve>();
     let misnamed = |error| Error::new(code::BAD_CONFIG, error).with("path", vec!["default"]);
     let default = CallConfig { reasoning_effort, max_tokens, ..default.parse().map_err(misnamed)? };
-    let (usual, headers) = (default.clone(), header::Headers::new(default));
+    let usual = default.clone();
+    let headers = header::Headers::new(default);
     ctx.provide(async move |choice, call| choose(choice, &usual, &call).await);
     ctx.provide(async move |request, call| request::make(request, &headers, &call).await);
     ctx.provide(async |request: Configure, _| Ok(request.config));

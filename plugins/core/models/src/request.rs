@@ -18,14 +18,16 @@ pub async fn make(
 ) -> Result<Reply> {
     let log = ctx.log(&agent);
     let state = log.state().await?;
-    let (at, header) = (state.at, headers.now(&agent, state, ctx).await?);
+    let at = state.at;
+    let header = headers.now(&agent, state, ctx).await?;
     let before = log.write(headers.change(&agent, &header, ctx).await?, true).await?;
     let instruction = side.as_ref().and_then(|side| side.instruction.clone());
     let extra: Vec<_> =
         instruction.map(|text| Message::from_plugin(ctx.plugin(), text)).into_iter().collect();
     let request = Prepared { session: agent, at, before, header, extra };
 
-    let (mut stream, mut assembly) = (ctx.call(&request), Assembly::default());
+    let mut stream = ctx.call(&request);
+    let mut assembly = Assembly::default();
     let mut unlogged = Vec::new();
     while let Some(chunk) = stream.item().await? {
         let event = AssistantChunk { at, chunk };
@@ -38,8 +40,10 @@ pub async fn make(
         }
         assembly.add(event.chunk);
     }
-    let (Generated { finish, replay_state }, usage) = (stream.await?, assembly.usage);
-    let (config, extra) = (request.header.config, request.extra);
+    let Generated { finish, replay_state } = stream.await?;
+    let usage = assembly.usage;
+    let config = request.header.config;
+    let extra = request.extra;
     let mut message = Message::assistant(&config.provider, &config.model, assembly.into_blocks());
     message.source.replay_state = replay_state;
     let mut reply = Reply { message, finish, usage };

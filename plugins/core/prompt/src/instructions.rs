@@ -11,7 +11,8 @@ const FILE: &str = "AGENTS.md";
 const MAX_BYTES: usize = 64 << 10;
 
 pub async fn for_prompt(about: &Assemble, ctx: &Context) -> Result<String> {
-    let (world, mut sections) = (ctx.restricted(&about.grant())?.at_workspace()?, Vec::new());
+    let world = ctx.restricted(&about.grant())?.at_workspace()?;
+    let mut sections = Vec::new();
     for folder in world.up_to_repository().await.iter().rev() {
         sections.push(one(&folder.join(FILE).to_string_lossy(), about, &world).await?);
     }
@@ -35,7 +36,8 @@ async fn one(file: &str, about: &Assemble, ctx: &Context) -> Result<String> {
 }
 
 async fn read(file: &str, world: &Context) -> Result<Vec<u8>> {
-    let (mut read, mut bytes) = (world.call(&world::Read { path: file.into() }), Vec::new());
+    let mut read = world.call(&world::Read { path: file.into() });
+    let mut bytes = Vec::new();
     while bytes.len() <= MAX_BYTES
         && let Some(more) = read.item().await?
     {

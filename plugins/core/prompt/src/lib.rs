@@ -42,7 +42,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 dsh_abi::plugin!(apply);
 
 async fn assemble(about: Assemble, call: Call<Assemble>) -> Result<String> {
-    let (request, mut sections) = (Section(about), Vec::new());
+    let request = Section(about);
+    let mut sections = Vec::new();
     for section in call.members::<Section>().await? {
         let placement: Option<Placement> = serde_json::from_str(section.about.get())?;
         sections

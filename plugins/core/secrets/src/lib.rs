@@ -51,7 +51,8 @@ fn get(name: &str, ctx: &Context) -> Result<Option<String>> {
 }
 
 fn set(name: &str, value: Option<String>, ctx: &Context) -> Result<()> {
-    let (path, folder) = (file(name, ctx)?, ctx.home().join("secrets"));
+    let path = file(name, ctx)?;
+    let folder = ctx.home().join("secrets");
     let Some(value) = value else { return Ok(fs::remove_file(path)?) };
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
     dsh_abi::save_privately(&path, value.as_bytes())
@@ -59,7 +60,8 @@ fn set(name: &str, value: Option<String>, ctx: &Context) -> Result<()> {
 
 /// Services quote the token that they were sent, and a tool may pass that on.
 async fn find_leaks(Redact { texts }: Redact, ctx: Context) -> Result<Vec<String>> {
-    let (names, any_stored) = (ctx.declared_secrets().await?, ctx.home().join("secrets").exists());
+    let names = ctx.declared_secrets().await?;
+    let any_stored = ctx.home().join("secrets").exists();
     let values = names
         .iter()
         .filter(|name| any_stored || var(name).is_ok())

@@ -8,8 +8,8 @@ pub fn of(workspace: &Path) -> Option<String> {
     if let Some(pointer) = read(&git) {
         git = git.parent()?.join(pointer.strip_prefix("gitdir:")?.trim());
     }
-    let (head, common) =
-        (read(&git.join("HEAD"))?, git.join(read(&git.join("commondir")).unwrap_or_default()));
+    let head = read(&git.join("HEAD"))?;
+    let common = git.join(read(&git.join("commondir")).unwrap_or_default());
     let commit = match head
         .strip_prefix("ref: ")
         .filter(|name| name.starts_with("refs/") && !name.contains(".."))

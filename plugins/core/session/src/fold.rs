@@ -98,7 +98,8 @@ impl Fold {
 
     fn apply(&mut self, event: &Record, change: Change) {
         let state = &mut self.state;
-        (state.length, self.summary.updated_at) = (state.length + 1, event.time);
+        state.length = state.length + 1;
+        self.summary.updated_at = event.time;
         match change {
             Change::Chunk(chunk) => return self.partial.add(chunk),
             Change::Message(message, raw, usage) => {
@@ -118,21 +119,25 @@ impl Fold {
                 let woken = self.next_turn.is_empty()
                     && !self.next_step.is_empty()
                     && self.next_step.iter().all(|it| it.source.kind != "user");
-                (self.tally, self.summary.turns) =
-                    (Tally::begin_turn(event.time, woken && turn > 1, state), turn);
-                (state.at, state.turn_open, state.silent_steps) =
-                    (Position { turn, step: 0 }, true, 0);
+                self.tally = Tally::begin_turn(event.time, woken && turn > 1, state);
+                self.summary.turns = turn;
+                state.at = Position { turn, step: 0 };
+                state.turn_open = true;
+                state.silent_steps = 0;
             }
             Change::TurnEnd => state.turn_open = false,
             Change::StepStart(StepStart { at, loop_name }) => {
                 state.loop_instructed &= state.last_loop == loop_name;
-                (state.at, state.last_loop, self.step_open) = (at, loop_name, true);
+                state.at = at;
+                state.last_loop = loop_name;
+                self.step_open = true;
                 state.silent_steps += 1;
                 self.surface.settle();
             }
             Change::StepEnd => {
                 self.tally.end_step(state);
-                (self.step_open, self.partial) = (false, Assembly::default());
+                self.step_open = false;
+                self.partial = Assembly::default();
             }
             Change::Called(id) => {
                 if let Some(call) = self.open_calls.iter_mut().find(|call| call.0 == id && !call.1)
@@ -179,7 +184,8 @@ impl Fold {
             self.summary.title = title(&message.text());
         }
         if event.kind == AssistantMessage::TYPE {
-            (self.partial, self.state.silent_steps) = (Assembly::default(), 0);
+            self.partial = Assembly::default();
+            self.state.silent_steps = 0;
             self.open_calls.extend(message.tool_calls().map(|call| (call.id.clone(), false)));
         }
         if let Some(at) =

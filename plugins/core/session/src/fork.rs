@@ -28,7 +28,8 @@ pub async fn fork(
         // Its first turn is still running. The copy closes it when it is resumed.
         (None, None) => Vec::new(),
     };
-    let (parent_session, seed_length) = (Some(parent.id.clone()), Some(events.len() as u64));
+    let parent_session = Some(parent.id.clone());
+    let seed_length = Some(events.len() as u64);
     // A copy must not regain what the person has since taken away.
     let mut kinds = vec![SandboxChosen::TYPE, Granted::TYPE];
     kinds.extend(turn.is_none().then_some(ModelChosen::TYPE));

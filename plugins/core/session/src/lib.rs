@@ -26,7 +26,8 @@ const UNOWNED_FOR: Duration = Duration::from_secs(1);
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.needs::<store::Write>();
     let sessions = ctx.stateful(Sessions::default());
-    let (root, all) = (ctx.clone(), Rc::clone(&sessions));
+    let root = ctx.clone();
+    let all = Rc::clone(&sessions);
     ctx.on_undo("flush logs", async move { all.flush(&root).await });
 
     ctx.provide(load::restore);
@@ -181,7 +182,8 @@ impl Sessions {
 
     /// Without this a late reader, or a full disk, would keep a log locked and in memory for good.
     fn close_unless_owned(self: &Rc<Self>, id: String, ctx: &Context) {
-        let (this, root) = (self.clone(), ctx.root());
+        let this = self.clone();
+        let root = ctx.root();
         ctx.root().spawn("close log", async move {
             loop {
                 root.sleep(UNOWNED_FOR).await?;

@@ -62,7 +62,9 @@ pub async fn restore(
     Restore { header, events, replace }: Restore,
     call: Call<Restore>,
 ) -> Result<Option<String>> {
-    let (session, mut fold, mut lines) = (header.id.clone(), Fold::new(&header), String::new());
+    let session = header.id.clone();
+    let mut fold = Fold::new(&header);
+    let mut lines = String::new();
     if !store::is_id(&session) {
         bail!("`{session}` cannot be a session's id");
     }

@@ -61,9 +61,11 @@ impl Session {
     }
 
     fn commit(&self, events: &mut [Record]) -> Result<u64> {
-        let (mut fold, time) = (self.fold.borrow_mut(), now());
+        let mut fold = self.fold.borrow_mut();
+        let time = now();
         for (event, seq) in events.iter_mut().zip(fold.length()..) {
-            (event.seq, event.time) = (seq, time);
+            event.seq = seq;
+            event.time = time;
         }
         fold.append(events)?;
         let mut lines = self.unwritten.borrow_mut();
@@ -79,8 +81,8 @@ impl Session {
         let mut uncertain = self.writing.lock().await;
         if *uncertain {
             let stored = crate::load::stored_length(&self.id, ctx).await?;
-            let (mut lines, missing) =
-                (self.unwritten.borrow_mut(), self.fold.borrow().length().saturating_sub(stored));
+            let mut lines = self.unwritten.borrow_mut();
+            let missing = self.fold.borrow().length().saturating_sub(stored);
             let written =
                 memchr::memrchr_iter(b'\n', &lines).nth(missing as usize).map_or(0, |end| end + 1);
             lines.drain(..written);

@@ -12,7 +12,8 @@ pub fn closing_events(
     end_turn: Option<EndReason>,
     printed: &BTreeMap<String, String>,
 ) -> Result<Vec<Record>> {
-    let (at, mut events) = (fold.state.at, Vec::new());
+    let at = fold.state.at;
+    let mut events = Vec::new();
     let aborted = matches!(end_turn, Some(EndReason::Aborted { .. }));
     let asking = fold.latest.get(Asked::TYPE).filter(|asked| {
         fold.latest.get(Decided::TYPE).is_none_or(|decided| decided.seq < asked.seq)

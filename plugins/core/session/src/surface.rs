@@ -62,8 +62,8 @@ impl Surface {
 
     pub fn mask(&mut self, mask: Mask, node: Node) {
         if let Some(range) = self.range(mask) {
-            let (at, hidden) =
-                (range.start, self.nodes[range.clone()].iter().map(|old| old.weight));
+            let at = range.start;
+            let hidden = self.nodes[range.clone()].iter().map(|old| old.weight);
             self.bytes = self.bytes + node.weight - hidden.sum::<usize>();
             self.masks.push((node.seq, at, self.nodes.splice(range, [node]).collect()));
         }
@@ -83,7 +83,8 @@ impl Surface {
         let masks = masks + self.settled.0;
         let end = nodes.iter().rposition(|node| node.seq < before).map_or(0, |last| last + 1);
         let reset = known.masks != masks || known.messages > end;
-        let (start, mut bytes) = (if reset { 0 } else { known.messages }, 0);
+        let start = if reset { 0 } else { known.messages };
+        let mut bytes = 0;
         let fits = |node: &&Node| {
             let had_room = bytes < PAGE_BYTES;
             bytes += node.json.get().len();

@@ -23,8 +23,10 @@ impl Tally {
             state.unprompted_turns += 1;
             state.earlier_steps += state.at.step;
         } else {
-            (state.turn_started, state.turn_usage) = (time, Default::default());
-            (state.unprompted_turns, state.earlier_steps) = (0, 0);
+            state.turn_started = time;
+            state.turn_usage = Default::default();
+            state.unprompted_turns = 0;
+            state.earlier_steps = 0;
         }
         state.repeats = 0;
         Self::default()

@@ -46,7 +46,8 @@ pub async fn execute(
         Some(_) => Grant::of(&call)?.restriction(),
         None => state.grant(),
     };
-    let (checking, before) = (call.restricted(&base)?, PreExecute(invoke));
+    let checking = call.restricted(&base)?;
+    let before = PreExecute(invoke);
     let mut asks: Vec<_> = checking
         .parallel(&before)
         .await
@@ -54,7 +55,8 @@ pub async fn execute(
         .into_iter()
         .flatten()
         .collect();
-    let (guard, mut grant) = (Guard(before.0), base.clone());
+    let guard = Guard(before.0);
+    let mut grant = base.clone();
     if let Some(wider) = escalation(&guard.0, about, &mut grant)? {
         if state.depth > 0 {
             bail!(code::DENIED => "a subagent cannot have more than its parent gave it; report what you need");
@@ -126,7 +128,8 @@ fn escalation(
     }
     let asked = Escalation::deserialize(&invoke.arguments)
         .map_err(|error| Error::new(code::INVALID_ARGS, error))?;
-    let (list, mut wider) = (asked.sandbox_permissions.unwrap_or_default(), Vec::new());
+    let list = asked.sandbox_permissions.unwrap_or_default();
+    let mut wider = Vec::new();
     for permission in parts(&list) {
         match grant.widen(permission) {
             Some(changed) => wider.extend(changed.then_some(permission)),

@@ -73,8 +73,10 @@ impl Registry {
         Resolve { agent, model, for_code }: Resolve,
         ctx: &Context,
     ) -> Result<RawJson> {
-        let (state, tools) = (ctx.log(&agent).state().await?, self.tools(ctx).await?);
-        let (conditions, key) = (json!([state.at.turn, state.mode, model]), (agent, for_code));
+        let state = ctx.log(&agent).state().await?;
+        let tools = self.tools(ctx).await?;
+        let conditions = json!([state.at.turn, state.mode, model]);
+        let key = (agent, for_code);
         let holds = |it: &&Resolved| Rc::ptr_eq(&it.tools, &tools) && it.conditions == conditions;
         if let Some(resolved) = self.resolved.borrow().get(&key).filter(holds) {
             return Ok(resolved.specs.clone());

@@ -18,7 +18,8 @@ pub async fn run(
 ) -> Result<()> {
     let log = ctx.log(&agent);
     let state = log.state().await?;
-    let (mut waiting, mut running) = (calls.iter().peekable(), FuturesOrdered::new());
+    let mut waiting = calls.iter().peekable();
+    let mut running = FuturesOrdered::new();
     let mut exclusive = false;
     loop {
         // Decided just before a call starts, since a reload may have changed its tool.
@@ -44,7 +45,8 @@ async fn may_overlap(call: &ToolCall, registry: &Registry, ctx: &Context) -> Res
 
 /// Fails only if the call could not be logged, and then it has not run.
 async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> Result<ToolResult> {
-    let (at, ToolCall { id, name, arguments }) = (state.at, call.clone());
+    let at = state.at;
+    let ToolCall { id, name, arguments } = call.clone();
     let called = ToolCalled { at, call_id: id, name, arguments };
     ctx.log(agent).write(vec![Record::new(&called)?], true).await?;
     let output = async {

@@ -47,7 +47,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 dsh_abi::plugin!(apply);
 
 async fn advance(step: &Step, config: &Config) -> Result<Outcome> {
-    let (state, program) = (step.log().state().await?, &config.command[0]);
+    let state = step.log().state().await?;
+    let program = &config.command[0];
     let widened = config.unconfined && state.mode != SandboxMode::DangerFullAccess;
     if widened {
         let question = Question {

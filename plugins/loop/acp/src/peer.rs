@@ -84,7 +84,8 @@ impl<'a> Peer<'a> {
     }
 
     async fn record(&mut self, update: &Value) -> Result<()> {
-        let (log, text) = (self.step.log(), update["content"]["text"].as_str().unwrap_or_default());
+        let log = self.step.log();
+        let text = update["content"]["text"].as_str().unwrap_or_default();
         match update["sessionUpdate"].as_str() {
             Some("agent_message_chunk") => {
                 self.said += text;
@@ -120,10 +121,8 @@ impl<'a> Peer<'a> {
             Some("fetch") => "web_fetch",
             other => other.unwrap_or("other"),
         };
-        let (agent, call_id) = (
-            self.step.agent.clone(),
-            asked["toolCall"]["toolCallId"].as_str().unwrap_or_default().to_owned(),
-        );
+        let agent = self.step.agent.clone();
+        let call_id = asked["toolCall"]["toolCallId"].as_str().unwrap_or_default().to_owned();
         let arguments =
             Some(call["rawInput"].clone()).filter(Value::is_object).unwrap_or_else(|| json!({}));
         let action = format!("{} {arguments}", call["title"].as_str().unwrap_or(name));

@@ -102,7 +102,8 @@ async fn advance(step: Step, config: &Config) -> Result<Outcome> {
 
 /// Starts with a plan in a new turn, and whenever it takes over from another loop.
 async fn resume(step: &Step) -> Result<Progress> {
-    let (log, turn) = (step.log(), step.at.turn);
+    let log = step.log();
+    let turn = step.at.turn;
     let ours = log.state().await?.loop_instructed;
     if let Some(progress) =
         log.latest::<Progress>().await?.filter(|progress| ours && progress.turn == turn)

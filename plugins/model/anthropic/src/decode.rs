@@ -109,7 +109,8 @@ impl Events {
         let Some((_, index, kind)) = self.blocks.iter_mut().rfind(|block| block.0 == at) else {
             return;
         };
-        let (index, text) = (*index, delta.text.unwrap_or_default());
+        let index = *index;
+        let text = delta.text.unwrap_or_default();
         reply.push(match kind {
             Kind::Text => Chunk::TextDelta { index, text },
             Kind::Call(id) => {

@@ -10,7 +10,8 @@ use dsh_abi::adapter::Endpoint;
 use dsh_abi::{Context, Result};
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
-    let (endpoint, base) = (Endpoint::of(&config)?, config.base_url.trim().trim_end_matches('/'));
+    let endpoint = Endpoint::of(&config)?;
+    let base = config.base_url.trim().trim_end_matches('/');
     let implied = base.starts_with("https://api.openai.com/") || base.ends_with("/responses");
     match config.api.map_or(implied, |api| api == Api::Responses) {
         true => ctx.model_adapter(endpoint, responses::Responses(config)),

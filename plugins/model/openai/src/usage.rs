@@ -7,7 +7,8 @@ use serde_json::Value;
 pub fn of(counts: &Value, input: &str, output: &str) -> Option<Usage> {
     let detail = |side: &str, key: &str| counts[format!("{side}_details")][key].as_u64();
     let cached = detail(input, "cached_tokens").or(counts["prompt_cache_hit_tokens"].as_u64());
-    let (cached, written) = (cached.unwrap_or(0), detail(input, "cache_write_tokens").unwrap_or(0));
+    let cached = cached.unwrap_or(0);
+    let written = detail(input, "cache_write_tokens").unwrap_or(0);
     Some(Usage {
         input_tokens: counts[input].as_u64()?.saturating_sub(cached).saturating_sub(written),
         output_tokens: counts[output].as_u64().unwrap_or(0),

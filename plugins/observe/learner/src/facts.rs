@@ -50,7 +50,8 @@ pub async fn read_all(ctx: &Context) -> Result<BTreeMap<PathBuf, Vec<Session>>> 
 async fn read(id: &str, ctx: &Context) -> Result<Session> {
     let (header, events) = ctx.read_log(id).await?;
     let mut session = Session { id: id.into(), began: header.created_at, ..Session::default() };
-    let (mut turn, mut open) = (0, BTreeMap::new());
+    let mut turn = 0;
+    let mut open = BTreeMap::new();
     for event in events
         .iter()
         .skip(header.seed_length.unwrap_or(0) as usize)

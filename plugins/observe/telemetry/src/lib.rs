@@ -43,7 +43,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     }
     let exporter =
         ctx.stateful(Exporter { config, spans: RefCell::default(), due: Cell::new(false) });
-    let (this, root) = (Rc::clone(&exporter), ctx.clone());
+    let this = Rc::clone(&exporter);
+    let root = ctx.clone();
     ctx.on_undo("export the last spans", async move {
         if !root.handed_over() {
             this.export(&root).await;

@@ -92,8 +92,9 @@ impl Spans {
             _ => return Ok(()),
         };
         let is_root = event.kind == TurnEnd::TYPE;
-        (facts["gen_ai.operation.name"], facts["gen_ai.conversation.id"], facts["error.type"]) =
-            (operation.into(), session.into(), json!(error));
+        facts["gen_ai.operation.name"] = operation.into();
+        facts["gen_ai.conversation.id"] = session.into();
+        facts["error.type"] = json!(error);
         self.finished.push(json!({
             "traceId": turn.trace,
             "spanId": if is_root { turn.span.clone() } else { new_id() },

@@ -49,13 +49,15 @@ async fn limit(
 ) -> Result<Received<Outcome>> {
     let log = next.log(&advance.agent);
     let (state, limits) = config.standing(&advance.agent, &next).await?;
-    let (mut exhausted, mut parent) = (config.exhausted(&state, limits), state.parent.clone());
+    let mut exhausted = config.exhausted(&state, limits);
+    let mut parent = state.parent.clone();
     while let Some(id) = parent.take()
         && exhausted.is_none()
         && next.live_agent(&id).await?.is_some()
     {
         let (above, limits) = config.standing(&id, &next).await?;
-        (exhausted, parent) = (config.overspent(&above, limits), above.parent);
+        exhausted = config.overspent(&above, limits);
+        parent = above.parent;
     }
     let text = match (exhausted, limits.timeout_ms.map(Duration::from_millis)) {
         (Some(text), _) => text,

@@ -58,7 +58,8 @@ impl Compaction<'_> {
 
     /// Gives whether anything was hidden.
     pub async fn run(&self, summarise: bool) -> Result<bool> {
-        let (log, state) = (self.log(), self.log().state().await?);
+        let log = self.log();
+        let state = self.log().state().await?;
         let started = Started { compaction_id: new_id(), turn: state.at.turn };
         let length = log.write(vec![Record::new(&started)?], false).await?;
         // The provider's count tells how many bytes a token has in this session.
@@ -106,10 +107,8 @@ impl Compaction<'_> {
         let (Some((start, _)), Some((end, _))) = (hidden.first(), hidden.last()) else {
             return Ok(());
         };
-        let (surface_op, source_event_seqs) = (
-            Some(SurfaceOp::Mask(Mask { start: *start, end: *end })),
-            hidden.iter().map(|it| it.0).collect(),
-        );
+        let surface_op = Some(SurfaceOp::Mask(Mask { start: *start, end: *end }));
+        let source_event_seqs = hidden.iter().map(|it| it.0).collect();
         self.log()
             .write(vec![Record { surface_op, source_event_seqs, ..Record::new(event)? }], false)
             .await
@@ -118,7 +117,8 @@ impl Compaction<'_> {
 
     /// Cuts each long tool result, except those in the last `spared` bytes.
     async fn prune(&self, (head, tail): (usize, usize), spared: usize) -> Result<()> {
-        let (history, at) = (self.history().await?, self.log().state().await?.at);
+        let history = self.history().await?;
+        let at = self.log().state().await?.at;
         for node in history[..tail_start(&history, spared)].chunks(1) {
             let mut message = node[0].1.clone();
             if let Some(Block::ToolResult { content, .. }) = message.content.first_mut()

@@ -67,9 +67,10 @@ async fn make_room(
     if request.side.is_some() {
         return next.run(&request).await;
     }
-    let (agent, log) = (&request.agent, next.log(&request.agent));
-    let (State { context_tokens: tokens, model, .. }, requested) =
-        (log.state().await?, is_requested(agent, &next).await?);
+    let agent = &request.agent;
+    let log = next.log(&request.agent);
+    let State { context_tokens: tokens, model, .. } = log.state().await?;
+    let requested = is_requested(agent, &next).await?;
     let window = if requested || tokens >= SMALLEST_WINDOW {
         window(config, &model, &log, &next).await?
     } else {

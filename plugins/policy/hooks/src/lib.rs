@@ -157,13 +157,16 @@ impl Hooks {
         mut input: Value,
         ctx: &Context,
     ) -> Result<Verdict> {
-        let (mut common, mut arguments) = (common_name(&call.name), call.arguments.clone());
+        let mut common = common_name(&call.name);
+        let mut arguments = call.arguments.clone();
         // What is typed in a terminal is a command too, and must not get past a hook for the shell.
         if call.name == "terminal_send" {
-            (common, arguments["command"]) = ("Bash", call.arguments["text"].clone());
+            common = "Bash";
+            arguments["command"] = call.arguments["text"].clone();
         }
-        (input["tool_name"], input["tool_input"], input["tool_use_id"]) =
-            (json!(common), arguments, json!(call.call_id));
+        input["tool_name"] = json!(common);
+        input["tool_input"] = arguments;
+        input["tool_use_id"] = json!(call.call_id);
         input["dsh_tool_name"] = json!(call.name);
         self.run(moment, &[&call.name, common], &call.agent, input, ctx).await
     }

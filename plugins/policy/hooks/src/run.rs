@@ -40,12 +40,14 @@ pub async fn all(
     state: &State,
     ctx: &Context,
 ) -> Result<Verdict> {
-    let (mut all, log) = (Verdict::default(), ctx.log(&state.id));
+    let mut all = Verdict::default();
+    let log = ctx.log(&state.id);
     for hook in hooks {
         let mode = Some(if hook.unconfined { SandboxMode::DangerFullAccess } else { state.mode });
         let world =
             ctx.root().in_scope(ctx.scope()).restricted(&Restriction { mode, ..state.grant() })?;
-        (input["session_id"], input["hook_event_name"]) = (json!(state.id), json!(hook.moment));
+        input["session_id"] = json!(state.id);
+        input["hook_event_name"] = json!(hook.moment);
         let verdict = match one(hook, &mut input, state, &world).await {
             Ok(verdict) => verdict,
             Err(error) => {
@@ -102,7 +104,8 @@ async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> 
         timeout_ms: Some(hook.timeout_ms),
         ..Exec::default()
     };
-    let (mut running, mut streams) = (world.call(&exec), [Vec::new(), Vec::new()]);
+    let mut running = world.call(&exec);
+    let mut streams = [Vec::new(), Vec::new()];
     while let Some(printed) = running.item().await? {
         let (stream, bytes) = match printed {
             Printed::Stdout(bytes) => (&mut streams[0], bytes),
@@ -110,8 +113,8 @@ async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> 
         };
         stream.extend(bytes.iter().take(MAX_OUTPUT_BYTES - stream.len()));
     }
-    let (exit, [stdout, stderr]) =
-        (running.await?, streams.map(|it| String::from_utf8_lossy(&it).trim().to_owned()));
+    let exit = running.await?;
+    let [stdout, stderr] = streams.map(|it| String::from_utf8_lossy(&it).trim().to_owned());
     let hint = exit
         .denial
         .as_ref()

@@ -69,7 +69,8 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     let unseen = compile("hide", hidden())?;
     config.deny.extend(hidden());
     let rules = Rc::new((compile("deny", config.deny)?, compile("ask", config.ask)?));
-    let (shared, checked) = (rules.clone(), Cell::new(false));
+    let shared = rules.clone();
+    let checked = Cell::new(false);
     ctx.listen(async move |Withhold { mut tools, .. }, _| {
         if !checked.replace(true) {
             shared.0.iter().chain(&shared.1).for_each(|rule| rule.warn_if_idle(&tools));
@@ -79,7 +80,8 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     });
     let shared = rules.clone();
     ctx.listen(async move |PreExecute(call), ctx| {
-        let ((deny, ask), subject) = (&*shared, Subject::of(&call, &shared, &ctx).await?);
+        let (deny, ask) = &*shared;
+        let subject = Subject::of(&call, &shared, &ctx).await?;
         let fitting = ask.iter().filter(|rule| rule.fits(&subject));
         let mut asks: Vec<_> = fitting
             .map(|rule| Ask { permission: rule.permission.clone(), reason: rule.reason.clone() })
@@ -170,8 +172,8 @@ impl Rule {
 
     fn fits(&self, subject: &Subject) -> bool {
         let runs = |wanted: &Vec<GlobMatcher>, words: &Vec<String>| {
-            let (program, mut rest) =
-                (words.first().and_then(|it| it.rsplit('/').next()), words.iter().skip(1));
+            let program = words.first().and_then(|it| it.rsplit('/').next());
+            let mut rest = words.iter().skip(1);
             wanted.first().zip(program).is_some_and(|(wanted, program)| wanted.is_match(program))
                 && wanted[1..].iter().all(|wanted| rest.any(|word| wanted.is_match(word)))
         };
@@ -201,7 +203,8 @@ impl Subject {
         // What is typed in a terminal is a command too.
         let command = text("command").or(text("text").filter(|_| call.name == "terminal_send"));
         let script = command.map(shell::parse).transpose()?.unwrap_or_default();
-        let (mut workspace, mut paths) = (PathBuf::new(), Vec::new());
+        let mut workspace = PathBuf::new();
+        let mut paths = Vec::new();
         if deny.iter().chain(ask).any(|rule| rule.path.is_some()) {
             let here = Stat { path: ".".into() };
             workspace = ctx.at_workspace()?.call(&here).await?.path;

@@ -22,7 +22,8 @@ pub struct Script {
 }
 
 pub fn parse(text: &str) -> Result<Script> {
-    let (mut parser, mut script) = (Parser::new(), Script::default());
+    let mut parser = Parser::new();
+    let mut script = Script::default();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into())?;
     script.add(text, &mut parser, 0).map(|()| script)
 }
@@ -36,7 +37,8 @@ impl Script {
             let written = &text[node.byte_range()];
             shlex::split(written).map_or(written.into(), |parts| parts.join(" "))
         };
-        let (mut ahead, mut cursor) = (vec![tree.root_node()], tree.walk());
+        let mut ahead = vec![tree.root_node()];
+        let mut cursor = tree.walk();
         while let Some(node) = ahead.pop().filter(|_| depth < MAX_NESTING) {
             ahead.extend(node.named_children(&mut cursor));
             if node.kind() == "file_redirect" {

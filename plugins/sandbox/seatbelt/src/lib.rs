@@ -44,8 +44,8 @@ dsh_abi::plugin!(apply);
 
 /// Paths go in as parameters, so that no name can be read as a rule.
 fn command(policy: &Policy) -> Vec<String> {
-    let (mut profile, mut parameters) =
-        (format!("{BASE}{}", if policy.network { NETWORK } else { "" }), Vec::new());
+    let mut profile = format!("{BASE}{}", if policy.network { NETWORK } else { "" });
+    let mut parameters = Vec::new();
     let mut rule = |action: &str, filter: &str, path: &Path| {
         profile += &format!("({action} ({filter} (param \"P{}\")))\n", parameters.len());
         parameters.push(format!("-DP{}={}", parameters.len(), path.display()));

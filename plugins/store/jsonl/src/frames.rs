@@ -40,7 +40,9 @@ pub fn split(stored: &[u8]) -> Result<Split<'_>> {
 
 /// The lines of as many of the last frames as hold more than `bytes`.
 pub fn tail(stored: &[u8], bytes: usize) -> Result<Vec<u8>> {
-    let (mut rest, mut frames, mut lines) = (split(stored)?.readable, Vec::new(), Vec::new());
+    let mut rest = split(stored)?.readable;
+    let mut frames = Vec::new();
+    let mut lines = Vec::new();
     while !rest.is_empty() {
         let frame;
         (frame, rest) = rest.split_at(find_frame_compressed_size(rest).unwrap_or(rest.len()));
@@ -58,7 +60,8 @@ pub fn tail(stored: &[u8], bytes: usize) -> Result<Vec<u8>> {
 
 /// The lines of every frame that is sound, and of the last one if it is only torn.
 pub fn salvage(stored: &[u8]) -> Vec<u8> {
-    let (mut lines, mut next) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut next = 0;
     for start in memchr::memmem::find_iter(stored, &MAGIC) {
         let rest = &stored[start..];
         let whole = find_frame_compressed_size(rest).ok().map(|size| &rest[..size]);

@@ -92,7 +92,8 @@ fn summary(folder: &Path) -> Option<Summary> {
 
 /// In place, since replacing a file makes some file systems write it out at once.
 pub fn write_summary(folder: &Path, summary: &Summary) -> Result<()> {
-    let (json, path) = (serde_json::to_vec(summary)?, folder.join(SUMMARY));
+    let json = serde_json::to_vec(summary)?;
+    let path = folder.join(SUMMARY);
     let file = File::options().create(true).truncate(false).write(true).mode(0o600).open(path)?;
     Ok(file.write_all_at(&json, 0).and_then(|()| file.set_len(json.len() as u64))?)
 }

@@ -14,7 +14,8 @@ use writer::Writer;
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let store = ctx.stateful(Store::default());
-    let (root, closing) = (ctx.clone(), Rc::clone(&store));
+    let root = ctx.clone();
+    let closing = Rc::clone(&store);
     ctx.on_undo("seal and sync logs", async move {
         // One log that cannot be sealed does not keep the others from it.
         let close = |mut writer: Writer| {
@@ -48,10 +49,8 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         Ok(original.display().to_string())
     });
     store.provide(async |store, Delete { session }, call| {
-        let (folder, own) = (
-            store.folders.find(call.home(), &session)?,
-            store.writers.borrow_mut().remove(&session),
-        );
+        let folder = store.folders.find(call.home(), &session)?;
+        let own = store.writers.borrow_mut().remove(&session);
         let _lock =
             own.map_or_else(|| writer::lock(&folder, &session), |writer| Ok(writer.lock))?;
         std::fs::remove_dir_all(&folder)?;

@@ -43,8 +43,8 @@ impl Writer {
 
     /// Gives the writer of a log with these lines, and the file that the old one now is.
     pub fn replace(folder: &Path, id: &str, lines: &[u8]) -> Result<(Self, PathBuf)> {
-        let (lock, original) =
-            (lock(folder, id)?, folder.join(format!("damaged-{}.zst", dsh_abi::session::now())));
+        let lock = lock(folder, id)?;
+        let original = folder.join(format!("damaged-{}.zst", dsh_abi::session::now()));
         std::fs::hard_link(folder.join(LOG), &original)?;
         replace_log(folder, &[&frames::sealed(lines)?], true)?;
         Ok((Self::open(folder, lock)?, original))
@@ -58,7 +58,8 @@ impl Writer {
 
     pub fn open(folder: &Path, lock: Descriptor) -> Result<Self> {
         let file = File::options().write(true).open(folder.join(LOG))?;
-        let (length, folder) = (file.metadata()?.len(), folder.into());
+        let length = file.metadata()?.len();
+        let folder = folder.into();
         Ok(Self {
             folder,
             lock,
@@ -98,7 +99,8 @@ impl Writer {
             let _ = self.file.set_len(self.length);
             return Err(error).context(|| self.folder.join(LOG).display().to_string());
         }
-        (self.length, self.torn) = (self.length + compressed.len() as u64, false);
+        self.length = self.length + compressed.len() as u64;
+        self.torn = false;
         self.frame = (!sealing).then(|| (encoder, size + lines.len()));
         Ok(sealing.then(|| self.syncing()))
     }

@@ -54,8 +54,8 @@ impl Database {
 
     pub fn create(&self, header: &SessionHeader) -> Result<()> {
         self.change(|sql| {
-            let (cwd, summary) =
-                (header.cwd.to_string_lossy(), serde_json::to_string(&Summary::of(header))?);
+            let cwd = header.cwd.to_string_lossy();
+            let summary = serde_json::to_string(&Summary::of(header))?;
             sql.execute(
                 "INSERT INTO sessions VALUES (?, ?, ?, ?)",
                 params![header.id, cwd, now(), summary],
@@ -99,7 +99,8 @@ impl Database {
     pub fn read(&self, session: &str, next: &mut i64) -> Result<Option<Vec<u8>>> {
         let select =
             "SELECT number, json FROM lines WHERE session = ? AND number >= ? ORDER BY number";
-        let (mut statement, mut piece) = (self.connection.prepare_cached(select)?, Vec::new());
+        let mut statement = self.connection.prepare_cached(select)?;
+        let mut piece = Vec::new();
         let mut rows = statement.query(params![session, *next])?;
         while piece.len() < PIECE_BYTES
             && let Some(row) = rows.next()?

@@ -38,7 +38,8 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         let database = store.claimed(&session)?;
         database.append(&session, &lines.text(), summary.as_ref())?;
         if rest {
-            let (ctx, sync) = (call.root(), database.syncing());
+            let ctx = call.root();
+            let sync = database.syncing();
             call.root().spawn("sync the database", async move { ctx.blocking(sync).await });
         }
         Ok(())
@@ -58,7 +59,8 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     });
     store.provide(async |store, list: List, _| store.database()?.list(&list));
     store.provide(async |store, Read { session, tail, .. }, call| {
-        let (database, mut next) = (store.database()?, 0);
+        let database = store.database()?;
+        let mut next = 0;
         database.check_exists(&session)?;
         if let Some(bytes) = tail {
             next = database.start_of_tail(&session, bytes)?;

@@ -34,9 +34,11 @@ impl Capture {
             return self.kept.to_str_lossy().into();
         }
         let at = self.drop_middle();
-        let (head, tail) = (self.kept[..at].to_str_lossy(), self.kept[at..].to_str_lossy());
+        let head = self.kept[..at].to_str_lossy();
+        let tail = self.kept[at..].to_str_lossy();
         // The cuts may have gone through a character.
-        let (head, tail) = (head.trim_end_matches('\u{fffd}'), tail.trim_start_matches('\u{fffd}'));
+        let head = head.trim_end_matches('\u{fffd}');
+        let tail = tail.trim_start_matches('\u{fffd}');
         let saved = saved
             .map(|path| format!("; the output, up to 64 MiB, is in {}", path.display()))
             .unwrap_or_default();

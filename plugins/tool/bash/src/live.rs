@@ -27,7 +27,8 @@ impl Live {
             None => None,
         };
         if early.is_none() && self.due.take().is_some() {
-            let (agent, call_id) = (call.agent.clone(), call.call_id.clone());
+            let agent = call.agent.clone();
+            let call_id = call.call_id.clone();
             call.emit(&Progress { agent, call_id, tail: self.tail.to_str_lossy().into() })?;
         }
         let printed = match early {

@@ -50,8 +50,9 @@ pub async fn run(
 ) -> Result<()> {
     let overlapping = overlapping(call).await?;
     let engine = call.enclose(serde_json::json!({ "enclosed": true }), engine::NAMES).await?;
-    let (mut steps, mut waiting, mut running) =
-        (engine.call(program), VecDeque::<(u32, String, String)>::new(), FuturesUnordered::new());
+    let mut steps = engine.call(program);
+    let mut waiting = VecDeque::<(u32, String, String)>::new();
+    let mut running = FuturesUnordered::new();
     let mut exclusive = false;
     loop {
         let shares = |next: &(u32, String, String)| overlapping.contains(&next.1);
@@ -94,8 +95,8 @@ async fn dispatch(
     offered: &[String],
     call: &ToolContext,
 ) -> Result<Settle> {
-    let (log, arguments) =
-        (call.log(&call.agent), serde_json::from_str(&arguments).unwrap_or_default());
+    let log = call.log(&call.agent);
+    let arguments = serde_json::from_str(&arguments).unwrap_or_default();
     let started = Started {
         parent_call_id: call.call_id.clone(),
         sub_call_id: format!("{}:{id}", call.call_id),
@@ -110,8 +111,9 @@ async fn dispatch(
         if !started.arguments.is_object() {
             bail!(code::INVALID_ARGS => "`{}` takes one object", started.name);
         }
-        let (call_id, name, arguments) =
-            (started.sub_call_id.clone(), started.name.clone(), started.arguments.clone());
+        let call_id = started.sub_call_id.clone();
+        let name = started.name.clone();
+        let arguments = started.arguments.clone();
         call.call(&Dispatch(Invoke {
             agent: call.agent.clone(),
             call_id,

@@ -48,7 +48,8 @@ pub fn start(ctx: &Context) {
     let results = Cell::new(Some(results));
     ctx.provide(async move |run: Run, call| {
         let Some(results) = results.take() else { bail!("an engine runs one program") };
-        let ((steps, mut taken), cancelled) = (unbounded(), Cancelled::default());
+        let (steps, mut taken) = unbounded();
+        let cancelled = Cancelled::default();
         let flag = cancelled.0.clone();
         let pass_on = async {
             while let Some(step) = taken.next().await {
@@ -124,13 +125,15 @@ fn evaluate(
     results: &mpsc::Receiver<Settle>,
     cancelled: Arc<AtomicBool>,
 ) -> Result<()> {
-    let (runtime, program) = (Runtime::new()?, Rc::new(RefCell::new(Program::default())));
+    let runtime = Runtime::new()?;
+    let program = Rc::new(RefCell::new(Program::default()));
     runtime.set_memory_limit(run.heap_bytes);
     // Waiting for a tool moves the deadline.
     let limit = Duration::from_millis(run.compute_ms);
     let deadline = Rc::new(Cell::new(Instant::now() + limit));
     let must_stop = {
-        let (program, deadline) = (program.clone(), deadline.clone());
+        let program = program.clone();
+        let deadline = deadline.clone();
         move || {
             if Instant::now() > deadline.get() || cancelled.load(Relaxed) {
                 program.borrow_mut().fail(format!("it computed for over {limit:?}"));
@@ -139,11 +142,12 @@ fn evaluate(
         }
     };
     runtime.set_interrupt_handler(Some(Box::new(must_stop.clone())));
-    let (tracked, hasher) = (program.clone(), RandomState::new());
+    let tracked = program.clone();
+    let hasher = RandomState::new();
     runtime.set_host_promise_rejection_tracker(Some(Box::new(
         move |_, promise, reason, caught| {
-            let (id, reason) =
-                (hasher.hash_one(promise), reason.get::<Coerced<String>>().map(|it| it.0));
+            let id = hasher.hash_one(promise);
+            let reason = reason.get::<Coerced<String>>().map(|it| it.0);
             let uncaught = &mut tracked.borrow_mut().uncaught;
             match uncaught.iter().rposition(|it| it.0 == id) {
                 Some(at) if caught => _ = uncaught.remove(at),
@@ -152,7 +156,8 @@ fn evaluate(
             }
         },
     )));
-    let (context, posted) = (rquickjs::Context::full(&runtime)?, program.clone());
+    let context = rquickjs::Context::full(&runtime)?;
+    let posted = program.clone();
     let settle = context.with(|js| {
         let post = move |kind: String, name: String, text: String| {
             posted.borrow_mut().post(&kind, name, text, &steps)
@@ -164,7 +169,8 @@ fn evaluate(
     loop {
         while !must_stop() && context.with(|js| js.drain_jobs().is_err()) {}
         // Calls that the program did not await still run to their end.
-        let (ended, idle) = (program.borrow().ended.clone(), program.borrow().waiting.is_empty());
+        let ended = program.borrow().ended.clone();
+        let idle = program.borrow().waiting.is_empty();
         let settle = match (ended, &settle) {
             (Some(ended), _) if ended.is_err() || idle => {
                 let uncaught = program.borrow_mut().uncaught.pop();

@@ -102,7 +102,8 @@ async fn run(code: String, config: &Config, call: &ToolContext) -> Result<String
         callable(&call.agent, call).await?.into_iter().map(|tool| tool.name).collect();
     let program =
         engine::Run { code, compute_ms: config.compute_ms.into(), heap_bytes: config.heap_bytes };
-    let (limit, mut printed) = (Duration::from_millis(config.timeout_ms), String::new());
+    let limit = Duration::from_millis(config.timeout_ms);
+    let mut printed = String::new();
     let ran = call.timeout(limit, calls::run(&program, &offered, &mut printed, call)).await;
     match ran.unwrap_or_else(|| Err(Error::msg(format_args!("it took over {limit:?}")))) {
         Ok(()) if printed.is_empty() => Ok("The program printed nothing.".into()),

@@ -93,8 +93,8 @@ impl Mounts {
         {
             bail!("there already is a tool `{}`; choose another name", taken.name);
         }
-        let (grant, Limits { mut policy, mut env }) =
-            (Grant::of(&call)?, call.call(&Confinement {}).await?);
+        let grant = Grant::of(&call)?;
+        let Limits { mut policy, mut env } = call.call(&Confinement {}).await?;
         policy.iter_mut().for_each(|policy| policy.readable.push(library.clone()));
         env.insert("DSH_WORKSPACE".into(), grant.workspace.display().to_string());
         let mount = Mount {
@@ -129,7 +129,8 @@ impl Mounts {
 
     fn offer(&self, plugin: Plugin) -> Result<()> {
         let offer = |(tool, about): &(String, RawJson)| {
-            let (scope, grant) = (plugin.scopes.1, plugin.grant.clone());
+            let scope = plugin.scopes.1;
+            let grant = plugin.grant.clone();
             self.ctx.in_scope(plugin.scopes.0).provide_member(tool, about, async move |invoke: Invoke, call| {
                 if !Grant::of(&call)?.covers(&grant) {
                     bail!(DENIED => "its plugin may do more than this call may; mount it again");

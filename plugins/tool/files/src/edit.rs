@@ -34,7 +34,8 @@ pub async fn edit(edit: Edit, call: ToolContext) -> Result<Output> {
             "`old_string` must not be empty or equal to `new_string`; to make a file, use `write`"
         );
     }
-    let (path, file) = (edit.file_path.display(), observed::check(&edit.file_path, &call).await?);
+    let path = edit.file_path.display();
+    let file = observed::check(&edit.file_path, &call).await?;
     let (original, _) = call.read_file(&edit.file_path, MAX_FILE_BYTES).await?;
     let view = View::of(&original);
     if is_dotenv(&edit.file_path) {
@@ -113,16 +114,19 @@ impl<'a> View<'a> {
             .zip(new[head..].iter().rev())
             .take_while(|(a, b)| a == b)
             .count();
-        let (removed, added) = (head..old.len() - tail, &new[head..new.len() - tail]);
+        let removed = head..old.len() - tail;
+        let added = &new[head..new.len() - tail];
         let feeds: Vec<_> =
             if added.contains(&b'\n') { self.text.find_iter("\n").collect() } else { Vec::new() };
-        let (mut out, mut copied) = (Vec::with_capacity(self.original.len()), 0);
+        let mut out = Vec::with_capacity(self.original.len());
+        let mut copied = 0;
         for start in starts {
-            let (from, to) = (start + removed.start, start + removed.end);
+            let from = start + removed.start;
+            let to = start + removed.end;
             out.extend_from_slice(&self.original[copied..self.place_in_original(from)]);
             // New lines take the endings of those they replace, and then that of the last one.
-            let (first, last) =
-                (feeds.partition_point(|at| *at < from), feeds.partition_point(|at| *at < to));
+            let first = feeds.partition_point(|at| *at < from);
+            let last = feeds.partition_point(|at| *at < to);
             for (line, index) in added.lines_with_terminator().zip(first..) {
                 let model = feeds.get(index.min(last)).or(feeds.last());
                 match line

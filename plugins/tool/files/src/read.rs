@@ -31,7 +31,8 @@ pub async fn read(
     Read { file_path, offset, limit, .. }: Read,
     call: ToolContext,
 ) -> Result<Output> {
-    let (path, first) = (file_path.display(), offset.map_or(1, |offset| offset as u64).max(1));
+    let path = file_path.display();
+    let first = offset.map_or(1, |offset| offset as u64).max(1);
     let count = limit
         .map(|limit| limit as u64)
         .filter(|limit| *limit > 0)
@@ -39,7 +40,8 @@ pub async fn read(
     let mut page = Page { first, end: first.saturating_add(count), number: 1, ..Page::default() };
     // Taken first, so that a change during the read counts as a later one.
     let file = call.call(&world::Stat { path: file_path.clone() }).await?;
-    let (mut pieces, mut opening) = (call.call(&world::Read { path: file_path.clone() }), true);
+    let mut pieces = call.call(&world::Read { path: file_path.clone() });
+    let mut opening = true;
     while !page.more
         && let Some(piece) = pieces.item().await?
     {
@@ -128,6 +130,7 @@ impl Page {
             let _ = writeln!(self.text, "{}: {shown}{mark}", self.number);
         }
         self.line.clear();
-        (self.number, self.in_line) = (self.number + 1, false);
+        self.number = self.number + 1;
+        self.in_line = false;
     }
 }

@@ -61,7 +61,8 @@ pub async fn grep(Grep { pattern, path, include, .. }: Grep, call: ToolContext) 
         line_bytes: MAX_LINE_BYTES,
     };
     let mut found = call.call(&request).await?;
-    let (mut out, mut file) = (String::new(), None);
+    let mut out = String::new();
+    let mut file = None;
     for Match { path, line, text, cut } in &found.results {
         if out.len() + text.len() > MAX_RESULT_BYTES {
             found.more = true;

@@ -60,7 +60,8 @@ fn prepare(file: &[u8]) -> Result<Image> {
     decoder.set_limits(Limits::default())?;
     let orientation = decoder.orientation()?;
     let picture = DynamicImage::from_decoder(decoder).context(|| "it is damaged")?;
-    let (width, height) = (picture.width(), picture.height());
+    let width = picture.width();
+    let height = picture.height();
     let image = |format: ImageFormat, bytes: &[u8]| Image {
         mime_type: format.to_mime_type().into(),
         data: BASE64_STANDARD.encode(bytes),

@@ -71,7 +71,8 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     ctx.declare_readable(&words.map(PathBuf::from).collect::<Vec<_>>())?;
     config.servers.extend(servers::known());
     let lsp = Rc::new(Lsp { config, clients: RefCell::default() });
-    let (this, any) = (lsp.clone(), PerTurn::new(&ctx));
+    let this = lsp.clone();
+    let any = PerTurn::new(&ctx);
     ctx.offer_only_if(&["lsp"], async move |asked, ctx| {
         any.get(&asked.about, async { Ok(!this.installed(&ctx).await?.is_empty()) }).await
     });

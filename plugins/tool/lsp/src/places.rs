@@ -29,16 +29,15 @@ pub async fn list(answer: &Value, root: &Path, ctx: &Context) -> String {
         .iter()
         .filter_map(place)
         .collect();
-    let (mut out, mut open) = (String::new(), (None, String::new()));
+    let mut out = String::new();
+    let mut open = (None, String::new());
     for (path, line, character) in places.iter().take(MAX_PLACES) {
         if open.0 != Some(path) {
             let read = ctx.read_file(path, MAX_FILE_BYTES).await;
             open = (Some(path), read.map(|(bytes, _)| source_text(&bytes)).unwrap_or_default());
         }
-        let (shown, text) = (
-            path.strip_prefix(root).unwrap_or(path).display(),
-            open.1.lines().nth(*line).unwrap_or_default().trim(),
-        );
+        let shown = path.strip_prefix(root).unwrap_or(path).display();
+        let text = open.1.lines().nth(*line).unwrap_or_default().trim();
         out += &format!("{shown}:{}:{}: {text:.120}\n", line + 1, character + 1);
     }
     if places.len() > MAX_PLACES {

@@ -89,7 +89,8 @@ impl Spec {
     pub async fn expanded(&self, ctx: &Context) -> Result<Self> {
         let mut spec = self.clone();
         for text in spec.texts() {
-            let (mut expanded, mut copied) = (String::new(), 0);
+            let mut expanded = String::new();
+            let mut copied = 0;
             for found in VARIABLE.captures_iter(text) {
                 let (name, Some(whole)) = (&found[1], found.get(0)) else { continue };
                 let value = ctx

@@ -35,8 +35,8 @@ impl ClientHandler for Listener {
     fn get_info(&self) -> ClientConfig {
         let mut info = ClientConfig::default();
         info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
-        (info.client_info.name, info.client_info.version) =
-            ("dsh-host".into(), env!("CARGO_PKG_VERSION").into());
+        info.client_info.name = "dsh-host".into();
+        info.client_info.version = env!("CARGO_PKG_VERSION").into();
         info
     }
 
@@ -118,7 +118,8 @@ impl Connection {
     }
 
     async fn connect(&self, ctx: &Context) -> Result<RunningService<RoleClient, Listener>> {
-        let (spec, listener) = (self.spec.expanded(ctx).await?, Listener(self.changed.clone()));
+        let spec = self.spec.expanded(ctx).await?;
+        let listener = Listener(self.changed.clone());
         let served = if spec.url.is_empty() {
             let (process, output, input) = Process::start(&spec)?;
             self.process.replace(Some(process));

@@ -28,7 +28,9 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     }
     // Effects are undone in reverse: first the servers, then their requests, and last the runtime.
     ctx.use_tokio().await?;
-    let (http, mut servers, mut secrets) = (transport::Http::start(&ctx), Vec::new(), Vec::new());
+    let http = transport::Http::start(&ctx);
+    let mut servers = Vec::new();
+    let mut secrets = Vec::new();
     for (name, spec) in config.mcp_servers.into_iter().filter(|(_, spec)| !spec.disabled) {
         if spec.kind.as_deref() == Some("sse") {
             tracing::warn!(
@@ -54,7 +56,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         join_all(all.iter().map(|server| server.connection.close())).await;
         Ok(())
     });
-    let (all, root) = (servers.clone(), ctx.clone());
+    let all = servers.clone();
+    let root = ctx.clone();
     ctx.spawn("follow MCP servers", async move {
         try_join_all(all.iter().map(|server| server.follow(&root))).await.map(drop)
     });
@@ -74,7 +77,8 @@ fn offer_waiting(servers: Rc<[Rc<Server>]>, ctx: &Context) -> Result<()> {
         .take(50)
         .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
         .collect();
-    let (name, all) = (format!("{plain}_wait"), servers.clone());
+    let name = format!("{plain}_wait");
+    let all = servers.clone();
     let withheld = name.clone();
     ctx.listen(async move |_: dsh_abi::tools::Withhold, _| {
         Ok(if all.iter().any(|server| server.is_awaited()) {

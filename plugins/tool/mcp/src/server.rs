@@ -62,7 +62,8 @@ impl Server {
     }
 
     async fn list(&self, ctx: &Context) -> Result<Vec<Tool>> {
-        let (mut listed, mut params) = (Vec::new(), json!({}));
+        let mut listed = Vec::new();
+        let mut params = json!({});
         for _ in 0..MAX_TOOLS {
             let mut page = self.connection.request("tools/list", params, ctx).await?;
             listed.extend(page["tools"].as_array_mut().map(std::mem::take).unwrap_or_default());
@@ -110,7 +111,8 @@ impl Server {
                 parameters,
                 parallel: tool.read_only,
             };
-            let (server, own) = (Rc::downgrade(self), tool.clone());
+            let server = Rc::downgrade(self);
+            let own = tool.clone();
             let effect = ctx.provide_member(&name, &about, async move |invoke: Invoke, call| {
                 let (Some(server), (call, arguments)) =
                     (server.upgrade(), ToolContext::of(invoke, call))

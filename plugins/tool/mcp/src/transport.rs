@@ -40,7 +40,8 @@ struct Answer {
 
 impl Http {
     pub fn start(ctx: &Context) -> Self {
-        let ((sender, mut requests), root) = (mpsc::unbounded_channel(), ctx.root());
+        let (sender, mut requests) = mpsc::unbounded_channel();
+        let root = ctx.root();
         ctx.spawn("make HTTP requests", async move {
             let requests = poll_fn(|waker| requests.poll_recv(waker));
             requests.for_each_concurrent(None, |(fetch, answer)| serve(fetch, answer, &root)).await;

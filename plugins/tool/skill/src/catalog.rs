@@ -41,8 +41,9 @@ pub async fn read(
     about: &Assemble,
     ctx: &Context,
 ) -> Result<Rc<BTreeMap<String, Skill>>> {
-    let (ctx, mut skills, mut troubles) =
-        (ctx.restricted(&about.grant())?.at_workspace()?, BTreeMap::new(), Vec::new());
+    let ctx = ctx.restricted(&about.grant())?.at_workspace()?;
+    let mut skills = BTreeMap::new();
+    let mut troubles = Vec::new();
     let above = ctx.up_to_repository().await;
     let near = above.iter().flat_map(|up| IN_WORKSPACE.map(|it| Root::Workspace(up.join(it))));
     for root in near.chain(own.iter().cloned().map(Root::Own)) {

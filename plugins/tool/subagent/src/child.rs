@@ -55,7 +55,8 @@ impl Subagents {
             None => call.call(&Choose { agent: call.agent.clone(), ..Choose::default() }).await?,
         };
         // The call's grant may be narrower than the parent's own, and once approved also wider.
-        let (parent, grant) = (call.log(&call.agent).state().await?, Grant::of(call)?);
+        let parent = call.log(&call.agent).state().await?;
+        let grant = Grant::of(call)?;
         let open = Open {
             cwd: parent.cwd.clone(),
             resume,

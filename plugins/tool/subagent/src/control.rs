@@ -79,8 +79,10 @@ async fn sessions_beside(call: &ToolContext) -> Result<Vec<Summary>> {
 }
 
 async fn list(ListAgents { scope }: ListAgents, call: ToolContext) -> Result<String> {
-    let (sessions, open) = (sessions_beside(&call).await?, call.call(&List {}).await?);
-    let (mut parents, mut out) = (vec![&call.agent], String::new());
+    let sessions = sessions_beside(&call).await?;
+    let open = call.call(&List {}).await?;
+    let mut parents = vec![&call.agent];
+    let mut out = String::new();
     while let Some(parent) = parents.pop() {
         for Summary { id, title, .. } in
             sessions.iter().rev().filter(|it| it.parent.as_ref() == Some(parent))

@@ -81,8 +81,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         .iter()
         .map(|(name, kind)| format!("\n- {name}: {}", kind.description))
         .collect();
-    let (max_depth, subagents) =
-        (config.max_depth, Rc::new(Subagents { config, changing: Mutex::new(()) }));
+    let max_depth = config.max_depth;
+    let subagents = Rc::new(Subagents { config, changing: Mutex::new(()) });
 
     let fresh = "Give a task to a new agent with your tools and none of your history. By default it works in the background, and you are told its answer.";
     let this = subagents.clone();
@@ -99,10 +99,9 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
             Ok(text.clone())
         })?;
     }
-    let (this, forked) = (
-        subagents.clone(),
-        "Give a task to a copy of you, with your history, and by default wait for its answer.",
-    );
+    let this = subagents.clone();
+    let forked =
+        "Give a task to a copy of you, with your history, and by default wait for its answer.";
     ctx.parallel_tool("subagent_fork", forked, async move |task, call| {
         this.delegate(task, None, true, &call).await
     })?;

@@ -104,7 +104,8 @@ impl Subagents {
             .map(|(_, message)| message)
             .take_while(|it| it.source.kind != "user");
         // Its latest words, and the answer of each turn before a job woke it.
-        let (mut answers, mut was_last) = (Vec::new(), true);
+        let mut answers = Vec::new();
+        let mut was_last = true;
         for message in since_task {
             if message.role != Role::Assistant {
                 was_last |= message.source.kind == "background";

@@ -108,13 +108,11 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         this.open.borrow_mut().retain(|[owner, _], _| *owner != agent);
         Ok(())
     });
-    let (this, opening) = (
-        terminals.clone(),
-        "Open a shell in a terminal, for REPLs, editors and other interactive programs.",
-    );
+    let this = terminals.clone();
+    let opening = "Open a shell in a terminal, for REPLs, editors and other interactive programs.";
     ctx.tool("terminal_open", opening, async move |open, call| this.open(open, &call).await)?;
-    let (this, sending) =
-        (terminals.clone(), "Type in a terminal, wait until it is quiet, and give what it shows.");
+    let this = terminals.clone();
+    let sending = "Type in a terminal, wait until it is quiet, and give what it shows.";
     ctx.tool("terminal_send", sending, async move |send, call| this.send(send, &call).await)?;
     let this = terminals.clone();
     ctx.tool("terminal_read", "Give a terminal's last lines.", async move |page, call| {
@@ -185,7 +183,8 @@ impl Terminals {
                 "a terminal drops what a line has beyond {MAX_LINE_BYTES} bytes; put the text in a file"
             );
         }
-        let (limit, started) = (Duration::from_millis(self.config.timeout_ms), Instant::now());
+        let limit = Duration::from_millis(self.config.timeout_ms);
+        let started = Instant::now();
         let enter = if submit.unwrap_or(!text.is_empty()) { "\r" } else { "" };
         let keys = text.replace("\r\n", "\r").replace('\n', "\r");
         // Typed, the tab of an indented line would ask for completion.

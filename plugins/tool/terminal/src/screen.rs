@@ -92,7 +92,8 @@ impl Screen {
 
     /// What is new since the last time. Of a full-screen program, that is its whole screen.
     pub fn news(&mut self) -> String {
-        let (screen, top) = (self.parser.screen(), self.forgotten + self.history.len());
+        let screen = self.parser.screen();
+        let top = self.forgotten + self.history.len();
         let (row, column) = screen.cursor_position();
         if screen.alternate_screen() {
             return format!(
@@ -106,8 +107,8 @@ impl Screen {
         let first = self.unseen - self.seen.len();
         let intact = self.rows_from(first).zip(&self.seen).all(|(now, then)| now == *then);
         let text = self.text_from(if intact { self.unseen } else { first });
-        (self.unseen, self.seen) =
-            (top + usize::from(row), rows(screen).take(row.into()).collect());
+        self.unseen = top + usize::from(row);
+        self.seen = rows(screen).take(row.into()).collect();
         text
     }
 }

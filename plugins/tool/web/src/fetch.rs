@@ -34,7 +34,8 @@ pub async fn run(
 ) -> Result<String> {
     let mut url = Url::parse(url.trim())
         .context(|| format!("`{url}` is not an address such as https://example.com/"))?;
-    let (grant, mut approved) = (Grant::of(call)?, Vec::new());
+    let grant = Grant::of(call)?;
+    let mut approved = Vec::new();
     let online = grant.network || grant.mode == SandboxMode::DangerFullAccess;
     for _ in 0..=MAX_REDIRECTS {
         url.set_fragment(None);

@@ -90,7 +90,9 @@ impl Engine {
     }
 
     async fn search(&self, query: &str, ctx: &Context) -> Result<String> {
-        let (mut url, key, mut fetch) = (self.url.clone(), self.key(ctx).await?, Fetch::default());
+        let mut url = self.url.clone();
+        let key = self.key(ctx).await?;
+        let mut fetch = Fetch::default();
         let mut header = |name: &str, value: &str| fetch.headers.push((name.into(), value.into()));
         header("accept", "application/json");
         let (list, excerpt) = match self.kind {

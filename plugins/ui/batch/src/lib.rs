@@ -118,7 +118,8 @@ async fn run_all(
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most.min(1 << 16), most);
     let bar = ProgressBar::new(tasks.len() as u64)
         .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} {elapsed} {msg}")?);
-    let (failures, mut left) = (std::cell::Cell::new(0), Vec::new());
+    let failures = std::cell::Cell::new(0);
+    let mut left = Vec::new();
     let show = |outcome: &results::Outcome| {
         failures.update(|count| count + usize::from(!outcome.passed));
         bar.set_message(format!("{} failed", failures.get()));

@@ -52,8 +52,8 @@ impl Outcome {
 
 /// Where the results of just this command, on just these tasks, wait until all are there.
 pub fn journal(tasks: &str, main: &Main, ctx: &Context) -> Result<PathBuf> {
-    let (folder, command) =
-        (ctx.home().join("batches"), std::env::args().skip(1).collect::<Vec<_>>());
+    let folder = ctx.home().join("batches");
+    let command = std::env::args().skip(1).collect::<Vec<_>>();
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
     let identity =
         Sha256::digest(serde_json::to_vec(&(tasks, command, main.cwd.to_string_lossy()))?);
@@ -71,13 +71,14 @@ impl Results {
     }
 
     fn load(path: &Path) -> Result<Self> {
-        let (mut file, mut bytes) =
-            (File::options().create(true).read(true).append(true).open(path)?, Vec::new());
+        let mut file = File::options().create(true).read(true).append(true).open(path)?;
+        let mut bytes = Vec::new();
         if file.try_lock().is_err() {
             bail!("another batch is writing these results");
         }
         file.read_to_end(&mut bytes)?;
-        let (mut earlier, mut length) = (Vec::new(), 0);
+        let mut earlier = Vec::new();
+        let mut length = 0;
         for line in bytes.split_inclusive(|byte| *byte == b'\n') {
             match serde_json::from_slice(line) {
                 _ if line.trim_ascii().is_empty() => {}

@@ -68,12 +68,14 @@ impl<'a> Runner<'a> {
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .tempdir_in(&self.workdir)?;
         if let Some(source) = task.workspace.clone() {
-            let (_copying, target) = (self.copying.lock().await, workspace.path().to_owned());
+            let _copying = self.copying.lock().await;
+            let target = workspace.path().to_owned();
             self.ctx.blocking(move || copy(&source, &target)).await?;
         }
-        let (started, agent) =
-            (Instant::now(), self.batch.options.open(workspace.path(), None, self.ctx).await?);
-        let (ctx, log) = (self.ctx.in_scope(agent.scope), self.ctx.log(&agent.id));
+        let started = Instant::now();
+        let agent = self.batch.options.open(workspace.path(), None, self.ctx).await?;
+        let ctx = self.ctx.in_scope(agent.scope);
+        let log = self.ctx.log(&agent.id);
         ctx.call(&Send {
             agent: agent.id.clone(),
             message: Message::user(&task.task),
@@ -101,8 +103,8 @@ impl<'a> Runner<'a> {
             }
             _ => {}
         }
-        let (state, used) =
-            (log.state().await?, ctx.call(&Used { session: agent.id.clone() }).await?);
+        let state = log.state().await?;
+        let used = ctx.call(&Used { session: agent.id.clone() }).await?;
         let checked = match &task.check {
             Some(command) => Some(check(command, &ctx.restricted(&state.grant())?).await?),
             None => None,
@@ -169,7 +171,8 @@ async fn check(command: &str, world: &Context) -> Result<(bool, String)> {
         timeout_ms: Some(CHECK_LIMIT_MS),
         ..Exec::default()
     };
-    let (mut running, mut tail) = (world.call(&exec), Vec::new());
+    let mut running = world.call(&exec);
+    let mut tail = Vec::new();
     while let Some(Printed::Stdout(bytes) | Printed::Stderr(bytes)) = running.item().await? {
         tail.extend_from_slice(&bytes);
         tail.drain(..tail.len().saturating_sub(CHECK_TAIL_BYTES));

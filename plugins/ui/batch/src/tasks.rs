@@ -41,7 +41,8 @@ fn parse(path: &Path) -> Result<(Vec<Task>, String)> {
     let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
         bail!("it is not UTF-8; save it in that encoding")
     };
-    let (mut tasks, mut ids) = (Vec::new(), BTreeSet::new());
+    let mut tasks = Vec::new();
+    let mut ids = BTreeSet::new();
     for (line, number) in text
         .trim_start_matches('\u{feff}')
         .lines()

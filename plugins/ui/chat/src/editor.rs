@@ -48,15 +48,13 @@ impl Editor {
     /// Gives whether the key meant anything here.
     pub fn press(&mut self, key: KeyEvent) -> bool {
         use KeyCode::*;
-        let (control, alt) =
-            (key.modifiers.contains(KeyModifiers::CTRL), key.modifiers.contains(KeyModifiers::ALT));
+        let control = key.modifiers.contains(KeyModifiers::CTRL);
+        let alt = key.modifiers.contains(KeyModifiers::ALT);
         let (before, after) = self.text.split_at(self.cursor);
         let left = self.cursor - before.graphemes(true).next_back().map_or(0, str::len);
         let right = self.cursor + after.graphemes(true).next().map_or(0, str::len);
-        let (start, end) = (
-            before.rfind('\n').map_or(0, |at| at + 1),
-            self.cursor + after.find('\n').unwrap_or(after.len()),
-        );
+        let start = before.rfind('\n').map_or(0, |at| at + 1);
+        let end = self.cursor + after.find('\n').unwrap_or(after.len());
         let is_gap = |c: char| !c.is_alphanumeric();
         let word_start =
             before.trim_end_matches(is_gap).trim_end_matches(char::is_alphanumeric).len();
@@ -89,10 +87,8 @@ impl Editor {
     }
 
     fn same_column(&self, from: usize, to: usize) -> usize {
-        let (column, line) = (
-            self.text[from..self.cursor].width(),
-            self.text[to..].split('\n').next().unwrap_or_default(),
-        );
+        let column = self.text[from..self.cursor].width();
+        let line = self.text[to..].split('\n').next().unwrap_or_default();
         let mut used = 0;
         let past = line.grapheme_indices(true).find(|(_, it)| {
             used += it.width();
@@ -111,8 +107,9 @@ impl Editor {
     pub fn layout(&self, columns: usize, masked: bool) -> Layout {
         let start = self.text.floor_char_boundary(self.cursor.saturating_sub(SHOWN_BYTES));
         let shown = &self.text[start..self.text.ceil_char_boundary(self.cursor + SHOWN_BYTES)];
-        let (mut layout, mut row, mut used) =
-            (Layout { rows: Vec::new(), row: 0, column: 0 }, String::new(), 0);
+        let mut layout = Layout { rows: Vec::new(), row: 0, column: 0 };
+        let mut row = String::new();
+        let mut used = 0;
         let mut after_gap = false;
         for (at, grapheme) in shown.grapheme_indices(true).chain([(shown.len(), "\n")]) {
             let look = match grapheme {
@@ -132,10 +129,12 @@ impl Editor {
                 used = 0;
             }
             if start + at <= self.cursor {
-                (layout.row, layout.column) = (layout.rows.len(), used);
+                layout.row = layout.rows.len();
+                layout.column = used;
             }
             row += look;
-            (used, after_gap) = (used + look.width(), grapheme == " ");
+            used = used + look.width();
+            after_gap = grapheme == " ";
             if grapheme == "\n" {
                 layout.rows.push(std::mem::take(&mut row));
                 used = 0;

@@ -48,13 +48,12 @@ impl App {
 
     fn key(&mut self, key: KeyEvent, warned: bool, home: &Path) -> Option<Action> {
         use KeyCode::*;
-        let (control, plain) =
-            (key.modifiers.contains(KeyModifiers::CTRL), key.modifiers.is_empty());
-        let (empty, busy) = (
-            self.editor.text.is_empty(),
-            self.working_since.is_some() || !self.children.is_empty(),
-        );
-        let (completing, in_menu) = (!self.completion.found.is_empty(), !self.menus.is_empty());
+        let control = key.modifiers.contains(KeyModifiers::CTRL);
+        let plain = key.modifiers.is_empty();
+        let empty = self.editor.text.is_empty();
+        let busy = self.working_since.is_some() || !self.children.is_empty();
+        let completing = !self.completion.found.is_empty();
+        let in_menu = !self.menus.is_empty();
         if key.code == Enter {
             self.hold_requests();
         }

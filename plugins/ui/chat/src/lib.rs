@@ -44,7 +44,8 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     chat.listen(async |_, _: Attended, _| Ok(Some(true)));
     chat.listen(Chat::conclude);
     ctx.listen(actions::perform);
-    let (this, root) = (Rc::clone(&chat), ctx.clone());
+    let this = Rc::clone(&chat);
+    let root = ctx.clone();
     ctx.on_undo("restore the terminal", async move {
         if !root.handed_over() {
             this.restore_terminal();
@@ -98,8 +99,8 @@ impl Chat {
         if busy {
             bail!("the agent is working; wait, or stop it with Esc");
         }
-        let (is_new, plain) =
-            (session.is_empty(), Options { latest: false, compact: false, effort: None, ..given });
+        let is_new = session.is_empty();
+        let plain = Options { latest: false, compact: false, effort: None, ..given };
         let options = Options {
             resume: (!is_new).then_some(session),
             model: is_new.then_some(now.model),

@@ -31,7 +31,8 @@ pub struct Markdown {
 impl Markdown {
     /// Gives the lines that are now final.
     pub fn add(&mut self, text: &str, columns: usize) -> Vec<String> {
-        let (mut lines, whole) = (Vec::new(), std::mem::take(&mut self.pending) + text);
+        let mut lines = Vec::new();
+        let whole = std::mem::take(&mut self.pending) + text;
         let mut rest = &*whole;
         loop {
             let most = &rest[..rest.floor_char_boundary(MAX_PENDING_BYTES)];
@@ -90,7 +91,8 @@ impl Markdown {
             self.fence = Some((bare[..bare.len() - info.len()].into(), language));
             return;
         }
-        let (indent, (mark, text)) = (&line[..line.len() - bare.len()], prose(bare));
+        let indent = &line[..line.len() - bare.len()];
+        let (mark, text) = prose(bare);
         let first = format!("{MARGIN}{indent}{mark}");
         out.extend(wrap(
             &text,
@@ -136,8 +138,10 @@ fn style_of(kind: &str) -> &'static str {
 
 /// What leads the line, such as a bullet, and the rest of it.
 fn prose(line: &str) -> (String, String) {
-    let (mut mark, mut text, mut styles, mut targets) =
-        (String::new(), String::new(), Vec::new(), Vec::new());
+    let mut mark = String::new();
+    let mut text = String::new();
+    let mut styles = Vec::new();
+    let mut targets = Vec::new();
     for (event, place) in Parser::new_ext(line, Options::ENABLE_STRIKETHROUGH).into_offset_iter() {
         // In `src/*.rs or lib/*.rs` and in `__init__.py`, the marks are meant.
         let is_in_name = line[..place.start]

@@ -149,10 +149,9 @@ async fn follow_size(chat: &Chat, ctx: &Context) -> Result<()> {
         }
     }
     let (signalled, signal) = UnixStream::pair()?;
-    let (signalled, _registered) = (
-        Descriptor::from(signalled),
-        Registered(signal_hook::low_level::pipe::register(signal_hook::consts::SIGWINCH, signal)?),
-    );
+    let signalled = Descriptor::from(signalled);
+    let _registered =
+        Registered(signal_hook::low_level::pipe::register(signal_hook::consts::SIGWINCH, signal)?);
     signalled.set_blocking(false)?;
     loop {
         ctx.read_some(&signalled).await?;

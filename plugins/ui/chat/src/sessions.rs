@@ -90,14 +90,13 @@ pub async fn leave(agent: &str, ctx: &Context) -> Result<bool> {
 impl App {
     pub fn enter(&mut self, opened: Opened) -> Result<()> {
         let Opened { agent, overview, past, inbox, providers } = opened;
-        let (lines, columns, verbose) = (
-            std::mem::take(&mut self.transcript.lines),
-            self.transcript.columns,
-            self.transcript.verbose,
-        );
+        let lines = std::mem::take(&mut self.transcript.lines);
+        let columns = self.transcript.columns;
+        let verbose = self.transcript.verbose;
         self.transcript = Transcript::default();
-        (self.transcript.lines, self.transcript.columns, self.transcript.verbose) =
-            (lines, columns, verbose);
+        self.transcript.lines = lines;
+        self.transcript.columns = columns;
+        self.transcript.verbose = verbose;
         let place = paint(DIM, &safe(&format!("{} · session {agent:.8}", overview.cwd.display())));
         self.transcript.paragraph(vec![format!(
             "{} {place}",
@@ -119,7 +118,9 @@ impl App {
         }
         entries.into_iter().skip(skipped).for_each(|entry| self.transcript.show(entry));
         self.transcript.todos = overview.todos.clone();
-        (self.agent, self.overview, self.stale) = (agent, overview, true);
+        self.agent = agent;
+        self.overview = overview;
+        self.stale = true;
         (self.working_since, self.children, self.menus, self.requests) = Default::default();
         self.inbox = inbox;
         self.menus.extend((!providers.is_empty()).then(|| Menu::providers(providers)));

@@ -35,8 +35,8 @@ impl Terminal {
             .write(true)
             .custom_flags(nix::libc::O_NONBLOCK)
             .open("/dev/tty");
-        let (device, (cooked, errors, unparsed, unwritten, above, column)) =
-            (device.context(|| "cannot open the terminal")?.into(), Default::default());
+        let device = device.context(|| "cannot open the terminal")?.into();
+        let (cooked, errors, unparsed, unwritten, above, column) = Default::default();
         Ok(Self { device, cooked, errors, unparsed, unwritten, above, column })
     }
 
@@ -59,8 +59,8 @@ impl Terminal {
         self.unwritten.extend(b"\x1b[?2004h");
         // What the host and its plugins print would land in the live rows. A pipe could fill up.
         if self.errors.is_none() && std::io::stderr().is_terminal() {
-            let (original, file) =
-                (std::io::stderr().as_fd().try_clone_to_owned()?, tempfile::tempfile()?);
+            let original = std::io::stderr().as_fd().try_clone_to_owned()?;
+            let file = tempfile::tempfile()?;
             nix::unistd::dup2_stderr(&file).and(nix::unistd::dup2_stdout(&file))?;
             self.errors = Some((original.into(), file.into(), 0));
         }
@@ -79,10 +79,8 @@ impl Terminal {
             .map(|()| self.write())
             .and(self.device.set_blocking(false));
         if let Ok(mut modes) = tcgetattr(&*self.device) {
-            (modes.input_flags, modes.local_flags) = (
-                InputFlags::from_bits_retain(input as _),
-                LocalFlags::from_bits_retain(local as _),
-            );
+            modes.input_flags = InputFlags::from_bits_retain(input as _);
+            modes.local_flags = LocalFlags::from_bits_retain(local as _);
             let _ = tcsetattr(&*self.device, SetArg::TCSANOW, &modes);
         }
         if let Some((original, ..)) = self.errors.take() {
@@ -115,7 +113,8 @@ impl Terminal {
     }
 
     pub fn events(&mut self) -> Vec<Event> {
-        let (mut events, mut rest) = (Vec::new(), &self.unparsed[..]);
+        let mut events = Vec::new();
+        let mut rest = &self.unparsed[..];
         while !rest.is_empty() {
             if let Some(pasted) = rest.strip_prefix(PASTE_START) {
                 let Some(end) = memchr::memmem::find(pasted, PASTE_END) else { break };
@@ -165,8 +164,8 @@ impl Terminal {
             step(live.len().saturating_sub(row + 1), 'A'),
             step(cursor.1, 'C')
         );
-        (self.above, self.column) =
-            (live.iter().take(row).map(|line| width(line)).collect(), cursor.1);
+        self.above = live.iter().take(row).map(|line| width(line)).collect();
+        self.column = cursor.1;
         self.unwritten.extend(frame.into_bytes());
     }
 

@@ -176,7 +176,8 @@ impl Transcript {
         if lines.len() > most + 1 && !self.verbose {
             self.folded.extend([String::new()].into_iter().chain(lines.iter().cloned()));
             self.folded.drain(..self.folded.len().saturating_sub(5000));
-            let (hidden, head) = (lines.len() - most, most / 2);
+            let hidden = lines.len() - most;
+            let head = most / 2;
             lines.splice(
                 head..head + hidden,
                 [paint(DIM, &format!("  … {hidden} more lines (ctrl+o)"))],
@@ -247,13 +248,16 @@ impl Transcript {
 
 /// A unified diff, with the numbers of its lines.
 fn diff_lines(diff: &str) -> Vec<String> {
-    let (mut lines, mut old, mut new) = (Vec::new(), 0, 0);
+    let mut lines = Vec::new();
+    let mut old = 0;
+    let mut new = 0;
     for line in diff.lines() {
         if let Some(head) = line.strip_prefix("@@ ") {
             let mut starts = head
                 .split(' ')
                 .filter_map(|range| range.get(1..)?.split(',').next()?.parse::<u64>().ok());
-            (old, new) = (starts.next().unwrap_or(0), starts.next().unwrap_or(0));
+            old = starts.next().unwrap_or(0);
+            new = starts.next().unwrap_or(0);
             lines.extend((!lines.is_empty()).then(|| paint(DIM, "      ⋮")));
             continue;
         }
@@ -263,10 +267,8 @@ fn diff_lines(diff: &str) -> Vec<String> {
             Some(' ') => ("", new.to_string()),
             _ => (DIM, String::new()),
         };
-        (old, new) = (
-            old + u64::from(line.starts_with([' ', '-'])),
-            new + u64::from(line.starts_with([' ', '+'])),
-        );
+        old = old + u64::from(line.starts_with([' ', '-']));
+        new = new + u64::from(line.starts_with([' ', '+']));
         lines.push(format!(
             "{} {}",
             paint(DIM, &format!("{number:>7}")),

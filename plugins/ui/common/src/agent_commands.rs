@@ -35,7 +35,9 @@ async fn model(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
     if !words.is_empty() {
         return Ok(format!("The model is now {chosen}.").into());
     }
-    let (known, mut providers, mut choices) = (ctx.prices().await, Vec::new(), Vec::new());
+    let known = ctx.prices().await;
+    let mut providers = Vec::new();
+    let mut choices = Vec::new();
     for provider in ctx.members::<Generate>().await?.into_iter().map(|it| it.name) {
         if ctx.missing_secret(ctx.about_provider(&provider).await?.required_key).await?.is_none() {
             let own = known.iter().filter(|(name, _)| name.split('/').next() == Some(&provider));
@@ -102,14 +104,15 @@ async fn queue(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
 }
 
 async fn spent(Command { agent, .. }: Command, ctx: Context) -> Result<String> {
-    let (used, prices) = (ctx.call(&session::Used { session: agent }).await?, ctx.prices().await);
+    let used = ctx.call(&session::Used { session: agent }).await?;
+    let prices = ctx.prices().await;
     let line = |(model, usage): (String, dsh_abi::message::Usage)| {
         let price = cost(&BTreeMap::from([(model.clone(), usage)]), &prices)
             .map_or("no known price".into(), |cost| {
                 format!("{}${cost:.4}", if usage.estimated { "~" } else { "" })
             });
-        let (input, about) =
-            (usage.total() - usage.output_tokens, if usage.estimated { "about " } else { "" });
+        let input = usage.total() - usage.output_tokens;
+        let about = if usage.estimated { "about " } else { "" };
         format!(
             "{model}: {about}{input} tokens in ({} from the cache), {} out, {price}",
             usage.cache_read_tokens, usage.output_tokens

@@ -10,10 +10,8 @@ use dsh_abi::{Call, Context, Result, session};
 
 pub async fn glance(Glance { agent }: Glance, call: Call<Glance>) -> Result<Overview> {
     let ctx = call.of_agent(&agent).await?;
-    let (state, model) = (
-        ctx.log(&agent).state().await?,
-        ctx.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?,
-    );
+    let state = ctx.log(&agent).state().await?;
+    let model = ctx.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?;
     let about = ctx.about_provider(&model.provider).await?;
     let used = ctx.call(&session::Used { session: agent.clone() }).await?;
     let prices = if used.is_empty() { Default::default() } else { ctx.prices().await };
@@ -43,7 +41,8 @@ pub async fn loop_row(ctx: &Context) -> Result<String> {
 
 /// Nothing for a preset's loop, which is no row of the host's.
 async fn loop_name(ctx: &Context) -> Result<Option<String>> {
-    let (id, rows) = (loop_row(ctx).await?, ctx.call(&Describe {}).await?.rows);
+    let id = loop_row(ctx).await?;
+    let rows = ctx.call(&Describe {}).await?.rows;
     Ok(rows
         .into_iter()
         .find(|row| row.id == id)

@@ -80,10 +80,8 @@ struct Open<'a> {
 impl Drop for Open<'_> {
     fn drop(&mut self) {
         self.all.borrow_mut().retain(|it| it.id != self.id);
-        let (settled, ctx) = (
-            Update::Settled { session_id: self.agent.clone(), id: self.id.clone() },
-            self.ctx.clone(),
-        );
+        let settled = Update::Settled { session_id: self.agent.clone(), id: self.id.clone() };
+        let ctx = self.ctx.clone();
         // If this row has been replaced, the request has only moved to its successor.
         if !ctx.handed_over() {
             let _ = ctx.emit(&settled);

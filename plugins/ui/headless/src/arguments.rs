@@ -38,7 +38,9 @@ pub struct Arguments {
 impl Arguments {
     /// `None` if the person asks for help.
     pub fn parse(words: &[String]) -> Result<Option<Self>> {
-        let (mut json, mut images, mut linger_ms) = (false, Vec::new(), 10_000);
+        let mut json = false;
+        let mut images = Vec::new();
+        let mut linger_ms = 10_000;
         let parsed = Options::parse("headless", words, |name, value| {
             match name {
                 "--json" => json = true,

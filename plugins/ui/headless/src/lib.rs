@@ -147,7 +147,8 @@ impl Headless {
         let mut message = Message::user(task);
         for path in &images {
             let prepared = async {
-                let (file, mut bytes) = (std::fs::File::open(main.cwd.join(path))?, Vec::new());
+                let file = std::fs::File::open(main.cwd.join(path))?;
+                let mut bytes = Vec::new();
                 file.take(images::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
                 ctx.call(&Prepare { file: bytes.into() }).await
             };

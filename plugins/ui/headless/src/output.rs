@@ -79,7 +79,8 @@ impl Output {
                     return self.queue.push_front((stream, bytes));
                 }
                 Err(error) if stream == STDOUT => {
-                    (self.closed, self.failed) = (true, error.kind() != ErrorKind::BrokenPipe);
+                    self.closed = true;
+                    self.failed = error.kind() != ErrorKind::BrokenPipe;
                     self.queue.retain(|(stream, _)| *stream == STDERR);
                     if self.failed {
                         self.say(format!("dsh-host: cannot write to standard output: {error}"));

@@ -48,12 +48,13 @@ impl Recording {
         let escaped = |path: &Path| {
             Value::from(path.to_string_lossy()).to_string().trim_matches('"').to_owned()
         };
-        let (mut lines, mut recording) =
-            (text.lines().filter(|line| !line.trim().is_empty()), Self::default());
+        let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+        let mut recording = Self::default();
         let old = SessionHeader::parse(lines.next().unwrap_or_default())?.cwd;
         let moved = old.parent().map(|_| (escaped(&old), escaped(workspace)));
-        let (mut at, mut choices, mut finish) =
-            (Position::default(), Choices::default(), Finish::Stop);
+        let mut at = Position::default();
+        let mut choices = Choices::default();
+        let mut finish = Finish::Stop;
         let mut compaction_requested = false;
         for (line, seq) in lines.zip(0..) {
             let line =
@@ -141,8 +142,8 @@ impl Recording {
         let said = self.said[self.matched..]
             .iter()
             .find(|said| said.message.answer().is_some_and(|(id, _)| id == call_id))?;
-        let (ToolResult { error, meta, .. }, content) =
-            (said.event.payload().ok()?, said.message.answer()?.1.to_vec());
+        let ToolResult { error, meta, .. } = said.event.payload().ok()?;
+        let content = said.message.answer()?.1.to_vec();
         Some(match error {
             Some(error) => Err(Error::new(
                 &error.code,
@@ -196,7 +197,8 @@ impl Recording {
     }
 
     pub fn verdict(&self) -> Result<String, String> {
-        let (matched, all) = (self.matched, self.said.len());
+        let matched = self.matched;
+        let all = self.said.len();
         match (&self.difference, self.said.get(matched)) {
             (Some(difference), _) => Err(difference.clone()),
             (None, Some(next)) => Err(format!(

@@ -69,7 +69,8 @@ pub async fn answer(
         "initialize" => return initialize(sdk, params(given)?, ctx).await.map(Some),
         "shutdown" => sdk.stop(),
         "request/respond" => {
-            let (written, respond) = (given["outcome"].clone(), params::<Respond>(given)?);
+            let written = given["outcome"].clone();
+            let respond = params::<Respond>(given)?;
             // Any other word would be read as a refusal, which cannot be taken back.
             if written != json!(respond.approval.as_ref().map(|answer| answer.outcome)) {
                 bail!(code::USAGE => "`outcome` must be allowed-once, allowed-for-session, allowed-for-workspace or rejected");
@@ -115,8 +116,8 @@ async fn initialize(sdk: &Sdk, asked: Initialize, ctx: &Context) -> Result<Value
     asked.reasoning_effort.as_deref().map(check_effort).transpose()?;
     let mut client = sdk.state.borrow_mut();
     let options = client.options.get_or_insert_default();
-    (options.model, options.effort) =
-        (model.or(options.model.take()), asked.reasoning_effort.or(options.effort.take()));
+    options.model = model.or(options.model.take());
+    options.effort = asked.reasoning_effort.or(options.effort.take());
     if client.cwd.replace(std::path::absolute(asked.cwd)?.components().collect()).is_none()
         && client.subscribed.is_empty()
     {
@@ -172,10 +173,8 @@ async fn for_session(
     }
     Ok(Some(match name {
         "prompt" | "steer" => {
-            let (message, queue) = (
-                Message { content, ..Message::user("") },
-                if name == "steer" { Queue::NextStep } else { Queue::NextTurn },
-            );
+            let message = Message { content, ..Message::user("") };
+            let queue = if name == "steer" { Queue::NextStep } else { Queue::NextTurn };
             let receipt = json!({ "messageId": message.id });
             ctx.call(&Send { agent, message, queue, wake: true }).await.map(|()| receipt)?
         }

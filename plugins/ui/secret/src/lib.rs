@@ -56,7 +56,8 @@ async fn read_value(name: &str, stdin: &Descriptor, ctx: &Context) -> Result<Str
     if silent.is_some() {
         eprint!("Value of {name}: ");
     }
-    let (mut bytes, mut piece) = (Vec::new(), [0; 4096]);
+    let mut bytes = Vec::new();
+    let mut piece = [0; 4096];
     while !(silent.is_some() && bytes.ends_with(b"\n")) {
         ctx.readable(stdin).await?;
         let count @ 1.. = (&**stdin).read(&mut piece)? else { break };

@@ -91,7 +91,8 @@ pub fn read(file: &Path, main: &Main) -> Result<String> {
     } else {
         Box::new(source)
     };
-    let (mut source, mut bytes) = (BufReader::new(source), Vec::new());
+    let mut source = BufReader::new(source);
+    let mut bytes = Vec::new();
     let start = source.fill_buf()?;
     if start
         .strip_prefix("\u{feff}".as_bytes())
@@ -177,7 +178,8 @@ fn add(line: &str, log: &mut Rebuild) -> Result<()> {
     }
     data.as_object_mut().map(|data| data.remove("stream"));
     if kind == "developer/message" {
-        (kind, data) = (UserMessage::TYPE.into(), data.get("message").unwrap_or(&data).clone());
+        kind = UserMessage::TYPE.into();
+        data = data.get("message").unwrap_or(&data).clone();
     }
     event["data"] = data;
     let mut record: Record = serde_json::from_str(&event.to_string())?;
@@ -202,8 +204,9 @@ fn adapt(message: &mut Value) {
         message["source"]["provider"] = "deepseek".into();
     }
     if message["role"] == "tool" {
-        let (id, content, failed) =
-            (message["toolCallId"].take(), message["content"].take(), message["isError"] == true);
+        let id = message["toolCallId"].take();
+        let content = message["content"].take();
+        let failed = message["isError"] == true;
         let block =
             json!({"type": "tool-result", "toolCallId": id, "content": content, "isError": failed});
         *message = json!({"id": message["id"], "role": "user", "content": [block], "source": message["source"]});

@@ -33,9 +33,10 @@ pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Cont
         cost: Option<f64>,
         estimated: bool,
     }
-    let (sessions, prices) =
-        (ctx.call(&List { cwd, ..List::default() }).await?, ctx.prices().await);
-    let (width, now) = (sessions.iter().map(|it| it.id.len()).max().unwrap_or(2), session::now());
+    let sessions = ctx.call(&List { cwd, ..List::default() }).await?;
+    let prices = ctx.prices().await;
+    let width = sessions.iter().map(|it| it.id.len()).max().unwrap_or(2);
+    let now = session::now();
     if !as_json {
         out.text(&format!(
             "{:width$}  {:>4}  {:>9}  {:>9}  {:40}  WORKSPACE",
@@ -114,8 +115,8 @@ impl Stats {
                 let known =
                     result.error.as_ref().is_none_or(|error| error.code != "TOOL_OUTCOME_UNKNOWN");
                 tool.milliseconds += if known { event.time.saturating_sub(started) } else { 0 };
-                (tool.calls, tool.errors) =
-                    (tool.calls + 1, tool.errors + u64::from(result.error.is_some()));
+                tool.calls = tool.calls + 1;
+                tool.errors = tool.errors + u64::from(result.error.is_some());
             }
         }
         Ok(())
@@ -135,17 +136,19 @@ pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Conte
             each_log(ctx, add).await?
         }
     }
-    let (used, cost) = (total(&stats.usage), cost(&stats.usage, &ctx.prices().await).ok());
+    let used = total(&stats.usage);
+    let cost = cost(&stats.usage, &ctx.prices().await).ok();
     let input = used.total() - used.output_tokens;
     let hit_rate = used.cache_read_tokens as f64 / input.max(1) as f64;
     if as_json {
         let mut all = json!(stats);
-        (all["tokens"], all["cacheHitRate"], all["cost"]) =
-            (used.total().into(), hit_rate.into(), cost.into());
+        all["tokens"] = used.total().into();
+        all["cacheHitRate"] = hit_rate.into();
+        all["cost"] = cost.into();
         return out.json(&all.to_string());
     }
-    let (Stats { sessions, turns, steps, tools, .. }, about) =
-        (&stats, if used.estimated { " (partly estimated)" } else { "" });
+    let Stats { sessions, turns, steps, tools, .. } = &stats;
+    let about = if used.estimated { " (partly estimated)" } else { "" };
     out.text(&format!("sessions    {sessions}, with {turns} turns and {steps} steps"))?;
     out.text(&format!("tokens      {input} in, {} out{about}", used.output_tokens))?;
     out.text(&format!(
@@ -166,7 +169,8 @@ pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Conte
 
 /// Exits with 1 if nothing is found, as grep does.
 pub async fn search(wanted: &str, out: &mut Out, ctx: &Context) -> Result<u8> {
-    let (wanted, mut found) = (wanted.to_lowercase(), false);
+    let wanted = wanted.to_lowercase();
+    let mut found = false;
     let search = |SessionHeader { id, .. }: &SessionHeader, events: &[Record]| {
         let mut turn = 0;
         for event in events.iter().filter(|event| event.mask().is_none()) {

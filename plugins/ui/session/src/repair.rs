@@ -11,7 +11,10 @@ pub async fn repair(id: &str, main: &Main, ctx: &Context) -> Result<String> {
         Err(error) if error.is(store::DAMAGED) => {}
         sound => return sound.map(|_| format!("Session {id} is sound, and was left as it is.")),
     }
-    let (mut header, mut rebuilt, mut next, mut lost) = (None, Rebuild::default(), 0, Vec::new());
+    let mut header = None;
+    let mut rebuilt = Rebuild::default();
+    let mut next = 0;
+    let mut lost = Vec::new();
     let take = |line: &str| {
         header = header.take().or_else(|| SessionHeader::parse(line).ok());
         let Some(event) =
@@ -38,7 +41,8 @@ pub async fn repair(id: &str, main: &Main, ctx: &Context) -> Result<String> {
         lost.join(", ")
     };
     rebuilt.append(&Notice { text: format!("this log was repaired, and has lost {lost}") })?;
-    let (header, kept) = (SessionHeader { id: id.into(), ..header }, rebuilt.events.len());
+    let header = SessionHeader { id: id.into(), ..header };
+    let kept = rebuilt.events.len();
     let original = ctx
         .call(&Restore { header, events: rebuilt.events, replace: true })
         .await?

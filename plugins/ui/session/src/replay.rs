@@ -44,11 +44,12 @@ pub async fn run(options: Options, main: &Main, ctx: &Context) -> Result<u8> {
         };
         ctx.read_lines(&read, keep).await?;
     }
-    let (header, stdout) =
-        (SessionHeader::parse(lines.lines().next().unwrap_or_default())?, main.stdout.try_clone()?);
+    let header = SessionHeader::parse(lines.lines().next().unwrap_or_default())?;
+    let stdout = main.stdout.try_clone()?;
     ctx.blocking(move || {
         let scratch = tempfile::Builder::new().prefix("dsh-replay-").tempdir()?;
-        let (recording, layer) = (scratch.path().join("recording.jsonl"), scratch.path().join("replay.yml"));
+        let recording = scratch.path().join("recording.jsonl");
+        let layer = scratch.path().join("replay.yml");
         std::fs::write(&recording, lines)?;
         let workspace = starting_tree(&options, &header, &scratch.path().canonicalize()?.join("workspace"))?;
 

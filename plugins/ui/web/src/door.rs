@@ -79,8 +79,8 @@ fn turn_away(Server { keys, ticket, .. }: &Server, request: &Request) -> Option<
                 .into_response(),
         );
     }
-    let (path, shown) =
-        (request.uri().path(), Query::<Shown>::try_from_uri(request.uri()).unwrap_or_default());
+    let path = request.uri().path();
+    let shown = Query::<Shown>::try_from_uri(request.uri()).unwrap_or_default();
     let redeem =
         || ticket.lock().is_ok_and(|mut it| it.take_if(|it| same(&shown.token, it)).is_some());
     if path == "/" && (same(&shown.token, &keys.token) || redeem()) {

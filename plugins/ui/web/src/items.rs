@@ -37,7 +37,9 @@ pub async fn page(session: &str, before: Option<u64>, ctx: &Context) -> Result<V
     let mut bytes = FIRST_BYTES;
     loop {
         let events = ctx.read_tail(session, bytes).await?;
-        let (mut items, mut shown, mut full) = (Vec::new(), 0, false);
+        let mut items = Vec::new();
+        let mut shown = 0;
+        let mut full = false;
         let mut streaming = before.is_none();
         for event in
             events.iter().rev().filter(|event| before.is_none_or(|before| event.seq < before))
@@ -65,10 +67,8 @@ pub async fn page(session: &str, before: Option<u64>, ctx: &Context) -> Result<V
             || (events.is_empty() && bytes > 1 << 30)
         {
             items.reverse();
-            let (next, earlier) = (
-                events.last().map_or(0, |last| last.seq + 1),
-                items.first().filter(|_| full).map(|it| it.seq),
-            );
+            let next = events.last().map_or(0, |last| last.seq + 1);
+            let earlier = items.first().filter(|_| full).map(|it| it.seq);
             return Ok(json!({ "items": items, "next": next, "earlier": earlier }));
         }
         bytes = bytes.saturating_mul(8);

@@ -59,10 +59,12 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let site = Rc::clone(&ctx.stateful(RefCell::<Option<Site>>::default()));
     // Effects are undone in reverse: first the server, then what answers it, and last the runtime.
     let runtime = ctx.use_tokio().await?;
-    let ((requests, asked), feed) = (mpsc::unbounded_channel(), broadcast::Sender::new(BACKLOG));
+    let (requests, asked) = mpsc::unbounded_channel();
+    let feed = broadcast::Sender::new(BACKLOG);
     ctx.spawn("answer pages", api::answer_all(asked, site.clone(), ctx.clone()));
     let serving = Rc::new(Cell::new(None));
-    let (server, root) = (serving.clone(), ctx.clone());
+    let server = serving.clone();
+    let root = ctx.clone();
     ctx.on_undo("finish requests", async move {
         if let Some(server) = server.take() {
             root.timeout(LAST_REQUESTS, server).await;
@@ -102,7 +104,8 @@ dsh_abi::plugin!(apply);
 
 /// Gives the site and whether to open the browser, or nothing after `--help`.
 fn begin(main: &Main) -> Result<Option<(Site, bool)>> {
-    let (mut port, mut opens) = (PORT, true);
+    let mut port = PORT;
+    let mut opens = true;
     let parsed = Options::parse("web", &main.args, |name, value| {
         match name {
             "--port" => port = value()?.parse()?,

@@ -9,7 +9,9 @@ const SYNTAX: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROU
 const MAX_HIGHLIGHTED_BYTES: usize = 50_000;
 
 pub fn html(text: &str) -> String {
-    let (mut events, mut language, mut links) = (Vec::new(), None, Vec::new());
+    let mut events = Vec::new();
+    let mut language = None;
+    let mut links = Vec::new();
     for event in Parser::new_ext(text, SYNTAX) {
         match event {
             Event::Html(text) | Event::InlineHtml(text) => events.push(Event::Text(text)),
@@ -64,7 +66,8 @@ pub fn html(text: &str) -> String {
 fn highlight(code: &str, language: &str) -> Option<Vec<Event<'static>>> {
     let mut highlighter = synoptic::from_extension(extension(language), 4)
         .filter(|_| code.len() <= MAX_HIGHLIGHTED_BYTES && !code.contains('\t'))?;
-    let (lines, mut events) = (code.lines().map(String::from).collect::<Vec<_>>(), Vec::new());
+    let lines = code.lines().map(String::from).collect::<Vec<_>>();
+    let mut events = Vec::new();
     highlighter.run(&lines);
     for (at, line) in lines.iter().enumerate() {
         for token in highlighter.line(at, line) {
@@ -85,7 +88,8 @@ fn highlight(code: &str, language: &str) -> Option<Vec<Event<'static>>> {
 /// For a text that is still growing: the blocks that are final, and the last one with its text, so
 /// that the page need send only that again.
 pub fn so_far(text: &str) -> Value {
-    let (mut depth, mut last) = (0, 0);
+    let mut depth = 0;
+    let mut last = 0;
     for (event, range) in Parser::new_ext(text, SYNTAX).into_offset_iter() {
         if depth == 0 {
             last = text[..range.start].rfind('\n').map_or(0, |at| at + 1);

@@ -36,7 +36,8 @@ pub struct Server {
 
 impl Server {
     pub async fn run(self, listener: std::net::TcpListener) -> Result<()> {
-        let (mut stopped, server) = (self.stopped.clone(), Arc::new(self));
+        let mut stopped = self.stopped.clone();
+        let server = Arc::new(self);
         let routes = Router::new()
             .route("/api/feed", get(feed))
             .route(
@@ -93,7 +94,8 @@ async fn call(
 
 async fn feed(State(server): State<Arc<Server>>, upgrade: WebSocketUpgrade) -> Response {
     // Before the page hears that it is connected, and asks for what came earlier.
-    let (updates, mut stopped) = (server.feed.subscribe(), server.stopped.clone());
+    let updates = server.feed.subscribe();
+    let mut stopped = server.stopped.clone();
     upgrade.on_upgrade(async move |socket| {
         tokio::select! {
             _ = forward(updates, socket) => {}

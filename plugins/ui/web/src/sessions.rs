@@ -35,8 +35,9 @@ pub async fn choices(site: &Site, ctx: &Context) -> Result<Value> {
 }
 
 pub async fn list(query: &str, ctx: &Context) -> Result<Value> {
-    let (mut all, query, mut running) =
-        (ctx.call(&store::List::default()).await?, query.to_lowercase(), Vec::new());
+    let mut all = ctx.call(&store::List::default()).await?;
+    let query = query.to_lowercase();
+    let mut running = Vec::new();
     let fits = |it: &store::Summary| {
         format!("{} {} {}", it.title, it.cwd.display(), it.id).to_lowercase().contains(&query)
     };

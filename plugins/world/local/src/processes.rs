@@ -55,7 +55,8 @@ fn is_gone(error: &Error) -> bool {
 }
 
 async fn list(kind: String, ctx: &Context) -> Result<Vec<Process>> {
-    let (request, mut all) = (protocol::List(List { kind }), Vec::new());
+    let request = protocol::List(List { kind });
+    let mut all = Vec::new();
     for (scope, _) in ctx.call(&Keepers { owner: Grant::of(ctx)?.owner }).await? {
         match ctx.in_scope(scope).call(&request).await {
             Err(error) if is_gone(&error) => {}
@@ -83,7 +84,8 @@ async fn find<W: Service>(
     request: W,
     ctx: &Context,
 ) -> Result<(Scope, W::Reply)> {
-    let (grant, mut passed_over) = (Grant::of(ctx)?, false);
+    let grant = Grant::of(ctx)?;
+    let mut passed_over = false;
     for (scope, theirs) in ctx.call(&Keepers { owner: grant.owner.clone() }).await? {
         if steers && !grant.covers(&theirs) {
             passed_over = true;

@@ -65,8 +65,8 @@ pub async fn greet(
     let mut program =
         File::open(std::env::current_exe()?).context(|| "this program's file cannot be read")?;
     let about = program.metadata()?;
-    let (size, name) =
-        (about.size(), format!("{}-{}-{}", env!("CARGO_PKG_VERSION"), about.size(), about.mtime()));
+    let size = about.size();
+    let name = format!("{}-{}-{}", env!("CARGO_PKG_VERSION"), about.size(), about.mtime());
     // One line, which the shell has read whole before anything else is sent.
     let script = match &config.binary {
         Some(binary) => format!("exec {} world\n", quoted(binary)),

@@ -27,9 +27,11 @@ pub async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     if main.stdin.is_terminal() || !main.args.is_empty() {
         bail!(code::USAGE => "`world` is the far end of a `world-remote` row, which starts it by itself");
     }
-    let (mut reader, sink) = (Reader::new(main.stdin.nonblocking()?), main.stdout.nonblocking()?);
+    let mut reader = Reader::new(main.stdin.nonblocking()?);
+    let sink = main.stdout.nonblocking()?;
     call.write_all(&sink, format!("\n{GREETING}\n").as_bytes()).await?;
-    let ((back, frames), flowing) = (unbounded(), Cell::default());
+    let (back, frames) = unbounded();
+    let flowing = Cell::default();
     let calls = Rc::new(RefCell::new(HashMap::<u64, (Rc<Served>, Effect)>::new()));
     let serving = async {
         while let Ok(frame) = reader.frame(&call).await {
@@ -41,7 +43,9 @@ pub async fn main(main: Main, call: Call<Main>) -> Result<u8> {
                         credit: WINDOW.into(),
                         credited: Notify::default(),
                     });
-                    let (this, all, ctx) = (served.clone(), calls.clone(), (*call).clone());
+                    let this = served.clone();
+                    let all = calls.clone();
+                    let ctx = (*call).clone();
                     let task = call.spawn("serve a call", async move {
                         let _ = this
                             .back

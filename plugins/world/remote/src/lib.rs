@@ -71,11 +71,12 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 dsh_abi::plugin!(apply);
 
 fn front(ctx: &Context, config: Rc<Config>) -> Result<()> {
-    let (wanted, mounting) =
-        (Config { role: Role::Link, workspace: None, ..(*config).clone() }, Mutex::new(()));
+    let wanted = Config { role: Role::Link, workspace: None, ..(*config).clone() };
+    let mounting = Mutex::new(());
     ctx.stateful(RefCell::new(None::<(Config, Scope)>)).provide(
         async move |linked, Linked {}, call| {
-            let (_mounting, ctx) = (mounting.lock().await, call.root());
+            let _mounting = mounting.lock().await;
+            let ctx = call.root();
             let before = linked.borrow().clone();
             match before {
                 Some((theirs, scope)) if theirs == wanted => return Ok(scope),
@@ -97,7 +98,8 @@ fn front(ctx: &Context, config: Rc<Config>) -> Result<()> {
     );
     macro_rules! provide {
         ($($service:ty),*) => {$(
-            let (own, endless) = (config.clone(), <$service>::NAME == dsh_abi::processes::Wait::NAME);
+            let own = config.clone();
+            let endless = <$service>::NAME == dsh_abi::processes::Wait::NAME;
             let place = if endless { ctx.reattaching() } else { ctx.root() };
             place.provide(async move |request: $service, call| pass_on(request, &own, &call).await);
         )*};

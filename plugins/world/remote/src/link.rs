@@ -52,11 +52,12 @@ impl Link {
         }
         let connection =
             self.current.borrow_mut().get_or_insert_with(|| self.connect(call.root())).clone();
-        let (id, (sender, mut answers)) =
-            (self.last_id.replace(self.last_id.get() + 1), unbounded());
+        let id = self.last_id.replace(self.last_id.get() + 1);
+        let (sender, mut answers) = unbounded();
         connection.calls.borrow_mut().insert(id, (sender, WINDOW));
         let _ = connection.out.unbounded_send(Out::Call(id, request));
-        let (_open, mut taken) = (Open(&connection, id), 0);
+        let _open = Open(&connection, id);
+        let mut taken = 0;
         loop {
             match answers.next().await {
                 Some(Back::Item(_, item)) => call.send(&item).await?,
@@ -80,11 +81,13 @@ impl Link {
         let (out, frames) = unbounded();
         let (calls, greeted, last_words) = Default::default();
         let connection = Rc::new(Connection { out, calls, greeted, last_words });
-        let (link, this) = (self.clone(), connection.clone());
+        let link = self.clone();
+        let this = connection.clone();
         ctx.clone().spawn("hold the connection", async move {
             let cause = this.live(&link.config, frames, &ctx).await.err().unwrap_or_default();
             link.current.take();
-            let (command, said) = (link.config.command.join(" "), Vec::from(this.last_words.take()).join("\n"));
+            let command = link.config.command.join(" ");
+            let said = Vec::from(this.last_words.take()).join("\n");
             let message = match this.greeted.get() {
                 true => format!("the connection through `{command}` was lost ({cause}), and the remote jobs and terminals with it. This call may have had some effect. The next one connects again. {said}"),
                 false => format!("cannot reach the remote world through `{command}`: {cause}. {said}"),
@@ -107,7 +110,8 @@ impl Connection {
     ) -> Result<()> {
         let (_carrier, [input, output, errors]) = Carrier::start(config)?;
         let talk = async {
-            let (mut reader, flowing) = (Reader::new(output), Cell::new(false));
+            let mut reader = Reader::new(output);
+            let flowing = Cell::new(false);
             let Some(greeted) =
                 ctx.timeout(CONNECT_WITHIN, greet(config, &input, &mut reader, ctx)).await
             else {
@@ -163,7 +167,8 @@ impl Connection {
                 }
                 continue;
             };
-            let (frame, mut calls) = (frame?, self.calls.borrow_mut());
+            let frame = frame?;
+            let mut calls = self.calls.borrow_mut();
             let call = match &frame {
                 Back::Item(id, _) => match calls.get_mut(id) {
                     Some((_, 0)) => bail!("it sent items too fast"),

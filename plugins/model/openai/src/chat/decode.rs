@@ -143,8 +143,8 @@ impl Events {
         CallDelta { index, id, function, mut extra }: CallDelta,
         reply: &mut Decoded,
     ) {
-        let (id, Function { name, arguments }) =
-            (id.unwrap_or_default(), function.unwrap_or_default());
+        let id = id.unwrap_or_default();
+        let Function { name, arguments } = function.unwrap_or_default();
         let continues = |call: &OpenCall| {
             (index.is_none() || call.index == index) && (id.is_empty() || call.given == id)
         };
@@ -153,7 +153,8 @@ impl Events {
             self.calls.push(OpenCall { block, index, given: id, id: unique });
             self.calls.len() - 1
         });
-        let (index, id) = (self.calls[at].block, self.calls[at].id.clone());
+        let index = self.calls[at].block;
+        let id = self.calls[at].id.clone();
         extra.retain(|key, value| key != "type" && !value.is_null());
         if !extra.is_empty() {
             self.replay.call_fields.entry(id.clone()).or_default().extend(extra);

@@ -104,7 +104,8 @@ impl Events {
             Some("message" | "reasoning") => (reply.open_block(), None),
             _ => return,
         };
-        let (id, reasons) = (id_of(item).into(), item["type"] == "reasoning");
+        let id = id_of(item).into();
+        let reasons = item["type"] == "reasoning";
         let mut opened = Item { id, block, call_id, reasons, streamed: false, kept: Value::Null };
         // Even an empty item is a block, so that blocks and entries of the replay state stay in step.
         opened.add(String::new(), reply);

@@ -14,7 +14,8 @@ use std::io::{Read, Write};
 /// false, with nothing changed, if the system does not allow them. Some systems grant a namespace
 /// and then refuse its use, which only a child can find out without being stuck in it.
 pub fn enter(policy: &Policy) -> Result<bool> {
-    let (user, group) = (Uid::effective(), Gid::effective());
+    let user = Uid::effective();
+    let group = Gid::effective();
     let mut flags = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC;
     flags.set(CloneFlags::CLONE_NEWNET, !policy.network);
     // In a user namespace, root could not write in a workspace that belongs to somebody else.

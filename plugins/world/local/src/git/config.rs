@@ -87,7 +87,8 @@ impl Setting {
     /// As lines of a file, with a header of its own.
     pub fn written(&self) -> String {
         let quote = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
-        let (section, key) = (self.section(), self.key());
+        let section = self.section();
+        let key = self.key();
         let header = match self.name.get(section.len() + 1..self.name.len() - key.len() - 1) {
             Some(subsection) => format!("{section} \"{}\"", quote(subsection)),
             None => section.into(),

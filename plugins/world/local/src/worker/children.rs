@@ -32,7 +32,9 @@ impl Children {
         signalled.set_nonblocking(true)?;
         signal_hook::low_level::pipe::register(signal_hook::consts::SIGCHLD, signal)?;
         let children = Rc::new(Self::default());
-        let (this, root, signalled) = (children.clone(), ctx.clone(), Descriptor::from(signalled));
+        let this = children.clone();
+        let root = ctx.clone();
+        let signalled = Descriptor::from(signalled);
         ctx.spawn("reap processes", async move {
             loop {
                 root.readable(&signalled).await?;

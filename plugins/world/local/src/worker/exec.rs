@@ -32,7 +32,8 @@ pub async fn run(request: world::Exec, shell: &Shell, call: &Call<Exec>) -> Resu
     let status = loop {
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             let _ = killpg(group.leader, if timed_out { Signal::SIGKILL } else { Signal::SIGTERM });
-            (deadline, timed_out) = (after(TERM_TO_KILL).filter(|_| !timed_out), true);
+            deadline = after(TERM_TO_KILL).filter(|_| !timed_out);
+            timed_out = true;
         }
         let readable = pipes.iter().filter_map(|pipe| Some(call.readable(pipe.source.as_ref()?)));
         let timer =
@@ -158,7 +159,8 @@ impl Pipe {
 /// A server in the background would die of a closed pipe with its next line of output.
 impl Drop for Pipe {
     fn drop(&mut self) {
-        let (mut source, ctx) = (self.source.take(), self.ctx.clone());
+        let mut source = self.source.take();
+        let ctx = self.ctx.clone();
         if source.is_some() {
             self.ctx.spawn("discard background output", async move {
                 while let Some(open) = &source {

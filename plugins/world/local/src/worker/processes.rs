@@ -91,8 +91,8 @@ pub fn provide(shell: Rc<Shell>, ctx: &Context) {
     });
     let this = table.clone();
     ctx.provide(async move |protocol::Signal(processes::Signal { id, signal }), _| {
-        let (process, number) =
-            (this.find(&id)?, signal.parse().context(|| format!("`{signal}` is no signal"))?);
+        let process = this.find(&id)?;
+        let number = signal.parse().context(|| format!("`{signal}` is no signal"))?;
         process.check_running()?;
         Ok(nix::sys::signal::killpg(
             terminal::foreground(&process.streams.output).unwrap_or(process.leader),
@@ -103,7 +103,9 @@ pub fn provide(shell: Rc<Shell>, ctx: &Context) {
         let process = table.find(&id)?;
         if stop {
             // In a task, so that a cancelled call does not spare it.
-            let (table, process, ctx) = (table.clone(), process.clone(), call.root());
+            let table = table.clone();
+            let process = process.clone();
+            let ctx = call.root();
             call.root().spawn("stop a process", async move { table.stop(&process, &ctx).await });
         }
         Ok(process.ended().await)
@@ -142,7 +144,8 @@ impl Table {
 
         ctx.spawn("keep output", process.clone().keep(false, ctx.clone()));
         ctx.spawn("keep errors", process.clone().keep(true, ctx.clone()));
-        let (exit, root) = (self.shell.children.expect(leader), ctx.clone());
+        let exit = self.shell.children.expect(leader);
+        let root = ctx.clone();
         ctx.spawn("await a process", async move {
             let exit = exec::exit_of(exit.await.ok());
             for errors in [false, true] {
@@ -191,7 +194,9 @@ fn start(request: &Spawn, shell: &Shell) -> Result<(Pid, Streams)> {
             Streams { input: None, output: ours(output.into())?, errors: None }
         }
         Io::Server => {
-            let (input, output, errors) = (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
+            let input = std::io::pipe()?;
+            let output = std::io::pipe()?;
+            let errors = std::io::pipe()?;
             command.process_group(0).stdin(input.0).stdout(output.1).stderr(errors.1);
             Streams {
                 input: Some(ours(input.1.into())?),
@@ -244,8 +249,8 @@ impl Process {
         let Some(read) = ctx.read_some(self.source(errors)?).now_or_never() else {
             return Some(false);
         };
-        let (more, kept) =
-            (read.ok().filter(|bytes| !bytes.is_empty())?, &mut *self.kept.borrow_mut());
+        let more = read.ok().filter(|bytes| !bytes.is_empty())?;
+        let kept = &mut *self.kept.borrow_mut();
         if errors {
             kept.errors.extend(more);
             kept.errors.drain(..kept.errors.len().saturating_sub(ERROR_BYTES));

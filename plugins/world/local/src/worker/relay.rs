@@ -37,7 +37,9 @@ pub fn serve(
                 continue;
             };
             count.update(|count| count + 1);
-            let (open, count, root) = (open.clone(), count.clone(), ctx.clone());
+            let open = open.clone();
+            let count = count.clone();
+            let root = ctx.clone();
             ctx.spawn("pass on bytes", async move {
                 let _ = join(near, &*open, &root).await;
                 count.update(|count| count - 1);

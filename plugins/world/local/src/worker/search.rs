@@ -43,8 +43,8 @@ pub fn glob(request: &Glob, stop: &AtomicBool) -> Result<Found<String>> {
     if root != request.path && !root.exists() && request.path.exists() {
         return Ok(Found { results: Vec::new(), more: false, unreadable: 0 });
     }
-    let (pattern, best) =
-        (matcher(&pattern, !request.pattern.contains('/'))?, Best::new(request.limit));
+    let pattern = matcher(&pattern, !request.pattern.contains('/'))?;
+    let best = Best::new(request.limit);
     let unreadable = walk(&root, request.obey_git, stop, || {
         |file: &DirEntry| {
             if pattern.is_match(file.path().strip_prefix(&root).unwrap_or(file.path())) {
@@ -69,7 +69,8 @@ pub fn grep(request: &Grep, stop: &AtomicBool) -> Result<Found<Match>> {
     let expression = &expression.context(|| "the pattern is invalid")?;
     let include =
         request.include.as_deref().map(|glob| matcher(glob, !glob.contains('/'))).transpose()?;
-    let (include, best) = (&include, &Best::new(request.limit));
+    let include = &include;
+    let best = &Best::new(request.limit);
     let unreadable = walk(&request.path, true, stop, || {
         let mut builder = SearcherBuilder::new();
         let mut searcher = builder
@@ -78,10 +79,8 @@ pub fn grep(request: &Grep, stop: &AtomicBool) -> Result<Found<Match>> {
             .build();
         let expression = expression.clone();
         move |file: &DirEntry| {
-            let (path, below) = (
-                shown(file.path()),
-                file.path().strip_prefix(&request.path).unwrap_or(file.path()),
-            );
+            let path = shown(file.path());
+            let below = file.path().strip_prefix(&request.path).unwrap_or(file.path());
             let excluded =
                 include.as_ref().is_some_and(|glob| !glob.is_match(below) && !glob.is_match(&path));
             if excluded || best.is_past(|worst: &Match| worst.path < path) {

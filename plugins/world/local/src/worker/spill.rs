@@ -34,7 +34,8 @@ impl Spilling {
         if let Some(over) = self.over {
             self.held.extend_from_slice(bytes);
             if self.total > over {
-                (self.saved, self.over) = (save(&std::mem::take(&mut self.held)).ok(), None);
+                self.saved = save(&std::mem::take(&mut self.held)).ok();
+                self.over = None;
             }
         }
     }

@@ -150,7 +150,9 @@ pub fn connect(socket: &OwnedFd, address: &[u8]) -> Result<(), Errno> {
 /// every address is out of other machines' reach.
 pub fn keep_to_loopback(socket: &OwnedFd) -> Result<(), Errno> {
     const LOOPBACK: libc::c_int = 1;
-    let (socket, level, option) = (socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX);
+    let socket = socket.as_raw_fd();
+    let level = libc::SOL_SOCKET;
+    let option = libc::SO_BINDTOIFINDEX;
     let mut interface: libc::c_int = 0;
     let mut size = size_of_val(&interface) as libc::socklen_t;
     // SAFETY: the option is an integer, of the size that is given.

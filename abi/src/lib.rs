@@ -24,33 +24,50 @@
 //!
 //! All of a plugin's async code runs on the host's one thread, so nothing needs to be `Send`, and
 //! nothing may block: see [`Context::blocking`]. A cancelled call's future is dropped.
+//!
+//! The crate has four parts:
+//!
+//! - The runtime turns the host's frames into async functions: [`Context`], [`Service`], [`Event`].
+//! - The interfaces are the messages that plugins exchange, such as those in [`tools`] and [`agents`].
+//! - Shortcuts are methods of [`Context`] for the usual uses of those, such as [`Context::tool`].
+//! - Kits serve one kind of plugin, and each needs its feature: `adapter` for model adapters, `ui`
+//!   for interfaces, `rpc` for JSON-RPC, `sandbox` for sandboxes and worlds, and `files`.
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 #![deny(clippy::undocumented_unsafe_blocks)]
 
-pub mod adapter;
-mod error;
-mod files;
 mod interfaces;
-#[cfg(feature = "listeners")]
-pub mod listeners;
-mod open_enum;
-pub mod options;
-pub mod rpc;
-mod sdk;
+mod kits;
+mod runtime;
+mod shortcuts;
 pub mod testing;
-#[doc(hidden)]
-pub mod wire;
+mod text;
 
-pub use error::{Error, Result, ResultExt, code};
-pub use files::{in_home, save_privately};
 pub use interfaces::secrets::Secret;
 pub use interfaces::*;
-#[doc(hidden)]
-pub use sdk::gate;
-pub use sdk::{
-    Call, Context, Effect, Enclosure, Event, Handover, Memo, Next, Notify, Pending, Pin, Received,
-    Sandboxed, Scope, Service, StateHold, Stateful, Unread,
+pub use runtime::error::{Error, Result, ResultExt, code};
+pub use runtime::wire::{Bytes, Descriptor, pack, unpack};
+pub use runtime::{
+    Call, Context, Effect, Event, Handover, Memo, Next, Notify, Pending, Pin, Received, Scope,
+    Service, StateHold, Stateful, Unread,
 };
-pub use wire::{Bytes, Descriptor, pack, unpack};
+#[doc(hidden)]
+pub use runtime::{gate, wire};
+pub use shortcuts::{Sandboxed, SandboxedRow};
+pub use text::{in_home, plain};
+
+#[cfg(feature = "adapter")]
+pub use kits::adapter;
+#[cfg(feature = "files")]
+pub use kits::files::save_privately;
+#[cfg(feature = "rpc")]
+pub use kits::rpc;
+#[cfg(feature = "sandbox")]
+pub use kits::sandbox::listeners;
+#[cfg(feature = "ui")]
+pub use kits::ui::{entry, options, transcript};
+
+/// The former name of [`SandboxedRow`].
+#[deprecated = "use `SandboxedRow`"]
+pub type Enclosure = SandboxedRow;

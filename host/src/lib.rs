@@ -1,25 +1,34 @@
 //! The host: it composes layers into rows, loads each row's library, routes calls between them,
 //! and replaces them when files change. It knows nothing of agents, models or tools.
+//!
+//! The modules are in layers, lowest first. Each uses only those before it.
 
-mod author;
-mod cli;
-mod completion;
-mod control;
-mod home;
-mod kernel;
-mod layers;
-mod link;
-mod loader;
-mod logging;
 mod os;
-mod run;
+mod output;
 mod suggest;
+
+mod home;
+mod logging;
+
+mod bundle;
+
+mod layers;
+
+mod files;
+
+mod loader;
+
+mod link;
+
+mod kernel;
+
 mod supervisor;
 
-pub use cli::main;
-pub use loader::{Bundle, Embedded};
+mod control;
 
-/// One thread runs the kernel and every row, so a call between rows never waits for a hop.
-fn runtime() -> std::io::Result<tokio::runtime::LocalRuntime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())
-}
+mod author;
+
+mod cli;
+
+pub use bundle::{Bundle, BundledPlugin, Embedded};
+pub use cli::main;

@@ -1,6 +1,6 @@
 //! Diagnostics of the host and of every row, on standard error.
 
-use dsh_abi::transcript::plain;
+use dsh_abi::plain;
 use dsh_abi::wire::Frame;
 use std::sync::OnceLock;
 use tracing::Level;

@@ -4,6 +4,7 @@ use dsh_host::Bundle;
 use std::process::ExitCode;
 
 static BUNDLE: Bundle = Bundle {
+    libraries: &dsh_embed::libraries!(),
     plugins: &dsh_embed::plugins!(),
     profiles: &dsh_embed::profiles!(),
     sources: &dsh_embed::sources!(),

@@ -29,6 +29,11 @@ pub fn exiting() -> bool {
     EXITING.load(Ordering::Relaxed)
 }
 
+/// One thread runs the kernel and every row, so a call between rows never waits for a hop.
+pub fn runtime() -> io::Result<tokio::runtime::LocalRuntime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())
+}
+
 /// This program, even after an upgrade has replaced its file.
 pub fn own_executable() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }

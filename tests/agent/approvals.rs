@@ -99,8 +99,7 @@ fn the_person_sees_the_diff_and_answers_once_for_the_session_or_for_the_workspac
         ("tools", "core-tools"),
         ("agents", "core-agents"),
     ] {
-        rig.ctl(&["set", id, &rig.write(&format!("{id}.so"), [built(plugin), vec![0]].concat())])
-            .success();
+        rig.ctl(&["set", id, &rig.rebuilt(plugin)]).success();
     }
     edit(answer(&["refuse", "not", "yet"], "the person refused: not yet"), "old", "one");
     edit(answer(&["approve"], "Edited"), "one", "two");

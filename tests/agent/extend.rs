@@ -32,7 +32,7 @@ fn a_plugin_is_written_mounted_called_updated_and_kept() {
     assert_has(&talk.call("extend", mount("greet")), &["Mounted"]);
     assert!(talk.request().tools().contains(&"greet"));
     build(&mut talk, "s/Hello/Ahoy/");
-    rig.patch(json!([{"id": "extend", "name": rig.write("extend.so", [built("tool-extend"), vec![1]].concat())}]));
+    rig.patch(json!([{"id": "extend", "name": rig.rebuilt("tool-extend")}]));
     rig.ctl(&["reload"]).success();
     assert_eq!(greet(&mut talk), "Hello, Ada!");
     let mounted = talk.call("extend", mount("greet"));

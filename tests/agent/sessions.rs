@@ -92,7 +92,7 @@ fn a_plugins_own_event_locks_a_session_only_if_it_says_so() {
         let request = rig.model.next();
         rig.ctl(&["p", "log-own", "undeclared"]).exits(1, &["not ignorable"]);
         rig.ask(&["p", "log-own", kind]);
-        let session = rig.write("session.so", [built("core-session"), vec![0]].concat());
+        let session = rig.rebuilt("core-session");
         rig.layer(
             "profile.yml",
             json!([{"extends": "headless"}, {"id": "session", "name": session}]),

@@ -13,7 +13,7 @@ fn a_stored_key_is_used_kept_private_and_masked() {
     let (input, mut typed) = std::io::pipe().unwrap();
     let set =
         Process::start(rig.command(BINARY, &["secret", "set", "DEEPSEEK_API_KEY"]).stdin(input));
-    let library = rig.write("ui.so", [built("ui-secret"), vec![0]].concat());
+    let library = rig.rebuilt("ui-secret");
     wait_until("it is reloaded while it waits", || rig.ctl(&["set", "ui", &library]).code == 0);
     typed.write_all("\u{feff}stored-key-123\r\n".as_bytes()).unwrap();
     drop(typed);

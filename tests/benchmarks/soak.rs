@@ -126,7 +126,7 @@ impl Soak {
         });
         rig.exec("", "mount", &["-t", "tmpfs", "-o", "size=256m", "home", "user/state"]);
         for (_, plugin) in ROWS {
-            rig.write(&format!("{plugin}.so"), [built(plugin), vec![0]].concat());
+            rig.rebuilt(plugin);
         }
         rig.write("broken.so", &built("loop-react")[..100_000]);
         let mut client = rig.client(&["sdk", "--patch", &Self::save_layer(&rig)]);
@@ -227,7 +227,7 @@ impl Soak {
         let pid = self.client.child.id();
         let a_while = || std::thread::sleep(Duration::from_millis(150));
         let (row, plugin) = fastrand::choice(ROWS).unwrap();
-        let copy = rig.root.join(format!("{plugin}.so")).display().to_string();
+        let copy = format!("{}/{plugin}.so#{plugin}", rig.root.display());
         let swap = || rig.ctl(&["set", row, if fastrand::bool() { plugin } else { &copy }]);
         match fault {
             "reload" => _ = swap().success(),

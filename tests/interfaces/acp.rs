@@ -71,7 +71,7 @@ fn a_prompt_is_answered_once_through_a_reload_and_a_failure_is_an_error() {
     let id = client.send("session/prompt", prompt.clone());
     let mut request = rig.model.next();
     request.delta(json!({"content": "Half"}));
-    rig.ctl(&["set", "ui", &rig.write("ui.so", [built("ui-acp"), vec![1]].concat())]).success();
+    rig.ctl(&["set", "ui", &rig.rebuilt("ui-acp")]).success();
     request.answer(" done.");
     assert_eq!(client.until(|it| it["id"] == id)["result"]["stopReason"], "end_turn");
     let text: String = client

@@ -52,10 +52,7 @@ fn its_own_reload_keeps_the_draft_the_reply_and_the_question() {
     let rig = Rig::new();
     let mut chat = chat(&rig, &[]);
     let reload = |id: &str, plugin: &str| {
-        let library = rig.write(
-            &format!("{id}.so"),
-            [built(plugin), fastrand::u64(..).to_le_bytes().into()].concat(),
-        );
+        let library = rig.rebuilt(plugin);
         rig.ctl(&["set", id, &library]).success();
         wait_until("the old row has gone", || rig.status()["retiring"] == json!([]));
     };

@@ -60,7 +60,7 @@ fn approvals_steering_cancelling_forking_and_closing_go_on_through_a_reload() {
     let id = client.until(|it| it["method"] == "approval.requested")["params"]["id"].clone();
     client.ok("session/steer", prompt("a", "steered"));
     let waiting = client.send("session/wait", session.clone());
-    rig.ctl(&["set", "ui", &rig.write("ui.so", [built("ui-sdk"), vec![1]].concat())]).success();
+    rig.ctl(&["set", "ui", &rig.rebuilt("ui-sdk")]).success();
     let typo = client.call("request/respond", json!({"id": id, "outcome": "yes"}));
     assert_has(&typo["error"].to_string(), &["-32602", "allowed-once"]);
     let response = json!({"id": id, "outcome": "allowed-once"});

@@ -137,7 +137,7 @@ fn a_refresh_a_lost_connection_and_its_own_reload_lose_and_repeat_nothing_and_tw
     go_on(&mut page);
     assert_eq!(page.run("document.querySelector('textarea').value"), "a draft");
     page.run("window.sockets = []; window.WebSocket = class extends WebSocket { constructor(url) { super(url); sockets.push(this) } }");
-    rig.ctl(&["set", "ui", &rig.write("ui.so", [built("ui-web"), vec![1]].concat())]).success();
+    rig.ctl(&["set", "ui", &rig.rebuilt("ui-web")]).success();
     go_on(&mut page);
     assert_eq!(page.run("sockets.map(it => it.close()).length > 0"), true);
     go_on(&mut page);

@@ -82,8 +82,7 @@ fn queued_work_and_its_tail_survive_reloads() {
         ("session", "core-session"),
         ("store", "store-jsonl"),
     ] {
-        rig.ctl(&["set", id, &rig.write(&format!("{id}.so"), [built(plugin), vec![0]].concat())])
-            .success();
+        rig.ctl(&["set", id, &rig.rebuilt(plugin)]).success();
     }
     request.answer("One.");
     assert_eq!(

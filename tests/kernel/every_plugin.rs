@@ -72,10 +72,11 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
         {
             let file = rig.write(
                 &format!("{plugin}-{generation}.so"),
-                [built(plugin), vec![generation]].concat(),
+                [bundled(plugin), vec![generation]].concat(),
             );
             let rows = layer[0]["insert"].as_array_mut().unwrap().iter_mut();
-            rows.filter(|row| row["name"] == *plugin).for_each(|row| row["name"] = json!(file));
+            rows.filter(|row| row["name"] == *plugin)
+                .for_each(|row| row["name"] = json!(format!("{file}#{plugin}")));
         }
         rig.write("profile.yml", layer.to_string());
         rig.ctl(&["reload"]).success();

@@ -9,6 +9,17 @@ pub fn built(name: &str) -> Vec<u8> {
     std::fs::read(std::env::current_exe().unwrap().with_file_name(file)).unwrap()
 }
 
+/// The library that holds a bundled plugin.
+pub fn bundled(plugin: &str) -> Vec<u8> {
+    for shared in repository().join("host/libraries").read_dir().unwrap().map(Result::unwrap) {
+        let manifest = std::fs::read_to_string(shared.path().join("Cargo.toml")).unwrap();
+        if manifest.contains(&format!("\n{plugin} = ")) {
+            return built(&format!("dsh-{}", shared.file_name().display()));
+        }
+    }
+    built(plugin)
+}
+
 /// The probe, as a build with this number.
 pub fn probe(build: u32) -> Vec<u8> {
     static ORIGINAL: OnceLock<(Vec<u8>, usize)> = OnceLock::new();
@@ -42,9 +53,14 @@ impl Rig {
         self.layer("profile.yml", extends.into_iter().chain([json!({ "insert": rows })]).collect())
     }
 
+    /// Saves a bundled plugin's library with new content, and gives what a row calls the plugin in it.
+    pub fn rebuilt(&self, plugin: &str) -> String {
+        let library = [bundled(plugin), fastrand::u64(..).to_le_bytes().into()].concat();
+        format!("{}#{plugin}", self.write(&format!("{plugin}.so"), library))
+    }
+
     /// Reloads a bundled plugin's row in the running host, and waits until the old one has gone.
     pub fn reload(&self, id: &str, plugin: &str) {
-        let library = [built(plugin), fastrand::u64(..).to_le_bytes().into()].concat();
         let dump: Value =
             serde_yaml::from_str(&self.run(&["headless", "--dump-config"]).stdout).unwrap();
         let config = &dump[0]["insert"]
@@ -53,8 +69,7 @@ impl Rig {
             .iter()
             .find(|row| row["id"] == id)
             .unwrap()["config"];
-        let row =
-            json!({"id": id, "name": self.write(&format!("{id}.so"), library), "config": config});
+        let row = json!({"id": id, "name": self.rebuilt(plugin), "config": config});
         self.patch(json!([with(row, "profiles", json!(["base", "headless"]))]));
         self.write(
             "user/state/patch.yml",

@@ -9,7 +9,6 @@ use crate::{Context, Pending, Result, Scope, event, service, tools};
 use serde::{Deserialize, Serialize};
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 /// Makes an agent for a new or a stored session.
 #[derive(Default, Serialize, Deserialize)]
@@ -113,68 +112,6 @@ pub struct Background {
     pub ends: bool,
 }
 
-impl Context {
-    /// The agent with this id, if it is open.
-    pub async fn live_agent(&self, id: &str) -> Result<Option<Agent>> {
-        self.call(&Find { agent: id.into() }).await
-    }
-
-    /// A context that reaches the world as an open agent does, under its base grant.
-    pub async fn as_agent(&self, id: &str) -> Result<Self> {
-        self.of_agent(id).await?.restricted(&self.log(id).state().await?.grant())
-    }
-
-    /// A context in an open agent's scope that belongs to no call, for work that outlives a turn.
-    pub async fn of_agent(&self, id: &str) -> Result<Self> {
-        match self.live_agent(id).await? {
-            Some(agent) => Ok(self.root().in_scope(agent.scope)),
-            None => crate::bail!(crate::session::NOT_FOUND => "no agent {id} is open"),
-        }
-    }
-
-    /// Stops an agent for the person, and gives the messages that they had queued for it.
-    pub async fn stop_agent(&self, agent: &str) -> Result<Vec<Message>> {
-        let queued = self.call(&Withdraw { agent: agent.into(), message: None }).await?;
-        self.call(&Cancel::by_user(agent.into())).await.map(|()| queued)
-    }
-
-    /// Makes a [`Report`] from this plugin.
-    pub async fn report_to(&self, agent: &str, text: String, max_wakes: u32) -> Result<()> {
-        let mut message = Message::from_plugin(self.plugin(), text);
-        message.source.kind = "background".into();
-        self.call(&Report { agent: agent.into(), message, max_wakes }).await
-    }
-
-    /// Waits until an agent is idle, with nothing under way that will wake it. Work that may never
-    /// end gets only `patience`, and what is left of that is given. A turn that did not complete
-    /// ends the wait.
-    pub async fn until_quiet(&self, agent: &str, patience: Duration) -> Result<Vec<Background>> {
-        const LOOK_AGAIN: Duration = Duration::from_millis(20);
-        let mut idle_since = (0, Instant::now());
-        let wait = Wait { agent: agent.into() };
-        while self.call(&wait).await? {
-            let work: Vec<_> = self
-                .parallel(&Outstanding { agent: agent.into() })
-                .await?
-                .into_iter()
-                .flatten()
-                .collect();
-            let log = self.log(agent);
-            let state = self.log(agent).state().await?;
-            if idle_since.0 != state.at.turn {
-                idle_since = (state.at.turn, Instant::now());
-            }
-            let completed = log.last_end().await? == EndReason::Completed;
-            let awaited = |it: &Background| it.ends || idle_since.1.elapsed() < patience;
-            if !(state.turn_open || completed && work.iter().any(awaited)) {
-                return Ok(work);
-            }
-            self.sleep(LOOK_AGAIN).await?;
-        }
-        Ok(Vec::new())
-    }
-}
-
 /// Gives the live agents, oldest first.
 #[derive(Serialize, Deserialize)]
 pub struct List {}
@@ -198,7 +135,7 @@ service!(Children = "agents/children" -> Vec<String>);
 
 /// Puts a message in an agent's inbox.
 #[derive(Serialize, Deserialize)]
-pub struct Send {
+pub struct SendMessage {
     /// The agent.
     pub agent: String,
     /// The message.
@@ -208,7 +145,7 @@ pub struct Send {
     /// Whether an idle agent starts on it.
     pub wake: bool,
 }
-service!(Send = "agents/send" -> ());
+service!(SendMessage = "agents/send" -> ());
 
 /// Takes messages of the person's out of an agent's inbox, and gives them.
 #[derive(Serialize, Deserialize)]
@@ -313,31 +250,10 @@ impl Outcome {
     }
 }
 
-impl Context {
-    /// Provides the agent loop. `advance` runs one step, and keeps no state outside the log: the
-    /// next step may be another loop's.
-    pub fn agent_loop(
-        &self,
-        advance: impl AsyncFn(Step) -> Result<Outcome> + 'static,
-    ) -> Result<()> {
-        self.needs::<BeginStep>();
-        self.needs::<models::Request>();
-        self.needs::<tools::Run>();
-        self.provide(async move |Advance { agent }, call| {
-            let begin = BeginStep { agent, loop_name: call.plugin().into() };
-            match call.call(&begin).await? {
-                Some(at) => advance(Step { ctx: (*call).clone(), agent: begin.agent, at }).await,
-                None => Ok(Outcome::Stop(EndReason::Blocked)),
-            }
-        });
-        Ok(())
-    }
-}
-
 /// A step that has begun, with its input already in the log.
 #[derive(Clone)]
 pub struct Step {
-    ctx: Context,
+    pub(crate) ctx: Context,
     /// The agent.
     pub agent: String,
     /// Which step it is.
@@ -397,3 +313,7 @@ impl Deref for Step {
         &self.ctx
     }
 }
+
+/// The former name of [`SendMessage`].
+#[deprecated = "use `SendMessage`"]
+pub type Send = SendMessage;

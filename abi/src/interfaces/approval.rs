@@ -1,7 +1,7 @@
 //! Asking the person. A question that nobody answers is refused.
 
 use crate::session::Log;
-use crate::{Context, Error, Result, code, event, service};
+use crate::{Result, event, service};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -28,18 +28,6 @@ pub struct Question {
 }
 service!(Question = "approval/require" -> ());
 
-impl Context {
-    /// Asks a [`Question`]. With no row to put it, the answer is no.
-    pub async fn require(&self, question: Question) -> Result<()> {
-        self.call(&question).await.map_err(|error| match error.is(code::NO_SERVICE) {
-            true => {
-                Error::new(REFUSED, "this needs the person's approval, and no row can ask for it")
-            }
-            false => error,
-        })
-    }
-}
-
 /// The single permissions in a list of them.
 pub fn parts(permissions: &str) -> impl Iterator<Item = &str> {
     permissions.split(',').map(str::trim).filter(|permission| !permission.is_empty())
@@ -60,7 +48,7 @@ event!(Asked = "approval/ask" -> Option<Answer>);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Answer {
     /// Their decision.
-    pub outcome: Outcome,
+    pub outcome: Decision,
     /// What the model should know about a refusal.
     #[serde(default)]
     pub reason: Option<String>,
@@ -69,7 +57,7 @@ pub struct Answer {
 /// How a question ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum Decision {
     /// Yes, for this call.
     AllowedOnce,
     /// Yes, for the rest of the session.
@@ -91,7 +79,7 @@ pub struct Decided {
     /// What was asked for.
     pub permission: String,
     /// The decision.
-    pub outcome: Outcome,
+    pub outcome: Decision,
     /// The person's reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -136,3 +124,7 @@ pub struct Revoked {
     pub permission: String,
 }
 event!(Revoked = "approval/revoked");
+
+/// The former name of [`Decision`].
+#[deprecated = "use `Decision`"]
+pub type Outcome = Decision;

@@ -43,13 +43,6 @@ impl LogEvent for Limits {
 pub struct Prices {}
 crate::service!(Prices = "budget/prices" -> BTreeMap<String, Price>);
 
-impl crate::Context {
-    /// The known [`Prices`], which are none if no row provides them.
-    pub async fn prices(&self) -> BTreeMap<String, Price> {
-        self.call(&Prices {}).await.unwrap_or_default()
-    }
-}
-
 /// What a million tokens cost.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

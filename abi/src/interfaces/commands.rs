@@ -2,8 +2,8 @@
 
 use crate::models::CallConfig;
 use crate::questions::Todo;
+use crate::service;
 use crate::world::SandboxMode;
-use crate::{Context, Result, bail, code, service};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -62,56 +62,6 @@ pub fn split(line: &str) -> Option<(&str, &str)> {
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     (!name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
         .then_some((name, rest))
-}
-
-impl Context {
-    /// Adds `/name` to every interface. `usage` is the name, and then what may follow it.
-    pub fn command<R: Into<Reply>>(
-        &self,
-        usage: &str,
-        description: &str,
-        run: impl AsyncFn(Command, Context) -> Result<R> + 'static,
-    ) -> Result<()> {
-        let (name, hint) = usage.split_once(' ').unwrap_or((usage, ""));
-        let about = About { description: description.into(), hint: hint.into(), switches: false };
-        self.provide_member(name, &about, async move |command, call| {
-            run(command, (*call).clone()).await.map(Into::into)
-        })?;
-        Ok(())
-    }
-
-    /// Forks a session for the person, and gives the reply that leads them to the copy.
-    pub async fn fork_for_person(&self, session: &str, turn: Option<u32>) -> Result<Reply> {
-        let copy = self.call(&crate::session::Fork { session: session.into(), turn }).await?;
-        let offer = self.serial(&Copied { session: copy.clone() }).await?.unwrap_or_default();
-        let text = format!("This is a copy. The original is {session}.\n{}", offer.text);
-        Ok(Reply { text: text.trim_end().into(), choices: offer.choices, session: Some(copy) })
-    }
-
-    /// The commands that this scope has, by name.
-    pub async fn commands(&self) -> Result<Vec<(String, About)>> {
-        let members = self.members::<Command>().await?.into_iter();
-        Ok(members
-            .map(|it| (it.name, serde_json::from_str(it.about.get()).unwrap_or_default()))
-            .collect())
-    }
-
-    /// Runs a line that the person typed for an agent.
-    pub async fn run_command(&self, agent: &str, line: &str) -> Result<Reply> {
-        let (name, rest) = split(line).unwrap_or_default();
-        let ctx = self.of_agent(agent).await?;
-        if !ctx.commands().await?.iter().any(|(known, _)| known == name) {
-            bail!(code::USAGE => "there is no command /{name}; see /help, or start with a space to send it as text");
-        }
-        ctx.call_member(
-            name,
-            &Command {
-                agent: agent.into(),
-                words: rest.split_whitespace().map(Into::into).collect(),
-            },
-        )
-        .await
-    }
 }
 
 /// Gives what a status line shows of an agent.

@@ -1,6 +1,6 @@
 //! What the host itself provides, announces and calls.
 
-use crate::{Context, Descriptor, Pending, RawJson, Scope, Service, event, service};
+use crate::{Descriptor, RawJson, Scope, event, service};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -41,13 +41,6 @@ pub struct List {
 }
 service!(List = "host/list" -> Vec<Listed>);
 
-impl Context {
-    /// Lists the members of the family `S` that this scope sees.
-    pub fn members<S: Service>(&self) -> Pending<Vec<Listed>> {
-        self.call(&List { prefix: S::NAME.into() })
-    }
-}
-
 /// A service that [`List`] found.
 #[derive(Serialize, Deserialize)]
 pub struct Listed {
@@ -87,7 +80,7 @@ service!(OpenScope = "host/open-scope" -> Scope);
 pub struct Mount {
     /// Its id below the calling row.
     pub id: String,
-    /// A bundled name or an absolute path. Without it, the caller's own library.
+    /// A bundled name or an absolute path, as a layer gives them. Without it, the caller's own plugin.
     pub name: Option<String>,
     /// For a row with a process of its own: `name` is a file that never changes, and is loaded from
     /// where it is, so that a sandbox can be told of it.
@@ -140,7 +133,7 @@ pub struct Launch {
 /// A library that prepares a new process: see [`Context::prelude`](crate::Context::prelude).
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Prelude {
-    /// Its file.
+    /// Its file, and after a `#` its name if it shares that with other plugins.
     pub library: PathBuf,
     /// What it is given.
     pub input: Value,
@@ -265,7 +258,7 @@ pub struct Row {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reloaded {
     /// How it ended.
-    pub outcome: Outcome,
+    pub outcome: ReloadResult,
     /// What changed, or why nothing did.
     pub detail: String,
     /// How long it took.
@@ -276,10 +269,23 @@ pub struct Reloaded {
 }
 event!(Reloaded = "host/reloaded");
 
+impl std::fmt::Display for Reloaded {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { detail, milliseconds, .. } = self;
+        match self.outcome {
+            ReloadResult::Applied => write!(out, "reloaded in {milliseconds:.1} ms: {detail}"),
+            ReloadResult::RolledBack => {
+                write!(out, "reload rolled back, nothing changed: {detail}")
+            }
+            ReloadResult::Held => write!(out, "reload held: {detail}"),
+        }
+    }
+}
+
 /// How a reload ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum ReloadResult {
     /// The new rows are live.
     Applied,
     /// A file changed while the agent could write to it, and waits for a person.
@@ -293,3 +299,7 @@ pub enum Outcome {
 #[derive(Serialize, Deserialize)]
 pub struct Stopping {}
 event!(Stopping = "host/stopping");
+
+/// The former name of [`ReloadResult`].
+#[deprecated = "use `ReloadResult`"]
+pub type Outcome = ReloadResult;

@@ -1,6 +1,6 @@
 //! HTTP, with connections that are shared and kept alive.
 
-use crate::{Bytes, Context, Descriptor, Error, Pending, Result, service};
+use crate::{Bytes, Descriptor, Error, Pending, Result, service};
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -61,19 +61,8 @@ pub enum Part {
 pub struct Response {
     /// The status code.
     pub status: u16,
-    headers: Vec<(String, String)>,
-    parts: Pending<(), Part>,
-}
-
-impl Context {
-    /// Sends a request, and waits for the head of the response.
-    pub async fn fetch(&self, request: &Fetch) -> Result<Response> {
-        let mut parts = self.call(request);
-        match parts.item().await? {
-            Some(Part::Head(status, headers)) => Ok(Response { status, headers, parts }),
-            _ => Err(Error::new(TRANSPORT, "the response has no head")),
-        }
-    }
+    pub(crate) headers: Vec<(String, String)>,
+    pub(crate) parts: Pending<(), Part>,
 }
 
 impl Response {

@@ -1,8 +1,8 @@
 //! What models, people and tools say to each other.
 
 use super::is_default;
+use super::open_enum::open_enum;
 use crate::Error;
-use crate::open_enum::open_enum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::hash::{BuildHasher, RandomState};

@@ -4,7 +4,6 @@ pub mod agents;
 pub mod approval;
 pub mod budget;
 pub mod commands;
-pub mod entry;
 pub mod feed;
 pub mod host;
 pub mod http;
@@ -12,6 +11,7 @@ pub mod images;
 pub mod log;
 pub mod message;
 pub mod models;
+mod open_enum;
 pub mod panels;
 pub mod processes;
 pub mod prompt;
@@ -21,7 +21,6 @@ pub mod secrets;
 pub mod session;
 pub mod store;
 pub mod tools;
-pub mod transcript;
 pub mod world;
 
 /// JSON that is passed on without being parsed.

@@ -241,15 +241,6 @@ impl AboutProvider {
     }
 }
 
-impl crate::Context {
-    /// What a provider says of itself.
-    pub async fn about_provider(&self, provider: &str) -> crate::Result<AboutProvider> {
-        let found = self.call(&crate::host::List { prefix: format!("model/{provider}") }).await?;
-        let about = found.first().filter(|member| member.name.is_empty());
-        Ok(about.and_then(|it| serde_json::from_str(it.about.get()).ok()).unwrap_or_default())
-    }
-}
-
 /// How an attempt ended.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

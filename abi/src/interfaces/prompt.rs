@@ -2,7 +2,7 @@
 
 use crate::agents::Closed;
 use crate::world::{Restriction, SandboxMode};
-use crate::{Context, Effect, Result, service};
+use crate::{Context, Result, service};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -75,17 +75,4 @@ service!(Section = "prompt/section/" -> String);
 pub struct Placement {
     /// Lower comes first: identity is -100, persona 0, and guidance on tools 100 to 199.
     pub order: i32,
-}
-
-impl Context {
-    /// Adds a fixed section to the system prompt.
-    pub fn prompt_section(
-        &self,
-        name: &str,
-        order: i32,
-        text: impl Into<String>,
-    ) -> Result<Effect> {
-        let text = text.into();
-        self.provide_member(name, &Placement { order }, async move |_: Section, _| Ok(text.clone()))
-    }
 }

@@ -1,9 +1,8 @@
 //! Where logs are kept. A store sees a log as lines of JSON, the first of which is its header.
 
-use crate::log::Record;
 use crate::message::Usage;
 use crate::session::SessionHeader;
-use crate::{Bytes, Context, Descriptor, Error, Result, ResultExt, code, service};
+use crate::{Bytes, Descriptor, Error, Result, ResultExt, service};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
@@ -168,76 +167,6 @@ pub fn lock(path: &Path, session: &str) -> Result<Descriptor> {
         ),
     }
     Ok(file.into())
-}
-
-impl Context {
-    /// The id of the one session that starts with `prefix`.
-    pub async fn find_session(&self, prefix: &str) -> Result<String> {
-        let found = self.call(&List { cwd: None, prefix: prefix.into() }).await?;
-        let ids: Vec<_> =
-            found.iter().map(|summary| &*summary.id).filter(|_| !prefix.is_empty()).collect();
-        match ids[..] {
-            _ if ids.contains(&prefix) => Ok(prefix.into()),
-            [only] => Ok(only.into()),
-            [] => {
-                crate::bail!(code::USAGE => "there is no session `{prefix}`; see `dsh-host session list`")
-            }
-            _ => {
-                crate::bail!(code::USAGE => "several sessions start with `{prefix}`: {}", ids[..ids.len().min(8)].join(", "))
-            }
-        }
-    }
-
-    /// Passes each line of a stored log to `take`: the header, and then the events.
-    pub async fn read_lines(
-        &self,
-        read: &Read,
-        mut take: impl FnMut(&str) -> Result<()>,
-    ) -> Result<()> {
-        let mut pieces = self.call(read);
-        while let Some(piece) = pieces.item().await? {
-            piece.text().lines().try_for_each(&mut take)?;
-        }
-        Ok(())
-    }
-
-    /// The events in about the last `bytes` of a log.
-    pub async fn read_tail(&self, session: &str, bytes: usize) -> Result<Vec<Record>> {
-        self.call(&crate::session::Flush { session: session.into() }).await?;
-        let mut pieces =
-            self.call(&Read { session: session.into(), salvage: false, tail: Some(bytes) });
-        let mut kept = Vec::new();
-        while let Some(piece) = pieces.item().await? {
-            kept.extend_from_slice(&piece);
-            if kept.len() > bytes.saturating_mul(2) {
-                kept.drain(..kept.len() - bytes);
-            }
-        }
-        // The first line is the header, or has been cut.
-        let lines = kept[kept.len().saturating_sub(bytes)..].split(|byte| *byte == b'\n').skip(1);
-        lines
-            .filter(|line| !line.is_empty())
-            .map(|line| Ok(serde_json::from_slice(line)?))
-            .collect()
-    }
-
-    /// A whole stored log.
-    pub async fn read_log(&self, session: &str) -> Result<(SessionHeader, Vec<Record>)> {
-        self.call(&crate::session::Flush { session: session.into() }).await?;
-        let mut header = None;
-        let mut events = Vec::new();
-        let take = |line: &str| {
-            match header {
-                None => header = Some(SessionHeader::parse(line)?),
-                Some(_) => events.push(Record::parse(line, events.len() as u64)?),
-            }
-            Ok(())
-        };
-        self.read_lines(&Read { session: session.into(), salvage: false, tail: None }, take)
-            .await
-            .context(|| format!("session {session}"))?;
-        Ok((header.ok_or_else(|| damaged("it is empty"))?, events))
-    }
 }
 
 /// The error for a log that cannot be read to its end.

@@ -8,9 +8,9 @@ use proc_macro::TokenStream;
 use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 
-/// An array of `Embedded`, with each dependency of this package that lies under `plugins/`.
+/// An array of `Embedded`, with each bundled library.
 #[proc_macro]
-pub fn plugins(_: TokenStream) -> TokenStream {
+pub fn libraries(_: TokenStream) -> TokenStream {
     let arguments: Vec<_> = std::env::args().collect();
     // Under `cargo check` nothing was linked, and nothing will run.
     if !arguments.iter().any(|word| word.starts_with("--emit") && word.contains("link")) {
@@ -18,18 +18,58 @@ pub fn plugins(_: TokenStream) -> TokenStream {
     }
     let folders: Vec<_> =
         arguments.iter().filter_map(|word| word.strip_prefix("dependency=")).collect();
+    let mut files = Vec::new();
+    for (name, _) in bundled_dependencies(&package()) {
+        let file = built_file(&name, &folders);
+        files.push((name, file));
+    }
+    array(files)
+}
+
+/// An array of `BundledPlugin`. A library is either one plugin, or links several.
+#[proc_macro]
+pub fn plugins(_: TokenStream) -> TokenStream {
+    let mut elements = String::new();
+    for (library, folder) in bundled_dependencies(&package()) {
+        let mut names: Vec<_> = bundled_dependencies(&folder).into_iter().map(|it| it.0).collect();
+        if names.is_empty() {
+            names.push(library.clone());
+        }
+        for name in names {
+            elements +=
+                &format!("dsh_host::BundledPlugin {{ name: {name:?}, library: {library:?} }},");
+        }
+    }
+    format!("[{elements}]").parse().expect("the array is valid Rust")
+}
+
+/// The name and the folder of each plugin or shared library that a package depends on.
+fn bundled_dependencies(package: &Path) -> Vec<(String, PathBuf)> {
     let manifest =
-        std::fs::read_to_string(package().join("Cargo.toml")).expect("the manifest is readable");
-    let bundled = manifest.lines().filter(|line| line.contains("\"../plugins/"));
-    array(bundled.filter_map(|line| line.split_whitespace().next()).map(|name| {
-        let stem = format!("lib{}", name.replace('-', "_"));
-        let files = ["so", "dylib"].map(|ending| format!("{stem}.{ending}"));
-        let mut places = folders
-            .iter()
-            .flat_map(|folder| files.iter().map(move |file| Path::new(folder).join(file)));
-        let found = places.find(|place| place.exists());
-        (name.to_owned(), found.unwrap_or_else(|| panic!("`{stem}` is in none of {folders:?}")))
-    }))
+        std::fs::read_to_string(package.join("Cargo.toml")).expect("the manifest is readable");
+    let mut found = Vec::new();
+    for line in manifest.lines() {
+        if let Some((name, rest)) = line.split_once(" = { path = \"")
+            && let Some((path, _)) = rest.split_once('"')
+            && (path.contains("/plugins/") || path.starts_with("libraries/"))
+        {
+            found.push((name.into(), package.join(path)));
+        }
+    }
+    found
+}
+
+fn built_file(package: &str, folders: &[&str]) -> PathBuf {
+    let stem = format!("lib{}", package.replace('-', "_"));
+    for folder in folders {
+        for ending in ["so", "dylib"] {
+            let file = Path::new(folder).join(&stem).with_extension(ending);
+            if file.exists() {
+                return file;
+            }
+        }
+    }
+    panic!("`{stem}` is in none of {folders:?}")
 }
 
 /// An array of `Embedded`, with each file in `profiles/`.

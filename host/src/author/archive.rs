@@ -1,7 +1,8 @@
 //! Bundles: a gzipped tar with `bundle.json`, `layer.yml`, and a library for each platform.
 
-use super::{build, check};
-use crate::loader::{self, Manifest};
+use super::build;
+use super::examine::{self, Examined};
+use crate::loader;
 use dsh_abi::wire::raw::DSH_ABI_MAJOR;
 use dsh_abi::{Error, Result, ResultExt, bail};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -39,21 +40,25 @@ fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-/// The layer of a plugin that brings none.
-pub fn default_layer(name: &str) -> String {
-    format!("- insert:\n    - id: '{name}'\n      name: '{name}'\n")
+/// The layer of a library that brings none: a row for each plugin.
+pub fn default_layer(plugins: &[Examined]) -> Vec<u8> {
+    let mut layer = String::from("- insert:\n");
+    for name in plugins.iter().map(|plugin| &plugin.manifest.name) {
+        layer += &format!("    - id: '{name}'\n      name: '{name}'\n");
+    }
+    layer.into()
 }
 
 pub async fn pack(dir: &Path, others: Vec<PathBuf>, output: Option<PathBuf>) -> Result<()> {
     let own = build::build(dir, true, false)?;
     let scratch = tempfile::tempdir()?;
-    let Manifest { name, version } = check::examine(check::copy(&own, scratch.path())?)
-        .await
-        .context(|| own.display())?
-        .manifest;
+    let plugins =
+        examine::examine(&examine::copy(&own, scratch.path())?).await.context(|| own.display())?;
+    let name = examine::name_of(&plugins, &own);
+    let version = plugins[0].manifest.version.clone();
     super::install::check_name(&name)?;
     let layer =
-        crate::layers::read_file(&dir.join(LAYER))?.unwrap_or_else(|| default_layer(&name).into());
+        crate::layers::read_file(&dir.join(LAYER))?.unwrap_or_else(|| default_layer(&plugins));
     let mut files = vec![(LAYER.to_owned(), layer)];
     let mut libraries = BTreeMap::new();
     for path in [own].into_iter().chain(others) {
@@ -80,7 +85,7 @@ pub async fn pack(dir: &Path, others: Vec<PathBuf>, output: Option<PathBuf>) -> 
     let platforms = libraries.iter().map(needs).collect::<Vec<_>>().join(", ");
     let contents = Contents { format: FORMAT, name, version, abi: DSH_ABI_MAJOR, libraries };
     files.insert(0, (CONTENTS.into(), serde_json::to_vec_pretty(&contents)?));
-    let packed = super::tree::archive(
+    let packed = crate::files::tree::archive(
         files.into_iter().map(|(path, bytes)| Ok((path.into(), 0o644, bytes))),
     )?;
     let mut compressed =
@@ -97,10 +102,18 @@ pub fn is_bundle(path: &Path) -> bool {
         && magic == [0x1f, 0x8b]
 }
 
-/// Gives the library for this machine, and the layer. No path in the archive is ever written to.
-pub fn open(path: &Path) -> Result<(Vec<u8>, Option<Vec<u8>>)> {
+/// What a bundle has for this machine.
+pub struct Unpacked {
+    /// The library's path in the archive.
+    pub file: PathBuf,
+    pub library: Vec<u8>,
+    pub layer: Option<Vec<u8>>,
+}
+
+/// No path in the archive is ever written to.
+pub fn open(path: &Path) -> Result<Unpacked> {
     let unpacked = GzDecoder::new(File::open(path)?).take(MAX_UNPACKED_BYTES);
-    let files = super::tree::entries(unpacked)
+    let files = crate::files::tree::entries(unpacked)
         .context(|| "the bundle is damaged, or has over 1 GiB; fetch it again")?;
     let mut files: BTreeMap<_, _> =
         files.into_iter().map(|(path, _, bytes)| (path, bytes)).collect();
@@ -131,5 +144,5 @@ pub fn open(path: &Path) -> Result<(Vec<u8>, Option<Vec<u8>>)> {
     if sha256(&library) != build.sha256 {
         bail!("its library does not have the checksum that it states; fetch it again");
     }
-    Ok((library, take(LAYER)))
+    Ok(Unpacked { file: build.file.clone().into(), library, layer: take(LAYER) })
 }

@@ -1,20 +1,20 @@
 //! Describes a library, and tries its whole life beside the `base` profile, in a throwaway home.
 
+use super::examine::{Examined, copy, copy_named, examine};
 use super::settings;
-use crate::Bundle;
+use crate::bundle::Bundle;
 use crate::layers::Sources;
-use crate::link::Child;
-use crate::loader::{self, Library, Manifest};
-use crate::supervisor::{Change, Host, Snapshot};
+use crate::loader::Manifest;
+use crate::supervisor::{Change, Host};
 use dsh_abi::wire::raw::DSH_ABI_MAJOR;
 use dsh_abi::{Error, Result, ResultExt};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::rc::Rc;
 
-const ROW: &str = "checked";
+/// Begins the id of each checked row.
+const ROW: &str = "checked-";
 
 #[derive(Default, Serialize)]
 struct Report {
@@ -32,97 +32,95 @@ struct Report {
     stops: Option<String>,
 }
 
-/// A private copy of a library that loads.
-pub struct Examined {
-    pub library: Library,
-    pub manifest: Manifest,
-    pub schema: Value,
-}
-
-pub fn copy(path: &Path, folder: &Path) -> Result<Library> {
-    let file = std::fs::File::open(path).context(|| path.display())?;
-    Snapshot::of_file(file, folder).map(Library::copied).context(|| path.display())
-}
-
-pub async fn examine(library: Library) -> Result<Examined> {
-    library.check_file()?;
-    Child::try_loading(&library.path).await?;
-    let plugin = loader::open(&library.path)?;
-    Ok(Examined { manifest: plugin.manifest.clone(), schema: plugin.schema(), library })
-}
-
 pub async fn run(file: &str, set: &[String], as_json: bool, bundle: &'static Bundle) -> Result<u8> {
     let home = tempfile::tempdir()?;
+    let home = home.path();
     let library = match bundle.plugin(file) {
-        Some(plugin) => copy(&plugin.unpack(home.path())?, home.path())?,
+        Some(library) => copy(&bundle.unpack(library, home)?, home)?.with_member(Some(file)),
         None if Path::new(file).is_dir() => {
-            copy(&super::build::build(Path::new(file), false, false)?, home.path())?
+            copy(&super::build::build(Path::new(file), false, false)?, home)?
         }
-        None => copy(Path::new(file), home.path())?,
+        None => copy_named(file, home)?,
     };
-    let Examined { library, manifest: Manifest { name, version }, schema } =
-        examine(library).await.context(|| file)?;
-    let mut config = Map::new();
-    settings::apply(&mut config, set, &schema)?;
-    let mut report = Report { name, version, abi: DSH_ABI_MAJOR, schema, ..Report::default() };
+    let plugins = examine(&library).await.context(|| file)?;
+    let mut settings = Map::new();
+    settings::apply(&mut settings, set, &plugins)?;
 
+    // The plugins of one library may need each other, so they start together.
+    let mut rows = Vec::new();
+    let mut reports = Vec::new();
+    for Examined { library, manifest: Manifest { name, version }, schema } in &plugins {
+        let config = settings::for_plugin(&settings, name, &plugins);
+        let member = library.member.as_ref().map(|member| format!("#{member}")).unwrap_or_default();
+        let path = format!("{}{member}", library.path.display());
+        rows.push(
+            json!({"id": row_of(name), "name": path, "config": config, "isolate": "process"}),
+        );
+        reports.push(Report {
+            name: name.clone(),
+            version: version.clone(),
+            abi: DSH_ABI_MAJOR,
+            schema: schema.clone(),
+            ..Report::default()
+        });
+    }
     let sources = Sources { profile: "base".into(), ..Sources::default() };
-    let host = Host::new(sources, bundle, home.path().into()).map_err(Error::msg)?;
-    let entries = json!([{"insert": [{"id": ROW, "name": library.path, "config": config, "isolate": "process"}]}]);
-    exercise(&host, entries, &home.path().join("patch.yml"), &mut report).await;
+    let host = Host::new(sources, bundle, home.into()).map_err(Error::msg)?;
+    let started = start(&host, rows, &home.join("patch.yml")).await;
+    for report in &mut reports {
+        report.starts = Some(verdict(&started, &report.name));
+        reload(&host, report).await;
+    }
     host.shut_down().await;
     let failures = host.kernel.state().failed_undos();
-    report.stops = report
-        .reloads
-        .as_ref()
-        .map(|_| if failures == 0 { "ok".into() } else { format!("undos failed: {failures}") });
 
-    super::print(if as_json { serde_json::to_string(&report)? } else { describe(&report)? })?;
-    Ok(u8::from(
-        [report.starts, report.reloads, report.stops]
+    let mut all_passed = true;
+    for mut report in reports {
+        if report.reloads.is_some() {
+            report.stops =
+                Some(if failures == 0 { "ok".into() } else { format!("undos failed: {failures}") });
+        }
+        super::print(if as_json { serde_json::to_string(&report)? } else { describe(&report)? })?;
+        all_passed &= [report.starts, report.reloads, report.stops]
             .iter()
-            .any(|result| result.as_deref() != Some("ok")),
-    ))
+            .all(|it| it.as_deref() == Some("ok"));
+    }
+    Ok(u8::from(!all_passed))
 }
 
-async fn exercise(host: &Rc<Host>, mut entries: Value, layer: &Path, report: &mut Report) {
-    let verdict = |result: Result<()>| {
-        // The layer and the copy are ours, so their names would only puzzle.
-        let cause = |error: Error| {
-            error
-                .message
-                .split_once(&format!("row `{ROW}`"))
-                .map_or(error.message.clone(), |(_, rest)| {
-                    rest.split_once(": ").map_or(rest, |(_, cause)| cause).into()
-                })
-        };
-        Some(result.map_or_else(cause, |()| "ok".into()))
-    };
-    let started = loop {
-        let booted = async {
-            std::fs::write(layer, entries.to_string())?;
-            host.boot().await
-        };
-        let booted = booted.await;
-        // It takes the place of any row whose service it provides.
-        match booted
-            .as_ref()
-            .err()
-            .and_then(|error| error.facts.get("rival"))
-            .zip(entries.as_array_mut())
-        {
-            Some((rival, entries)) if rival != ROW => {
+fn row_of(plugin: &str) -> String {
+    format!("{ROW}{}", plugin.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+}
+
+/// `ok`, or what went wrong. The layer and the copy are ours, so their names would only puzzle.
+fn verdict<T>(result: &Result<T>, plugin: &str) -> String {
+    let Err(error) = result else { return "ok".into() };
+    match error.message.split_once(&format!("row `{}`", row_of(plugin))) {
+        Some((_, rest)) => rest.split_once(": ").map_or(rest, |(_, cause)| cause).into(),
+        None => error.message.clone(),
+    }
+}
+
+/// A checked plugin takes the place of any row whose service it provides.
+async fn start(host: &Host, rows: Vec<Value>, layer: &Path) -> Result<()> {
+    let mut entries = vec![json!({ "insert": rows })];
+    loop {
+        std::fs::write(layer, serde_json::to_vec(&entries)?)?;
+        let Err(error) = host.boot().await else { return Ok(()) };
+        match error.facts.get("rival").and_then(Value::as_str) {
+            Some(rival) if !rival.starts_with(ROW) => {
                 entries.push(json!({"id": rival, "disabled": true}))
             }
-            _ => break booted,
+            _ => return Err(error),
         }
-    };
-    report.starts = verdict(started);
-    let Some(instance) =
-        host.rows.borrow().iter().find(|slot| slot.id() == ROW).and_then(|slot| slot.instance())
-    else {
-        return;
-    };
+    }
+}
+
+async fn reload(host: &Host, report: &mut Report) {
+    let row = row_of(&report.name);
+    let instance =
+        host.rows.borrow().iter().find(|slot| slot.id() == row).and_then(|slot| slot.instance());
+    let Some(instance) = instance else { return };
     {
         let kernel = host.kernel.state();
         report.needs =
@@ -130,7 +128,7 @@ async fn exercise(host: &Rc<Host>, mut entries: Value, layer: &Path, report: &mu
         report.registers = kernel.stack_of(instance);
         report.provides = kernel.descriptions_of(instance);
     }
-    report.reloads = verdict(host.change(Change::Restart(instance)).await.map(drop));
+    report.reloads = Some(verdict(&host.change(Change::Restart(instance)).await, &report.name));
 }
 
 fn describe(report: &Report) -> Result<String> {

@@ -4,10 +4,10 @@
 //! when an agent may have changed it, and what is built is a copy in the home, which no agent can
 //! reach.
 
-use super::{build, tree};
+use super::build;
+use crate::files::{Files, tree};
 use crate::home::{RunFolder, create_private_folder};
-use crate::supervisor::{Files, dev_folder};
-use crate::{cli, control};
+use crate::{control, output};
 use dsh_abi::{Error, Result, ResultExt};
 use nix::sys::signal::{Signal, kill};
 use notify::{RecursiveMode, Watcher};
@@ -25,7 +25,7 @@ const ROUND: Duration = Duration::from_millis(200);
 struct Dev<'a> {
     home: &'a Path,
     source: PathBuf,
-    workshop: PathBuf,
+    dev_folder: PathBuf,
     files: Files,
     mirrored: Vec<tree::Entry>,
     built: Option<String>,
@@ -37,21 +37,21 @@ pub fn run(dir: &Path, home: &Path) -> Result<u8> {
     if !["Cargo.toml", "Makefile"].iter().any(|name| source.join(name).exists()) {
         return build::build(&source, false, true).map(|_| 1);
     }
-    let workshop = dev_folder(home, &source);
+    let dev_folder = tree::dev_folder(home, &source);
     let run_folder = RunFolder::create(home).map_err(Error::msg)?;
-    create_private_folder(&workshop)?;
-    let lock = fs::File::open(&workshop)?;
+    create_private_folder(&dev_folder)?;
+    let lock = fs::File::open(&dev_folder)?;
     lock.try_lock().map_err(|_| {
         Error::msg(format_args!("`plugin dev` is already running for {}", source.display()))
     })?;
     // Every host of this home guards the folders that are linked in this way.
-    let link = workshop.join(Files::SOURCE_LINK);
+    let link = dev_folder.join(tree::SOURCE_LINK);
     let _ = fs::remove_file(&link);
     std::os::unix::fs::symlink(&source, &link)?;
 
     let files = Files::new(home, &run_folder);
     let mut dev =
-        Dev { home, source, workshop, files, mirrored: Vec::new(), built: None, host: None };
+        Dev { home, source, dev_folder, files, mirrored: Vec::new(), built: None, host: None };
     let ended = dev.follow();
     if let Some(host) = &mut dev.host
         && host.try_wait()?.is_none()
@@ -89,7 +89,7 @@ impl Dev<'_> {
                     let _ = watcher.watch(folder, RecursiveMode::NonRecursive);
                 }
                 if let Err(error) = self.rebuild() {
-                    cli::complain(&format_args!(
+                    output::complain(&format_args!(
                         "{error}; the last good build keeps serving, and the next save is tried"
                     ));
                 }
@@ -107,24 +107,24 @@ impl Dev<'_> {
         let started = Instant::now();
         let snapshot = self.files.read_tree(&self.source)?;
         if let Some(held) = self.files.newly_held() {
-            cli::complain(&format_args!("build held: {held}"));
+            output::complain(&format_args!("build held: {held}"));
         }
         let Some(snapshot) = snapshot.filter(|now| self.built.as_deref() != Some(&now.hash)) else {
             return Ok(());
         };
         self.built = Some(snapshot.hash.to_string());
-        let copy = self.workshop.join("build");
+        let copy = self.dev_folder.join("build");
         self.mirrored = tree::mirror(snapshot.path(), &self.mirrored, &copy)?;
         let library = build::build(&copy, false, true)?;
         self.publish(&library, &self.source.join(library.strip_prefix(copy.canonicalize()?)?))?;
-        cli::complain(&format_args!("built in {:.1} s", started.elapsed().as_secs_f64()));
+        output::complain(&format_args!("built in {:.1} s", started.elapsed().as_secs_f64()));
         if control::swap_everywhere(self.home, &library, self.host.as_ref().map(Child::id)) == 0
             && self.host.is_none()
         {
             let program = std::env::current_exe()?;
             let profile = self.source.join("profile.yml");
             self.host = Some(Command::new(program).arg("run").arg(&profile).spawn()?);
-            cli::complain(&format_args!(
+            output::complain(&format_args!(
                 "running {}. From another terminal:\n  dsh-host ctl call TOOL KEY=VALUE...  call a tool, with no model\n  \
                  dsh-host ctl send TASK               give the agent work, and follow it with `ctl tail`",
                 profile.display()

@@ -1,13 +1,15 @@
 //! Installs plugins in the home. One index holds them all, so each change is one rename, and one
 //! transaction in a running host.
 
-use super::check::{self, Examined};
+use super::examine;
 use super::{archive, build, print, settings};
+use crate::bundle::Bundle;
+use crate::files::Snapshot;
 use crate::layers::installed::{self, Installed, Version};
 use crate::layers::{self, Sources};
 use crate::loader::Library;
-use crate::supervisor::{Host, Snapshot};
-use crate::{Bundle, home, suggest};
+use crate::supervisor::Host;
+use crate::{home, suggest};
 use dsh_abi::{Error, Result, ResultExt, bail};
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -116,33 +118,50 @@ pub async fn add(
         );
     }
     let scratch = tempfile::tempdir()?;
-    let (library, layer) = obtain(source, scratch.path())?;
-    let Examined { library, manifest, schema } =
-        check::examine(library).await.context(|| source)?;
-    let name = manifest.name;
-    check_name(&name)?;
-    if bundle.plugin(&name).is_some() {
-        bail!("a bundled plugin is called `{name}`; rename this one, or give a row its path");
-    }
+    let Obtained { library, file, layer } = obtain(source, scratch.path())?;
+    let plugins = examine::examine(&library).await.context(|| source)?;
+    let name = examine::name_of(&plugins, &file);
+    let members: Vec<_> = plugins.iter().map(|plugin| plugin.manifest.name.clone()).collect();
     let mut index = Index::open(home)?;
+    check_name(&name)?;
+    for member in &members {
+        check_name(member)?;
+        if bundle.plugin(member).is_some() {
+            bail!("a bundled plugin is called `{member}`; rename this one, or give a row its path");
+        }
+        if let Some(other) =
+            index.plugins.iter().find(|it| it.name != name && it.plugins().contains(member))
+        {
+            bail!("`{}` has installed a plugin `{member}`; remove that first", other.name);
+        }
+    }
     let earlier = index.position(&name).ok().map(|at| (at, index.plugins.remove(at)));
     let mut config =
         earlier.as_ref().map(|(_, old)| old.current.settings.clone()).unwrap_or_default();
-    settings::apply(&mut config, set, &schema)?;
-    let mut layer = layers::parse_value(
-        archive::LAYER,
-        &layer.unwrap_or_else(|| archive::default_layer(&name).into()),
-    )?;
-    rows_of(&mut layer).filter(|row| row["name"] == *name && !config.is_empty()).for_each(|row| {
-        match &mut row["config"] {
-            Value::Object(defaults) => settings::overlay(defaults, &config),
-            other => *other = config.clone().into(),
+    settings::apply(&mut config, set, &plugins)?;
+    let layer = layer.unwrap_or_else(|| archive::default_layer(&plugins));
+    let mut layer = layers::parse_value(archive::LAYER, &layer)?;
+    for member in &members {
+        let own = settings::for_plugin(&config, member, &plugins);
+        for row in rows_of(&mut layer).filter(|row| row["name"] == **member && !own.is_empty()) {
+            match &mut row["config"] {
+                Value::Object(defaults) => settings::overlay(defaults, &own),
+                other => *other = own.clone().into(),
+            }
         }
-    });
-    let current =
-        Version { version: manifest.version, file: library.path.clone(), settings: config, layer };
-    let named = Some(profiles.iter().map(|profile| layers::profile_name(profile)).collect())
-        .filter(|_| !profiles.is_empty());
+    }
+    let is_shared = plugins[0].library.member.is_some();
+    let current = Version {
+        version: plugins[0].manifest.version.clone(),
+        file: library.path.clone(),
+        plugins: if is_shared { members } else { Vec::new() },
+        settings: config,
+        layer,
+    };
+    let mut named = None;
+    if !profiles.is_empty() {
+        named = Some(profiles.iter().map(|profile| layers::profile_name(profile)).collect());
+    }
     let mut plugin = Installed { name, profiles: named, current, previous: None };
 
     let replaced = rehearse(&mut plugin, profiles, &index, bundle, scratch.path()).await;
@@ -172,8 +191,14 @@ fn rows_of(layer: &mut Value) -> impl Iterator<Item = &mut Value> {
     })
 }
 
-/// Gives the library, and the layer that came with it.
-fn obtain(source: &str, scratch: &Path) -> Result<(Library, Option<Vec<u8>>)> {
+struct Obtained {
+    library: Library,
+    /// What its author called the file.
+    file: PathBuf,
+    layer: Option<Vec<u8>>,
+}
+
+fn obtain(source: &str, scratch: &Path) -> Result<Obtained> {
     let mut path = PathBuf::from(source);
     if !path.exists() && (source.contains("://") || source.starts_with("git@")) {
         path = scratch.join("fetched");
@@ -199,14 +224,21 @@ fn obtain(source: &str, scratch: &Path) -> Result<(Library, Option<Vec<u8>>)> {
         }
     }
     if path.is_dir() {
-        let library = check::copy(&build::build(&path, true, false)?, scratch)?;
-        return Ok((library, layers::read_file(&path.join(archive::LAYER))?));
+        let file = build::build(&path, true, false)?;
+        let layer = layers::read_file(&path.join(archive::LAYER))?;
+        return Ok(Obtained { library: examine::copy(&file, scratch)?, file, layer });
     }
     if archive::is_bundle(&path) {
-        let (library, layer) = archive::open(&path).context(|| source)?;
-        return Ok((Library::copied(Snapshot::take(&library[..], scratch)?), layer));
+        let archive::Unpacked { file, library, layer } = archive::open(&path).context(|| source)?;
+        let library = Library::copied(Snapshot::take(&library[..], scratch)?);
+        return Ok(Obtained { library, file, layer });
     }
-    Ok((check::copy(&path, scratch)?, None))
+    let library = if path.exists() {
+        examine::copy(&path, scratch)?
+    } else {
+        examine::copy_named(source, scratch)?
+    };
+    Ok(Obtained { library, file: source.into(), layer: None })
 }
 
 /// Stages the profiles as they would be, and commits nothing. A plugin of one row that provides
@@ -225,7 +257,9 @@ async fn rehearse(
         .filter(|it| bundle.profile(it).is_some() || Path::new(it).is_file())
         .cloned()
         .collect();
-    known.extend(known.is_empty().then(|| "headless".into()));
+    if known.is_empty() {
+        known.push("headless".into());
+    }
     let mut replaced = None;
     let candidate = scratch.join("candidate.json");
     let rehearsals = async {
@@ -247,7 +281,7 @@ async fn rehearse(
                 installed: Some(candidate.clone()),
                 ..Sources::default()
             });
-            let Err(error) = host.rehearse(&plugin.name).await else {
+            let Err(error) = host.rehearse(plugin.plugins()).await else {
                 known.pop();
                 continue;
             };

@@ -4,12 +4,13 @@ mod archive;
 mod build;
 mod check;
 mod dev;
+mod examine;
 mod install;
 mod new;
 mod settings;
-pub mod tree;
 
-use crate::{Bundle, home, logging};
+use crate::bundle::Bundle;
+use crate::{home, logging};
 use dsh_abi::Result;
 use std::path::PathBuf;
 
@@ -80,7 +81,7 @@ pub fn run(command: Command, bundle: &'static Bundle) -> anyhow::Result<Result<u
     logging::install(0);
     let home = home::locate()?;
     let done = |result: Result<()>| result.map(|()| 0);
-    let runtime = crate::runtime()?;
+    let runtime = crate::os::runtime()?;
     Ok(match command {
         Command::New { dir, lang, kind } => done(new::create(&dir, lang, kind, bundle)),
         Command::Dev { dir } => dev::run(&dir, &home),
@@ -100,6 +101,6 @@ pub fn run(command: Command, bundle: &'static Bundle) -> anyhow::Result<Result<u
 }
 
 fn print(text: impl AsRef<str>) -> Result<()> {
-    let text = dsh_abi::transcript::plain(text.as_ref().trim_end());
-    crate::cli::print(&(text + "\n")).map_err(dsh_abi::Error::msg)
+    let text = dsh_abi::plain(text.as_ref().trim_end());
+    crate::output::print(&(text + "\n")).map_err(dsh_abi::Error::msg)
 }

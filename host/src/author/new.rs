@@ -1,6 +1,7 @@
 //! Copies a template, with the SDK beside it, since the SDK is in no registry.
 
-use crate::{Bundle, layers};
+use crate::bundle::Bundle;
+use crate::layers;
 use dsh_abi::{Result, ResultExt, bail};
 use std::collections::BTreeMap;
 use std::path::Path;

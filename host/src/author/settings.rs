@@ -1,19 +1,33 @@
 //! `--set KEY=VALUE`.
 
+use super::examine::Examined;
 use dsh_abi::{Result, bail, code};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-/// A dotted key reaches into a map. A value is YAML, unless the schema wants text there.
+/// A dotted key reaches into a map. A value is YAML, unless the schema wants text there. In a
+/// library of several plugins, each key starts with a plugin's name.
 pub fn apply(
     config: &mut Map<String, Value>,
     assignments: &[String],
-    schema: &Value,
+    plugins: &[Examined],
 ) -> Result<()> {
+    let schemas: Map<_, _> =
+        plugins.iter().map(|it| (it.manifest.name.clone(), it.schema.clone())).collect();
+    let schema = match plugins {
+        [only] => &only.schema,
+        _ => &json!({ "properties": schemas }),
+    };
     for assignment in assignments {
         let Some((key, text)) = assignment.split_once('=').filter(|(key, _)| !key.is_empty())
         else {
             bail!(code::USAGE => "--set takes KEY=VALUE, such as --set greeting=Hi");
         };
+        if plugins.len() > 1
+            && !key.split_once('.').is_some_and(|(name, _)| schemas.contains_key(name))
+        {
+            let example = &plugins[0].manifest.name;
+            bail!(code::USAGE => "the library has several plugins, so say whose `{key}` is meant, as in --set {example}.{key}=…");
+        }
         let kind = &key.split('.').fold(schema, |schema, step| &schema["properties"][step])["type"];
         let wants_text = kind == "string"
             || kind.as_array().is_some_and(|kinds| kinds.contains(&"string".into()));
@@ -26,6 +40,18 @@ pub fn apply(
         }
     }
     Ok(())
+}
+
+/// The part of `settings` that is for one of the plugins.
+pub fn for_plugin(
+    settings: &Map<String, Value>,
+    name: &str,
+    plugins: &[Examined],
+) -> Map<String, Value> {
+    if plugins.len() == 1 {
+        return settings.clone();
+    }
+    settings.get(name).and_then(Value::as_object).cloned().unwrap_or_default()
 }
 
 pub fn overlay(config: &mut Map<String, Value>, over: &Map<String, Value>) {

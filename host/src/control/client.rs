@@ -1,9 +1,9 @@
 //! Finds the running host of this home, and asks it.
 
 use super::{Command, Ctl, Request, Response};
-use crate::cli;
+use crate::files::Markers;
 use crate::home::{self, RunFolder};
-use crate::supervisor::Markers;
+use crate::output;
 use anyhow::bail;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
@@ -40,7 +40,7 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
     if matches!(command, Command::Reload) && pid.is_none() {
         let accepted = Markers::new(&home, "").accept_reported();
         for path in &accepted {
-            cli::print(&format!("accepted {}\n", path.display()))?;
+            output::print(&format!("accepted {}\n", path.display()))?;
         }
         if !accepted.is_empty() {
             return Ok(0);
@@ -52,7 +52,7 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
         true => "start one with `dsh-host run PROFILE`".into(),
         false => format!("those that are have {pids}"),
     };
-    cli::complain(&format_args!("no host{which} is running in {home}; {way_out}"));
+    output::complain(&format_args!("no host{which} is running in {home}; {way_out}"));
     Ok(1)
 }
 
@@ -84,11 +84,11 @@ fn converse(mut socket: UnixStream, request: &Request, out: &mut impl Write) -> 
                 printed => printed?,
             },
             Response::Exit { code, complaint } => {
-                complaint.inspect(|complaint| cli::complain(complaint));
+                complaint.inspect(|complaint| output::complain(complaint));
                 return Ok(code);
             }
         }
     }
-    cli::complain(&"the host has ended");
+    output::complain(&"the host has ended");
     Ok(1)
 }

@@ -2,7 +2,6 @@
 
 mod client;
 mod server;
-pub mod status;
 
 pub use client::{ask, swap_everywhere};
 pub use server::serve;

@@ -1,9 +1,9 @@
 //! Answers `ctl`, for the user who owns the host and nobody else.
 
-use super::{Command, Request, Response, status};
-use crate::supervisor::{Change, Host};
+use super::{Command, Request, Response};
+use crate::supervisor::{Change, Host, status};
 use dsh_abi::host::Control;
-use dsh_abi::transcript::plain;
+use dsh_abi::plain;
 use dsh_abi::wire::Message;
 use dsh_abi::wire::raw::DSH_ITEM;
 use dsh_abi::{Error, Result, Service, bail, code};
@@ -49,7 +49,7 @@ async fn attend(host: Rc<Host>, socket: UnixStream) -> Result<()> {
     let exit = match result {
         Ok(code) => Response::Exit { code, complaint: None },
         Err(error) => {
-            let code = crate::cli::exit_code(&error);
+            let code = crate::output::exit_code(&error);
             Response::Exit { code, complaint: Some(error.message) }
         }
     };

@@ -1,19 +1,21 @@
-//! Calls under way: their items, their result and their cancellation.
+//! Calls under way, and how each reaches the row that serves it.
 
-use super::registry::{Entry, Role, Scope, Stop};
+use super::cancel::cancelled;
+use super::registry::{Entry, Role, Route, Scope};
 use super::{Id, Kernel, State};
-use crate::link::{self, Input};
 use dsh_abi::wire::raw::*;
 use dsh_abi::wire::{Bytes, Frame, Message};
 use dsh_abi::{Error, Result, code};
 use futures_util::future::LocalBoxFuture;
 use std::rc::Rc;
 use std::time::Instant;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::UnboundedSender;
 
 #[derive(Clone)]
 pub struct Request {
+    /// The call on whose behalf this one is made, or 0.
     pub parent: Id,
+    /// How many calls lie above it.
     pub depth: u32,
     pub scope: Rc<Scope>,
     pub grant: Bytes,
@@ -27,41 +29,40 @@ pub enum Caller {
     Row(Id, u64),
     Host(UnboundedSender<Frame>),
     /// The call is an emitted event, so a failure is only logged.
-    Observed,
+    Emitter,
+    /// It has had its answer, or no longer wants one.
     Gone,
 }
 
 pub enum Callee {
+    /// The call waits for a hand-over to end.
     Queued,
     /// A task of the host's, which runs to its end.
     Task,
     Row {
         instance: Id,
+        /// Those of the registration.
         flags: u32,
-        _leases: [Option<Rc<()>>; 2],
+        /// Keeps the instance loaded.
+        _lease: Option<Rc<()>>,
+        /// Makes a hand-over of its state wait.
+        _state_lease: Option<Rc<()>>,
     },
 }
 
 pub struct Call {
-    request: Request,
+    pub request: Request,
     pub caller: Caller,
     pub callee: Callee,
-    /// The instance that served it before it was reattached, whose last items still count.
-    former: Id,
-    route: Rc<[Stop]>,
-    at: usize,
-    children: Vec<Id>,
-    unconsumed: u64,
-    pub cancelled: bool,
-    began: Instant,
-}
-
-impl std::ops::Deref for Call {
-    type Target = Request;
-
-    fn deref(&self) -> &Request {
-        &self.request
-    }
+    /// The instance that served it before a reload moved it. Its last items still count.
+    pub previous_callee: Option<Id>,
+    /// The registration that serves it, and the rest of its waterfall.
+    pub route: Route,
+    pub children: Vec<Id>,
+    /// How many of its items the caller has not yet read.
+    pub unread_items: u64,
+    pub is_cancelled: bool,
+    pub began: Instant,
 }
 
 impl Call {
@@ -72,26 +73,10 @@ impl Call {
     pub fn has_flag(&self, flag: u32) -> bool {
         matches!(self.callee, Callee::Row { flags, .. } if flags & flag != 0)
     }
-
-    /// What follows the interceptor that serves this call.
-    pub fn rest(&self) -> Option<(Rc<[Stop]>, usize)> {
-        let intercepted = self.route.get(self.at)?.entry.role == Role::Interceptor;
-        intercepted.then(|| (self.route.clone(), self.at + 1))
-    }
-}
-
-fn cancelled() -> Error {
-    Error::new(code::ABORTED, "cancelled")
 }
 
 impl State {
-    fn insert_call(
-        &mut self,
-        caller: Caller,
-        request: Request,
-        route: Rc<[Stop]>,
-        at: usize,
-    ) -> Id {
+    fn insert_call(&mut self, caller: Caller, request: Request, route: Route) -> Id {
         let id = self.new_id();
         if let Some(parent) = self.calls.get_mut(&request.parent) {
             parent.children.push(id);
@@ -101,39 +86,29 @@ impl State {
         {
             instance.outgoing.insert(own_id, id);
         }
-        let callee = Callee::Task;
-        let children = Vec::new();
-        let former = 0;
-        let unconsumed = 0;
-        let cancelled = false;
         let call = Call {
             request,
             caller,
-            callee,
-            former,
+            callee: Callee::Task,
+            previous_callee: None,
             route,
-            at,
-            children,
-            unconsumed,
-            cancelled,
+            children: Vec::new(),
+            unread_items: 0,
+            is_cancelled: false,
             began: Instant::now(),
         };
         self.calls.insert(id, call);
         id
     }
 
-    pub(super) fn open_call(
-        &mut self,
-        by: Caller,
-        request: Request,
-        route: Rc<[Stop]>,
-        at: usize,
-    ) -> Id {
-        let id = self.insert_call(by, request, route, at);
+    /// Starts a call that a registration serves.
+    pub(super) fn open_call(&mut self, caller: Caller, request: Request, route: Route) -> Id {
+        let id = self.insert_call(caller, request, route);
         self.deliver_call(id);
         id
     }
 
+    /// Starts a call that the host serves itself.
     pub(super) fn open_task(
         &mut self,
         caller: Caller,
@@ -141,302 +116,144 @@ impl State {
         task: impl FnOnce(Kernel, Id) -> LocalBoxFuture<'static, Result<Message>> + 'static,
     ) {
         let kernel = self.kernel();
-        let id = self.insert_call(caller, request, Rc::default(), 0);
+        let id = self.insert_call(caller, request, Route::default());
         tokio::task::spawn_local(async move {
-            if !kernel.state().is_cancelled(id) {
-                let result = task(kernel.clone(), id).await;
-                return kernel.state().finish(id, Frame::answer(0, result));
+            if kernel.state().is_cancelled(id) {
+                kernel.state().fail(id, cancelled());
+                return;
             }
-            kernel.state().fail(id, cancelled());
+            let result = task(kernel.clone(), id).await;
+            kernel.state().finish(id, Frame::answer(0, result));
         });
     }
 
+    /// Starts a request of the life cycle, which goes to the instance `to` itself.
     pub(super) fn open_request(
         &mut self,
-        by: Caller,
+        caller: Caller,
         request: Request,
         to: Id,
         frame: Frame,
     ) -> Id {
-        let id = self.insert_call(by, request, Rc::default(), 0);
-        match self.check_running(to) {
-            Ok(()) => {
-                let call = self.calls.get_mut(&id).expect("the call was just inserted");
-                call.callee = Callee::Row { instance: to, flags: 0, _leases: [None, None] };
-                self.send(to, Frame { id, ..frame });
-            }
-            Err(error) => self.fail(id, error),
+        let id = self.insert_call(caller, request, Route::default());
+        if let Err(error) = self.check_running(to) {
+            self.fail(id, error);
+            return id;
         }
+        let call = self.calls.get_mut(&id).expect("the call was just inserted");
+        call.callee = Callee::Row { instance: to, flags: 0, _lease: None, _state_lease: None };
+        self.send(to, Frame { id, ..frame });
         id
     }
 
     /// Gives a call to the registration that its route has reached, or queues it.
     pub(super) fn deliver_call(&mut self, id: Id) {
         let Some(call) = self.calls.get(&id) else { return };
-        let Some(stop) = call.route.get(call.at) else {
-            let message = format!("no row provides `{}`", call.name.text());
+        let Some(entry) = call.route.current() else {
+            let message = format!("no row provides `{}`", call.request.name.text());
             return self.fail(id, Error::new(code::NO_SERVICE, message));
         };
-        let entry = self.current_version(&stop.entry);
+        let entry = self.current_version(entry);
         let to = entry.owner.id;
         if let Err(error) = self.check_running(to) {
             return self.fail(id, error);
         }
         let instance = &self.instances[&to];
         let call = self.calls.get_mut(&id).expect("the call was just looked up");
-        let stateful = entry.flags & DSH_FLAG_STATEFUL != 0;
-        if stateful && instance.handed_over {
+        let uses_state = entry.flags & DSH_FLAG_STATEFUL != 0;
+        if uses_state && instance.handed_over {
             let message =
                 format!("row `{}` no longer has `{}`", entry.owner.row, entry.name.text());
             return self.fail(id, Error::new(code::NO_SERVICE, message));
         }
-        if stateful && instance.frozen {
+        if uses_state && instance.frozen {
             call.callee = Callee::Queued;
-            return self.queued.push(id);
+            self.queued.push(id);
+            return;
         }
-        let leases =
-            [Some(entry.owner.lease.clone()), stateful.then(|| instance.state_lease.clone())];
-        call.callee = Callee::Row { instance: to, flags: entry.flags, _leases: leases };
-        let message = match entry.flags & DSH_FLAG_REATTACH {
-            0 => std::mem::take(&mut call.request.message),
-            _ => call.message.clone(),
+        call.callee = Callee::Row {
+            instance: to,
+            flags: entry.flags,
+            _lease: Some(entry.owner.lease.clone()),
+            _state_lease: uses_state.then(|| instance.state_lease.clone()),
         };
-        let scope = call.scope.id;
-        let name = entry.name.clone();
-        let grant = call.grant.clone();
-        let target = entry.handler;
+        let may_be_made_again = entry.flags & DSH_FLAG_REATTACH != 0;
+        let message = if may_be_made_again {
+            call.request.message.clone()
+        } else {
+            std::mem::take(&mut call.request.message)
+        };
+        let frame = Frame {
+            scope: call.request.scope.id,
+            target: entry.handler,
+            name: entry.name.clone(),
+            grant: call.request.grant.clone(),
+            message,
+            ..Frame::new(DSH_CALL, id)
+        };
         entry.owner.calls.update(|calls| calls + 1);
-        self.send(to, Frame { scope, target, name, grant, message, ..Frame::new(DSH_CALL, id) });
+        self.send(to, frame);
     }
 
+    /// The registration that has taken the place of `entry`, if its calls follow a reload.
     fn current_version(&self, entry: &Rc<Entry>) -> Rc<Entry> {
         if entry.owner.live.get() || !entry.follows_row() {
             return entry.clone();
         }
-        let candidates = self.scopes.get(&entry.scope).map(|scope| scope.own(&entry.name));
-        let latest =
-            std::iter::successors(Some(&entry.owner), |owner| owner.successor.get()).last();
-        let successor = candidates.into_iter().flatten().find(|other| {
-            let same_row = latest.is_some_and(|owner| owner.id == other.owner.id);
-            let same_place =
-                entry.role == Role::Provider || (same_row && other.ordinal == entry.ordinal);
-            other.owner.live.get() && other.role == entry.role && same_place
-        });
-        successor.unwrap_or_else(|| entry.clone())
+        let Some(scope) = self.scopes.get(&entry.scope) else { return entry.clone() };
+        let mut latest = &entry.owner;
+        while let Some(successor) = latest.successor.get() {
+            latest = successor;
+        }
+        for other in scope.own(&entry.name) {
+            // A scope has one provider of a name. Listeners are told apart by their row and order.
+            let same_place = entry.role == Role::Provider
+                || (other.owner.id == latest.id && other.ordinal == entry.ordinal);
+            if other.owner.live.get() && other.role == entry.role && same_place {
+                return other;
+            }
+        }
+        entry.clone()
     }
 
     /// Moves the endless calls of a hidden instance to its successor, or cancels them.
     pub(super) fn reattach_calls(&mut self, from: Id) {
         for id in self.select(|call| call.is_served_by(from) && call.has_flag(DSH_FLAG_REATTACH)) {
-            let Some(call) = self.calls.get(&id).filter(|call| !call.cancelled) else { continue };
-            let entry = self.current_version(&call.route[call.at].entry);
+            if self.is_cancelled(id) {
+                continue;
+            }
+            let Some(entry) = self.calls[&id].route.current() else { continue };
+            let entry = self.current_version(entry);
             if !entry.owner.live.get() {
                 let message = format!("row `{}` was unloaded", entry.owner.row);
                 self.cancel(id, Error::new(code::ABORTED, message));
                 continue;
             }
             let call = self.calls.get_mut(&id).expect("the call was just looked up");
-            call.former = from;
+            call.previous_callee = Some(from);
             for child in std::mem::take(&mut call.children) {
-                self.cancel(child, cancelled());
+                self.abandon(child);
             }
             self.send(from, Frame::new(DSH_CANCEL, id));
             self.deliver_call(id);
         }
     }
 
+    /// The calls that `wanted` accepts, oldest first.
     pub(super) fn select(&self, wanted: impl Fn(&Call) -> bool) -> Vec<Id> {
         let mut ids: Vec<_> =
-            self.calls.iter().filter(|(_, it)| wanted(it)).map(|(id, _)| *id).collect();
+            self.calls.iter().filter(|(_, call)| wanted(call)).map(|(id, _)| *id).collect();
         ids.sort_unstable();
         ids
     }
 
     /// How many calls besides `call` are under way in its scope and below.
     pub fn count_calls(&self, call: Id, except: &str) -> usize {
-        let Some(scope) = self.calls.get(&call).map(|call| call.scope.id) else { return 0 };
-        self.select(|other| other.scope.is_within(scope) && *other.name != *except.as_bytes())
-            .len()
-            .saturating_sub(1)
-    }
-
-    pub fn is_cancelled(&self, call: Id) -> bool {
-        self.calls.get(&call).is_none_or(|call| call.cancelled)
-    }
-
-    pub(super) fn pass_item(&mut self, from: Id, frame: Frame) {
-        let id = frame.id;
-        let serving = |call: &&mut Call| call.is_served_by(from) || call.former == from;
-        let Some(call) = self.calls.get_mut(&id).filter(serving) else { return };
-        call.unconsumed += 1;
-        if call.unconsumed > DSH_WINDOW && self.instances[&from].confine.is_some() {
-            return self
-                .cancel(id, Error::new(code::REFUSED, "a confined row sent items too fast"));
-        }
-        match &call.caller {
-            &Caller::Row(to, id) => self.send(to, Frame { id, ..frame }),
-            Caller::Host(sender) => _ = sender.send(frame),
-            Caller::Observed | Caller::Gone => self.credit(id, 1),
-        }
-    }
-
-    pub(super) fn pass_credit(&mut self, from: Id, frame: Frame) {
-        if let Some(&id) = self.instances[&from].outgoing.get(&frame.id) {
-            self.credit(id, frame.target);
-        }
-    }
-
-    pub fn credit(&mut self, id: Id, items: u64) {
-        let Some(call) = self.calls.get_mut(&id) else { return };
-        call.unconsumed = call.unconsumed.saturating_sub(items);
-        if let Callee::Row { instance, .. } = call.callee {
-            self.send(instance, Frame { target: items, ..Frame::new(DSH_CREDIT, id) });
-        }
-    }
-
-    pub(super) fn pass_result(&mut self, from: Id, frame: Frame) {
-        let id = frame.id;
-        if !self.calls.get(&id).is_some_and(|call| call.is_served_by(from)) {
-            return;
-        }
-        if frame.kind == DSH_REPLY {
-            return self.finish(id, frame);
-        }
-        let mut error = frame.into_result().err().unwrap_or_default();
-        let instance = &self.instances[&from];
-        if error.row.is_none() || instance.confine.is_some() {
-            error.row = Some(instance.owner.row.to_string());
-            if error.is(code::PANIC) && !self.calls[&id].route.is_empty() {
-                error.message = format!("row `{}` {}", instance.owner.row, error.message);
-            }
-        }
-        self.fail(id, error);
-    }
-
-    pub(super) fn fail(&mut self, id: Id, error: Error) {
-        self.finish(id, Frame::answer(0, Err(error)));
-    }
-
-    fn finish(&mut self, id: Id, result: Frame) {
-        let Some(call) = self.calls.remove(&id) else { return };
-        if let Some(stop) = call.route.get(call.at) {
-            stop.entry.owner.time.update(|time| time + call.began.elapsed());
-        }
-        if let Some(parent) = self.calls.get_mut(&call.parent) {
-            parent.children.retain(|child| *child != id);
-        }
-        for &child in &call.children {
-            self.cancel(child, cancelled());
-        }
-        match call.caller {
-            Caller::Observed => {
-                if let Err(error) = result.into_result() {
-                    log_failed_listener(&call.request.name, &error);
-                }
-            }
-            caller => self.answer(caller, result),
-        }
-        self.notify();
-    }
-
-    pub(super) fn answer(&mut self, caller: Caller, result: Frame) {
-        match caller {
-            Caller::Row(to, id) => {
-                if let Some(instance) = self.instances.get_mut(&to) {
-                    instance.outgoing.remove(&id);
-                }
-                self.send(to, Frame { id, ..result });
-            }
-            Caller::Host(sender) => _ = sender.send(result),
-            Caller::Observed | Caller::Gone => {}
-        }
-    }
-
-    /// Answers the caller at once, and stops the call with all that it caused. The call stays on
-    /// record until its callee has answered too.
-    pub(super) fn cancel(&mut self, id: Id, error: Error) {
-        let Some(call) = self.calls.get_mut(&id).filter(|call| !call.cancelled) else { return };
-        let caller = std::mem::replace(&mut call.caller, Caller::Gone);
-        if call.has_flag(DSH_FLAG_STATEFUL) {
-            // It runs on, so that the state is never left half changed.
-            let unconsumed = call.unconsumed;
-            self.credit(id, unconsumed);
-        } else {
-            call.cancelled = true;
-            let children = std::mem::take(&mut call.children);
-            match call.callee {
-                Callee::Row { instance, .. } => self.send(instance, Frame::new(DSH_CANCEL, id)),
-                Callee::Queued => self.fail(id, cancelled()),
-                Callee::Task => {}
-            }
-            for child in children {
-                self.cancel(child, cancelled());
-            }
-        }
-        self.answer(caller, Frame::answer(0, Err(error)));
-    }
-
-    pub(super) fn abandon(&mut self, id: Id) {
-        self.cancel(id, cancelled());
-    }
-
-    pub(super) fn withdraw(&mut self, from: Id, own_id: u64) {
-        let Some(instance) = self.instances.get_mut(&from) else { return };
-        instance.pins.remove(&own_id);
-        if let Some(id) = instance.outgoing.remove(&own_id)
-            && let Some(call) = self.calls.get_mut(&id)
-        {
-            call.caller = Caller::Gone;
-            self.abandon(id);
-        }
-    }
-}
-
-pub fn log_failed_listener(event: &Bytes, error: &Error) {
-    if !error.is(code::ABORTED) {
-        let row = error.row.as_deref().unwrap_or("?");
-        tracing::warn!("row `{row}` failed on `{}`: {error}", event.text());
-    }
-}
-
-/// The host's end of a call. Dropping it cancels the call.
-pub struct Answers {
-    pub id: Id,
-    frames: UnboundedReceiver<Frame>,
-    ended: bool,
-}
-
-impl Answers {
-    pub(super) fn of(open: impl FnOnce(Caller) -> Id) -> Self {
-        let (sender, frames) = unbounded_channel();
-        Self { id: open(Caller::Host(sender)), frames, ended: false }
-    }
-
-    /// An item, or else the result.
-    pub async fn next(&mut self) -> Frame {
-        let frame = self.frames.recv().await.unwrap_or_else(|| Frame::answer(0, Err(cancelled())));
-        self.ended = frame.kind != DSH_ITEM;
-        frame
-    }
-
-    pub fn backlog(&self) -> usize {
-        self.frames.len()
-    }
-
-    pub async fn result(mut self) -> Result<Message> {
-        loop {
-            let frame = self.next().await;
-            if self.ended {
-                return frame.into_result();
-            }
-        }
-    }
-}
-
-impl Drop for Answers {
-    fn drop(&mut self) {
-        if !self.ended {
-            link::post(Input::Abandoned(self.id));
-        }
+        let Some(call) = self.calls.get(&call) else { return 0 };
+        let scope = call.request.scope.id;
+        let counts = |other: &Call| {
+            other.request.scope.is_within(scope) && *other.request.name != *except.as_bytes()
+        };
+        self.select(counts).len().saturating_sub(1)
     }
 }

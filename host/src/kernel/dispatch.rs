@@ -1,8 +1,9 @@
 //! Checks a row's request, and runs it in one of the four modes.
 
-use super::calls::{Answers, Caller, Request};
+use super::answers::Answers;
+use super::calls::{Caller, Request};
 use super::instances::{Instance, Phase};
-use super::registry::{ROOT, Role, Scope, Stop};
+use super::registry::{ROOT, Role, Route, Scope, Stop};
 use super::{HostCall, Id, Kernel, State};
 use dsh_abi::wire::raw::*;
 use dsh_abi::wire::{Bytes, Frame, Message};
@@ -39,11 +40,12 @@ impl State {
             DSH_PIN => self.pin(from, id, &request),
             DSH_NEXT => {
                 let parent = self.calls.get(&request.parent);
-                let Some((route, at)) = parent.and_then(|call| call.rest()) else {
+                let Some((parent, rest)) = parent.zip(parent.and_then(|call| call.route.rest()))
+                else {
                     bail!(code::REFUSED => "only an interceptor's call has a `next`");
                 };
-                let name = route[at - 1].entry.name.clone();
-                self.open_call(caller, Request { name, ..request }, route, at);
+                let name = parent.request.name.clone();
+                self.open_call(caller, Request { name, ..request }, rest);
                 Ok(())
             }
             DSH_CALL if request.name.starts_with(b"host/") => self.call_host(from, caller, request),
@@ -75,16 +77,17 @@ impl State {
             bail!(code::REFUSED => "the id of the call to `{}` is already in use", name());
         }
         let parent = self.calls.get(&frame.parent).filter(|call| call.is_served_by(from));
-        let over = parent.is_none_or(|call| call.cancelled && frame.kind != DSH_EMIT);
+        let over = parent.is_none_or(|call| call.is_cancelled && frame.kind != DSH_EMIT);
         if frame.parent != 0 && over {
             bail!(code::ABORTED => "cannot call `{}` for a call that has ended", name());
         }
-        let depth = parent.map_or(0, |call| call.depth + 1);
+        let depth = parent.map_or(0, |call| call.request.depth + 1);
         if depth > MAX_DEPTH {
             bail!(code::REFUSED => "calls to `{}` nest more than {MAX_DEPTH} deep", name());
         }
-        let scope = self.scope_for(instance, frame.scope, parent.map(|call| &call.scope))?;
-        let inherited = parent.map(|call| call.grant.clone()).unwrap_or_default();
+        let scope =
+            self.scope_for(instance, frame.scope, parent.map(|call| &call.request.scope))?;
+        let inherited = parent.map(|call| call.request.grant.clone()).unwrap_or_default();
         let grant = restrict(restrict(inherited, &instance.restriction)?, &frame.grant)?;
         let Frame { parent, name, message, .. } = frame;
         Ok(Request { parent, depth, scope, grant, name, message })
@@ -158,11 +161,11 @@ impl State {
     ) {
         found.retain(|stop| (stop.entry.role == Role::Listener) == (kind != DSH_CALL));
         match kind {
-            DSH_CALL => _ = self.open_call(caller, request, found.into(), 0),
+            DSH_CALL => _ = self.open_call(caller, request, Route::new(found)),
             DSH_EMIT => {
                 for listener in found {
                     let request = Request { parent: 0, ..request.clone() };
-                    self.open_call(Caller::Observed, request, [listener].into(), 0);
+                    self.open_call(Caller::Emitter, request, Route::new([listener]));
                 }
             }
             _ if found.is_empty() => {
@@ -200,7 +203,7 @@ impl Kernel {
         let request = state.host_request(name.into(), message);
         let mut route = request.scope.look_up(&request.name);
         route.retain(|stop| stop.entry.role != Role::Listener);
-        Answers::of(|caller| state.open_call(caller, request, route.into(), 0))
+        Answers::of(|caller| state.open_call(caller, request, Route::new(route)))
     }
 
     /// Sends a request of the life cycle, which goes to the instance itself.
@@ -217,7 +220,9 @@ impl Kernel {
     }
 
     fn ask(&self, request: &Request, listener: Stop) -> Answers {
-        Answers::of(|caller| self.state().open_call(caller, request.clone(), [listener].into(), 0))
+        Answers::of(|caller| {
+            self.state().open_call(caller, request.clone(), Route::new([listener]))
+        })
     }
 
     async fn ask_all(&self, request: &Request, listeners: Vec<Stop>) -> Result<Message> {
@@ -233,7 +238,7 @@ impl Kernel {
             match self.ask(request, listener).result().await {
                 Ok(answer) if matches!(answer.json.trim_ascii(), b"" | b"null") => {}
                 Ok(answer) => return Ok(answer),
-                Err(error) => super::calls::log_failed_listener(&request.name, &error),
+                Err(error) => super::replies::log_failed_listener(&request.name, &error),
             }
         }
         Ok(Message::default())

@@ -1,9 +1,10 @@
 //! The effect stack of each row and scope, and its unwinding.
 
 use super::calls::Caller;
-use super::instances::{DEADLINE, Phase};
+use super::instances::Phase;
 use super::registry::{Entry, Scope};
 use super::{Id, Kernel, State};
+use crate::link::DEADLINE;
 use dsh_abi::wire::raw::DSH_UNDO;
 use dsh_abi::wire::{Bytes, Frame};
 use dsh_abi::{Error, Result, bail, code};
@@ -149,9 +150,13 @@ impl State {
     fn close_scope(&mut self, id: Id) {
         self.scopes.remove(&id);
         let entered = self.select(|call| {
-            let from_outside =
-                self.calls.get(&call.parent).is_none_or(|up| !up.scope.is_within(id));
-            call.scope.is_within(id) && from_outside && !matches!(call.caller, Caller::Observed)
+            let from_outside = self
+                .calls
+                .get(&call.request.parent)
+                .is_none_or(|up| !up.request.scope.is_within(id));
+            call.request.scope.is_within(id)
+                && from_outside
+                && !matches!(call.caller, Caller::Emitter)
         });
         for call in entered {
             self.abandon(call);

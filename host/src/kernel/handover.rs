@@ -1,7 +1,7 @@
 //! Moves a stateful row's state and kept effects to its successor.
 
-use super::instances::DEADLINE;
 use super::{Id, Kernel, State};
+use crate::link::DEADLINE;
 use dsh_abi::wire::Frame;
 use dsh_abi::wire::raw::{DSH_RESTORE, DSH_RESUME, DSH_SAVE};
 use dsh_abi::{Result, ResultExt, bail};
@@ -38,7 +38,7 @@ impl State {
     }
 
     /// Makes a hand-over final. Kept effects become the successor's.
-    pub fn bequeath(&mut self, old: Id, successor: Id) {
+    pub fn complete_hand_over(&mut self, old: Id, successor: Id) {
         let Some(instance) = self.instances.get_mut(&old) else { return };
         instance.handed_over = true;
         let kept: Vec<_> = instance.stack.extract_if(.., |id| self.effects[id].kept).collect();
@@ -57,7 +57,7 @@ impl State {
     }
 
     /// Delivers the queued calls in order, to whichever version of their row now takes them.
-    pub fn thaw(&mut self) {
+    pub fn deliver_queued(&mut self) {
         for call in std::mem::take(&mut self.queued) {
             self.deliver_call(call);
         }

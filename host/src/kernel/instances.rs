@@ -3,7 +3,7 @@
 use super::calls::Caller;
 use super::registry::{Owner, Scope, Stop};
 use super::{Id, Kernel, State};
-use crate::link::Link;
+use crate::link::{DEADLINE, Link};
 use crate::loader::Library;
 use dsh_abi::wire::raw::*;
 use dsh_abi::wire::{Bytes, Frame, Message, Start};
@@ -14,9 +14,6 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::timeout;
-
-/// How long a start, a hand-over, an undo, or the last calls of a removed row may take.
-pub const DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -60,7 +57,7 @@ pub struct Instance {
 }
 
 /// What the kernel needs to know of a new instance.
-pub struct Birth {
+pub struct NewInstance {
     pub id: Id,
     pub link: Link,
     pub library: Library,
@@ -88,10 +85,10 @@ impl Instance {
 
 impl Kernel {
     /// Starts an instance whose registrations nobody sees yet. If that fails, nothing is left.
-    pub async fn stage(&self, birth: Birth) -> Result<()> {
-        let id = birth.id;
-        let message = Message::encode(&birth.start)?;
-        self.state().admit_instance(birth)?;
+    pub async fn stage(&self, new: NewInstance) -> Result<()> {
+        let id = new.id;
+        let message = Message::encode(&new.start)?;
+        self.state().admit_instance(new)?;
         let start = self.request(id, Frame { message, ..Frame::new(DSH_START, 0) });
         let call = start.id;
         let started = timeout(DEADLINE, start.result()).await.unwrap_or_else(|_| {
@@ -161,18 +158,15 @@ impl Kernel {
 }
 
 impl State {
-    fn admit_instance(&mut self, birth: Birth) -> Result<()> {
-        let Birth { id, link, library, scope, order, confine, restriction, start } = birth;
-        let row = start.row.into();
-        let live = Cell::new(false);
-        let lease = Rc::new(());
+    fn admit_instance(&mut self, new: NewInstance) -> Result<()> {
+        let NewInstance { id, link, library, scope, order, confine, restriction, start } = new;
         let instance = Instance {
             owner: Rc::new(Owner {
                 id,
-                row,
-                live,
+                row: start.row.into(),
+                live: Cell::new(false),
                 order,
-                lease,
+                lease: Rc::new(()),
                 calls: Cell::new(0),
                 time: Cell::default(),
                 successor: Default::default(),
@@ -249,7 +243,7 @@ impl State {
         for &id in outgoing {
             self.reattach_calls(id);
         }
-        self.thaw();
+        self.deliver_queued();
     }
 
     fn begin_unloading(&mut self, id: Id) -> bool {
@@ -364,7 +358,8 @@ impl State {
 
     /// The restrictions that a call carries, in the form that a row's calls inherit.
     pub fn restrictions_of(&self, call: Id) -> Bytes {
-        let grant = self.calls.get(&call).map(|call| &call.grant).filter(|grant| grant.len() > 2);
+        let grant =
+            self.calls.get(&call).map(|call| &call.request.grant).filter(|grant| grant.len() > 2);
         grant.map(|grant| grant.slice(1..grant.len() - 1)).unwrap_or_default()
     }
 }

@@ -3,15 +3,19 @@
 //! Everything here runs on one thread. A row's frames are queued, never handled inside its own
 //! call, so each function that takes `&mut State` is atomic.
 
+mod answers;
 mod calls;
+mod cancel;
 mod dispatch;
 mod effects;
 mod handover;
 mod instances;
 mod registry;
+mod replies;
 
+pub use crate::link::Id;
 pub use effects::Undo;
-pub use instances::{Birth, DEADLINE};
+pub use instances::NewInstance;
 pub use registry::ROOT;
 
 use crate::link::{self, Input};
@@ -28,9 +32,6 @@ use std::cell::{RefCell, RefMut};
 use std::future::poll_fn;
 use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
-
-/// Names an instance, a call, an effect or a scope. No two things share one.
-pub type Id = u64;
 
 /// What the kernel leaves to the rest of the host.
 pub trait Supervision {

@@ -77,6 +77,31 @@ impl Stop {
     }
 }
 
+/// The interceptors of a call and then its provider, with the place that the call has reached.
+#[derive(Clone, Default)]
+pub struct Route {
+    stops: Rc<[Stop]>,
+    position: usize,
+}
+
+impl Route {
+    pub fn new(stops: impl Into<Rc<[Stop]>>) -> Self {
+        Self { stops: stops.into(), position: 0 }
+    }
+
+    pub fn current(&self) -> Option<&Rc<Entry>> {
+        self.stops.get(self.position).map(|stop| &stop.entry)
+    }
+
+    /// What follows the current registration, if that is an interceptor.
+    pub fn rest(&self) -> Option<Self> {
+        if self.current()?.role != Role::Interceptor {
+            return None;
+        }
+        Some(Self { stops: self.stops.clone(), position: self.position + 1 })
+    }
+}
+
 pub struct Scope {
     pub id: Id,
     parent: Option<Rc<Scope>>,
@@ -258,7 +283,8 @@ impl State {
     /// The services that a scope sees under `prefix`, as a JSON array of `host::Listed`.
     pub fn list(&self, call: Id, prefix: &str) -> Result<Vec<u8>> {
         let mut found = BTreeMap::new();
-        for scope in self.calls.get(&call).into_iter().flat_map(|call| call.scope.lineage()) {
+        for scope in self.calls.get(&call).into_iter().flat_map(|call| call.request.scope.lineage())
+        {
             for (name, entries) in scope.entries.borrow().iter() {
                 let Some(member) = name.strip_prefix(prefix.as_bytes()) else { continue };
                 let live = |it: &&Rc<Entry>| it.role == Role::Provider && it.owner.live.get();

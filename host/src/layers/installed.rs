@@ -14,11 +14,25 @@ pub struct Installed {
     pub previous: Option<Version>,
 }
 
+impl Installed {
+    /// The names by which rows get its plugins.
+    pub fn plugins(&self) -> &[String] {
+        if self.current.plugins.is_empty() {
+            std::slice::from_ref(&self.name)
+        } else {
+            &self.current.plugins
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Version {
     pub version: String,
     /// From the index's folder.
     pub file: PathBuf,
+    /// For a library that holds several plugins: their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<String>,
     /// What the person gave with `--set`, which the next version gets too.
     pub settings: Map<String, Value>,
     /// With the settings applied.

@@ -10,7 +10,8 @@ pub use dump::dump;
 pub use expand::{expand, expand_text};
 pub use source::{Origin, read_file, read_limited};
 
-use crate::{Bundle, suggest};
+use crate::bundle::Bundle;
+use crate::suggest;
 use dsh_abi::{Error, Result, ResultExt, bail};
 use entry::Fields;
 use serde_json::Value;
@@ -102,7 +103,8 @@ impl Row {
 }
 
 pub fn is_library_path(name: &str) -> bool {
-    name.contains('/') || name.ends_with(".so") || name.ends_with(".dylib")
+    let file = name.split('#').next().unwrap_or(name);
+    name.contains('/') || file.ends_with(".so") || file.ends_with(".dylib")
 }
 
 pub fn is_layer_path(name: &str) -> bool {

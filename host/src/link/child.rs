@@ -2,17 +2,15 @@
 
 use super::socket::{self, Reader, Writer};
 use super::worker::{self, Hello, Setup};
-use super::{Input, post};
-use crate::kernel::{DEADLINE, Id};
-use crate::loader::Manifest;
+use super::{DEADLINE, Id, Input, post};
+use crate::loader::{Library, Manifest};
 use dsh_abi::host::Launch;
-use dsh_abi::wire::{Frame, Start};
+use dsh_abi::wire::Frame;
 use dsh_abi::{Error, Result, ResultExt, bail, code};
 use nix::sys::signal::Signal;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::process::Command;
@@ -32,11 +30,11 @@ pub struct Child {
 }
 
 impl Child {
-    /// Starts a process, and waits until it has loaded the library that `start` names.
-    pub async fn spawn(id: Id, start: &Start, launch: &Launch) -> Result<Self> {
+    /// Starts a process, and waits until it has loaded the library.
+    pub async fn spawn(id: Id, library: &Library, launch: &Launch) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut process =
-            command(start, launch, theirs)?.spawn().context(|| match launch.wrapper.first() {
+            command(library, launch, theirs)?.spawn().context(|| match launch.wrapper.first() {
                 Some(program) => format!("cannot run `{program}`"),
                 None => "cannot start a process for it".into(),
             })?;
@@ -60,13 +58,8 @@ impl Child {
     }
 
     /// Loads a library in a process that is then ended.
-    pub async fn try_loading(library: &Path) -> Result<Manifest> {
-        let child = Self::spawn(
-            0,
-            &Start { library: library.into(), ..Start::default() },
-            &Launch::default(),
-        )
-        .await?;
+    pub async fn try_loading(library: &Library) -> Result<Manifest> {
+        let child = Self::spawn(0, library, &Launch::default()).await?;
         let manifest = child.hello.manifest.clone();
         child.close().await;
         Ok(manifest)
@@ -90,7 +83,7 @@ impl Child {
     }
 }
 
-fn command(start: &Start, launch: &Launch, socket: UnixStream) -> Result<Command> {
+fn command(library: &Library, launch: &Launch, socket: UnixStream) -> Result<Command> {
     let mut command = match launch.wrapper.split_first() {
         Some((program, arguments)) => {
             let mut command = Command::new(program);
@@ -103,7 +96,11 @@ fn command(start: &Start, launch: &Launch, socket: UnixStream) -> Result<Command
             command
         }
     };
-    let setup = Setup { library: start.library.canonicalize()?, preludes: launch.preludes.clone() };
+    let setup = Setup {
+        library: library.path.canonicalize()?,
+        member: library.member.clone(),
+        preludes: launch.preludes.clone(),
+    };
     command.arg(worker::COMMAND).arg(serde_json::to_string(&setup)?);
     if let Some(env) = &launch.env {
         command.env_clear().envs(env);

@@ -1,12 +1,10 @@
 //! An instance in this process, with the timers and descriptor waits that it asks for.
 
-use super::{Input, post};
-use crate::kernel::Id;
+use super::{Id, Input, post};
 use crate::loader::{Manifest, Opened, Plugin};
 use dsh_abi::wire::Frame;
 use dsh_abi::wire::raw::*;
 use rustc_hash::FxHashMap;
-use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::Interest;
 use tokio::task::AbortHandle;
@@ -18,7 +16,7 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn open(plugin: Rc<Plugin>, id: Id) -> Self {
+    pub fn open(plugin: Plugin, id: Id) -> Self {
         let instance = plugin.open(id, |id, frame| post(Input::Frame(id, frame)));
         Self { id, instance, waits: FxHashMap::default() }
     }

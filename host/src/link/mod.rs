@@ -8,11 +8,17 @@ pub mod worker;
 pub use child::Child;
 pub use local::Local;
 
-use crate::kernel::Id;
 use crate::loader::Manifest;
 use dsh_abi::wire::Frame;
 use std::sync::OnceLock;
+use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+/// Names an instance, a call, an effect or a scope. No two things share one.
+pub type Id = u64;
+
+/// How long a load, a start, a hand-over, an undo, or the last calls of a removed row may take.
+pub const DEADLINE: Duration = Duration::from_secs(5);
 
 pub enum Input {
     /// An instance has sent a frame.

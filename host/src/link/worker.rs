@@ -12,7 +12,6 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::rc::Rc;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 pub const COMMAND: &str = "__worker";
@@ -21,6 +20,7 @@ const ROW: u64 = u64::MAX;
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub library: PathBuf,
+    pub member: Option<String>,
     pub preludes: Vec<Prelude>,
 }
 
@@ -43,25 +43,26 @@ pub fn run(setup: &str) -> anyhow::Result<u8> {
     socket::encode(&Frame::answer(0, hello), &mut bytes);
     socket.write_all(&bytes)?;
     let Ok((plugin, _)) = loaded else { return Ok(1) };
-    crate::runtime()?.block_on(serve(Local::open(plugin, ROW), socket, inbox))?;
+    crate::os::runtime()?.block_on(serve(Local::open(plugin, ROW), socket, inbox))?;
     Ok(0)
 }
 
-fn load(
-    setup: &Setup,
-    inbox: &mut UnboundedReceiver<Input>,
-) -> Result<(Rc<loader::Plugin>, Hello)> {
+fn load(setup: &Setup, inbox: &mut UnboundedReceiver<Input>) -> Result<(loader::Plugin, Hello)> {
     // Opened first, since a prelude may hide its folder.
     let library = File::open(&setup.library).context(|| setup.library.display())?;
     let enter = |(prelude, id)| enter(prelude, id, inbox);
     let reports = setup.preludes.iter().zip(1..).map(enter).collect::<Result<_>>()?;
-    let plugin = loader::open(&crate::os::path_of(&library, &setup.library))?;
-    Ok((plugin.clone(), Hello { manifest: plugin.manifest.clone(), reports }))
+    let plugin =
+        loader::open(&crate::os::path_of(&library, &setup.library), setup.member.as_deref())?;
+    let hello = Hello { manifest: plugin.manifest.clone(), reports };
+    Ok((plugin, hello))
 }
 
 /// Starts a prelude while the process has one thread and no event loop.
 fn enter(prelude: &Prelude, id: u64, inbox: &mut UnboundedReceiver<Input>) -> Result<Value> {
-    let mut instance = Local::open(loader::open(&prelude.library)?, id);
+    let name = prelude.library.to_string_lossy();
+    let (file, member) = loader::split_member(&name);
+    let mut instance = Local::open(loader::open(file.as_ref(), member)?, id);
     let start = Start { prelude: Some(prelude.input.clone()), ..Start::default() };
     instance.deliver(&Frame { message: Message::encode(&start)?, ..Frame::new(DSH_START, 1) });
     while let Ok(input) = inbox.try_recv() {
@@ -87,7 +88,7 @@ async fn serve(
             tokio::select! {
                 biased;
                 Some(Input::Frame(from, frame)) = inbox.recv() => {
-                    if let Some(frame) = Some(frame).filter(|_| from == ROW).and_then(|it| instance.serve(it)) {
+                    if from == ROW && let Some(frame) = instance.serve(frame) {
                         writer.send(&frame);
                     }
                 }

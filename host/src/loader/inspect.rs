@@ -7,7 +7,7 @@ use dsh_abi::wire::raw::abi_stable::type_layout::TLFieldOrFunction;
 use dsh_abi::{Error, Result, bail};
 use object::{
     Architecture, BinaryFormat, FileKind, Object, ObjectKind, ObjectSection, ObjectSegment,
-    ReadCache,
+    ObjectSymbol, ReadCache,
 };
 use std::fs::File;
 use std::path::Path;
@@ -59,6 +59,35 @@ pub fn check_file(path: &Path) -> Result<()> {
         return Err(truncated());
     }
     Ok(())
+}
+
+const SHARED_SYMBOL_START: &str = "dsh_plugin_";
+
+/// What a plugin that shares its library is exported as.
+pub fn symbol_of(plugin: &str) -> String {
+    format!("{SHARED_SYMBOL_START}{}", plugin.replace('-', "_"))
+}
+
+/// The plugins that share a library, in the spelling of their symbols. A library that exports
+/// `dsh_plugin` has only that one, and gives none here.
+pub fn shared_plugins(path: &Path) -> Result<Vec<String>> {
+    let contents = ReadCache::new(File::open(path)?);
+    let Ok(library) = object::File::parse(&contents) else { return Ok(Vec::new()) };
+    let mut names = Vec::new();
+    for symbol in library.dynamic_symbols().chain(library.symbols()) {
+        // Mach-O puts a `_` before each name.
+        let name = symbol.name().unwrap_or_default().trim_start_matches('_');
+        if !symbol.is_definition() || !symbol.is_global() {
+            continue;
+        }
+        if name == "dsh_plugin" {
+            return Ok(Vec::new());
+        }
+        names.extend(name.strip_prefix(SHARED_SYMBOL_START).map(String::from));
+    }
+    names.sort();
+    names.dedup();
+    Ok(names)
 }
 
 /// A library's platform, such as `linux-x86_64`, and the oldest glibc that it runs on.

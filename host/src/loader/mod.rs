@@ -2,14 +2,13 @@
 
 #![allow(unsafe_code)]
 
-mod bundle;
 mod inspect;
 mod libraries;
 
-pub use bundle::{Bundle, Embedded};
-pub use inspect::{platform_of, version_numbers};
-pub use libraries::{Libraries, Library};
+pub use inspect::{platform_of, shared_plugins, version_numbers};
+pub use libraries::{Libraries, Library, split_member};
 
+use crate::suggest;
 use dsh_abi::wire::raw::abi_stable::StableAbi;
 use dsh_abi::wire::raw::abi_stable::abi_stability::abi_checking::{
     CheckingGlobals, check_layout_compatibility_with_globals,
@@ -18,10 +17,12 @@ use dsh_abi::wire::raw::abi_stable::type_layout::TypeLayout;
 use dsh_abi::wire::raw::{DSH_ABI_MAJOR, DshFrame, DshHost, DshPlugin};
 use dsh_abi::wire::{Bytes, Frame};
 use dsh_abi::{Error, Result, bail};
+use libloading::os::unix;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::OnceLock;
@@ -34,43 +35,95 @@ pub struct Manifest {
 
 /// A library in this process. It is never closed: thread-local destructors and buffers that it
 /// lent out may need its code at any later time.
+pub struct Loaded {
+    handle: ManuallyDrop<unix::Library>,
+    /// How many instances of its plugins are open.
+    instances: Cell<usize>,
+    /// The description of a table that has last passed the check. Its plugins share one.
+    checked_layout: Cell<*const c_void>,
+}
+
+/// One plugin of a loaded library.
 pub struct Plugin {
     pub manifest: Manifest,
     table: &'static DshPlugin,
-    instances: Cell<usize>,
+    library: Rc<Loaded>,
 }
 
-/// Loads a library, which runs its constructors, and checks its table.
-pub fn open(path: &Path) -> Result<Rc<Plugin>> {
-    use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-    // SAFETY: installed plugins are trusted native code, and a new one was tried in a child first.
-    // Binding everything now makes a missing symbol an error here, and not a crash later.
-    let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
-        let cause = Error::from(error).message.replace(&format!("{}: ", path.display()), "");
-        Error::msg(format_args!(
-            "the system cannot load it: {}",
-            cause.trim_start_matches("dlopen failed: ")
-        ))
-    })?;
-    let library = std::mem::ManuallyDrop::new(library);
-    // SAFETY: the ABI gives this symbol this type.
-    let Ok(entry) =
-        (unsafe { library.get::<unsafe extern "C" fn() -> *const DshPlugin>(c"dsh_plugin") })
-    else {
-        bail!(
-            "it is not a dsh-host plugin: it does not export `dsh_plugin`, as `dsh_abi::plugin!` would"
-        );
-    };
-    // SAFETY: the function takes nothing, and gives null or a static table.
-    let table = unsafe { check(entry()) }?;
-    // SAFETY: the table was checked, and the ABI makes these C strings.
-    let manifest = unsafe { Manifest { name: text(table.name), version: text(table.version) } };
-    Ok(Rc::new(Plugin { manifest, table, instances: Cell::new(0) }))
+impl Loaded {
+    /// Loads a library, which runs its constructors.
+    pub fn open(path: &Path) -> Result<Rc<Self>> {
+        // SAFETY: installed plugins are trusted native code, and a new one was tried in a child first.
+        // Binding everything now makes a missing symbol an error here, and not a crash later.
+        let opened = unsafe { unix::Library::open(Some(path), unix::RTLD_NOW | unix::RTLD_LOCAL) };
+        let handle = opened.map_err(|error| {
+            let cause = Error::from(error).message.replace(&format!("{}: ", path.display()), "");
+            let cause = cause.trim_start_matches("dlopen failed: ");
+            Error::msg(format_args!("the system cannot load it: {cause}"))
+        })?;
+        Ok(Rc::new(Self {
+            handle: ManuallyDrop::new(handle),
+            instances: Cell::new(0),
+            checked_layout: Cell::new(std::ptr::null()),
+        }))
+    }
+
+    /// The plugin of that name, or else the only one. `path` is a file with the library's content.
+    pub fn plugin(self: &Rc<Self>, name: Option<&str>, path: &Path) -> Result<Plugin> {
+        if let Some(name) = name
+            && let Some(plugin) = self.export(&inspect::symbol_of(name))?
+        {
+            return Ok(plugin);
+        }
+        if let Some(only) = self.export("dsh_plugin")? {
+            let found = &only.manifest.name;
+            if let Some(name) = name.filter(|name| name != found) {
+                bail!("it has no plugin `{name}`, only `{found}`");
+            }
+            return Ok(only);
+        }
+        match (name, &shared_plugins(path)?[..]) {
+            (_, []) => bail!(
+                "it is not a dsh-host plugin: it does not export `dsh_plugin`, as `dsh_abi::plugin!` would"
+            ),
+            (Some(name), all) => {
+                let hint = suggest::instead_of(name, all.iter().map(String::as_str));
+                bail!("it has no plugin `{name}`; {hint}")
+            }
+            (None, [only]) => self.plugin(Some(only), path),
+            (None, all) => bail!(
+                "it holds several plugins ({}); put one after its path, as in `#{}`",
+                all.join(", "),
+                all[0]
+            ),
+        }
+    }
+
+    fn export(self: &Rc<Self>, symbol: &str) -> Result<Option<Plugin>> {
+        // SAFETY: the ABI gives such a symbol this type.
+        let entry =
+            unsafe { self.handle.get::<unsafe extern "C" fn() -> *const DshPlugin>(symbol) };
+        let Ok(entry) = entry else { return Ok(None) };
+        // SAFETY: the function takes nothing, and gives null or a static table.
+        let table = unsafe { check(entry(), self.checked_layout.get()) }?;
+        self.checked_layout.set(table.layout);
+        // SAFETY: the table was checked, and the ABI makes these C strings.
+        let manifest = unsafe { Manifest { name: text(table.name), version: text(table.version) } };
+        Ok(Some(Plugin { manifest, table, library: self.clone() }))
+    }
+}
+
+/// Loads a library for one of its plugins.
+pub fn open(path: &Path, name: Option<&str>) -> Result<Plugin> {
+    Loaded::open(path)?.plugin(name, path)
 }
 
 /// # Safety
 /// `table` must be null, or start with the ABI's major version and be what that version says.
-unsafe fn check(table: *const DshPlugin) -> Result<&'static DshPlugin> {
+unsafe fn check(
+    table: *const DshPlugin,
+    checked_layout: *const c_void,
+) -> Result<&'static DshPlugin> {
     if table.is_null() {
         bail!("its `dsh_plugin` gives no table");
     }
@@ -84,9 +137,9 @@ unsafe fn check(table: *const DshPlugin) -> Result<&'static DshPlugin> {
         }
         let size = (*table).size;
         let needed = size_of::<DshPlugin>();
-        if let Some(layout) = (size > std::mem::offset_of!(DshPlugin, layout))
-            .then(|| (*table).layout.cast::<TypeLayout>().as_ref())
-            .flatten()
+        if size > std::mem::offset_of!(DshPlugin, layout)
+            && (*table).layout != checked_layout
+            && let Some(layout) = (*table).layout.cast::<TypeLayout>().as_ref()
         {
             check_layout_compatibility_with_globals(
                 DshPlugin::LAYOUT,
@@ -133,15 +186,15 @@ unsafe extern "C" fn send(token: u64, frame: *const DshFrame) {
 
 impl Plugin {
     /// Makes an instance. `receive` gets its frames on any thread, and is the same for all.
-    pub fn open(self: Rc<Self>, token: u64, receive: fn(u64, Frame)) -> Opened {
+    pub fn open(self, token: u64, receive: fn(u64, Frame)) -> Opened {
         RECEIVE.get_or_init(|| receive);
-        self.instances.set(self.instances.get() + 1);
+        self.library.instances.update(|count| count + 1);
         // SAFETY: the table was checked, and `Plugin` never leaves the host's thread.
         let instance = unsafe { (self.table.open)(&HOST, token) };
         Opened { plugin: self, instance }
     }
 
-    /// Lets go of its code. What is still needed is read again.
+    /// Lets go of its library's code. What is still needed is read again.
     pub fn give_back_pages(&self) {
         crate::os::give_back_clean_pages(std::ptr::from_ref(self.table).cast());
     }
@@ -163,7 +216,7 @@ impl Plugin {
 }
 
 pub struct Opened {
-    pub plugin: Rc<Plugin>,
+    pub plugin: Plugin,
     instance: *mut c_void,
 }
 
@@ -176,10 +229,10 @@ impl Opened {
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        let Plugin { table, instances, .. } = &*self.plugin;
         // SAFETY: the instance is open, and is not used again.
-        unsafe { (table.close)(self.instance) };
-        instances.set(instances.get() - 1);
+        unsafe { (self.plugin.table.close)(self.instance) };
+        let instances = &self.plugin.library.instances;
+        instances.update(|count| count - 1);
         if instances.get() == 0 && !crate::os::exiting() {
             self.plugin.give_back_pages();
         }

@@ -1,7 +1,7 @@
 //! Rows that other rows start.
 
 use super::Host;
-use super::start::Recipe;
+use super::start::StartOptions;
 use crate::kernel::{HostCall, Id, Undo};
 use crate::layers::{self, Origin};
 use crate::link::Link;
@@ -59,7 +59,7 @@ impl Host {
             .map(|_| kernel.state().restrictions_of(call.id))
             .unwrap_or_default();
         let Mount { config, launch, confine, kept, .. } = mount;
-        let recipe = Recipe {
+        let options = StartOptions {
             row,
             library: &library,
             config: &config,
@@ -69,7 +69,7 @@ impl Host {
             confine,
             restriction,
         };
-        let child = self.stage(&recipe).await?;
+        let child = self.stage(&options).await?;
         let mounted = self.admit_child(call, child, kept);
         if mounted.is_err() {
             kernel.unload(child, false).await;

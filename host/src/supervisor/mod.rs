@@ -1,29 +1,30 @@
 //! Keeps the running rows equal to the last good configuration.
 
 mod children;
-mod files;
-mod held;
 mod order;
 mod reload;
 mod services;
 mod start;
+pub mod status;
 mod target;
 mod transaction;
 mod watcher;
 
-pub use files::{Files, Snapshot, dev_folder};
-pub use held::Markers;
 pub use reload::Change;
 pub use watcher::watch;
 
+use crate::bundle::Bundle;
+use crate::files::Files;
 use crate::home::RunFolder;
-use crate::kernel::{DEADLINE, Id, Kernel, ROOT};
+use crate::kernel::{Id, Kernel, ROOT};
 use crate::layers::Sources;
+use crate::link::DEADLINE;
 use crate::loader::Libraries;
-use crate::{Bundle, os};
+use crate::os;
 use dsh_abi::host::{Main, Reloaded, Stopping};
 use dsh_abi::{Result, Service};
 use reload::Overrides;
+use rustc_hash::FxHashSet;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -52,6 +53,8 @@ pub struct Host {
     overrides: RefCell<Overrides>,
     /// The live instances, each after those that it needs.
     start_order: RefCell<Vec<Id>>,
+    /// The plugins that have started in a child once, by library hash and name.
+    rehearsed: RefCell<FxHashSet<(Rc<str>, Option<String>)>>,
     /// Changes take turns, in the order in which they arrive.
     turn: Mutex<()>,
 }
@@ -115,6 +118,7 @@ impl Host {
             home,
             overrides: RefCell::default(),
             start_order: RefCell::default(),
+            rehearsed: RefCell::default(),
             turn: Mutex::new(()),
         }))
     }
@@ -130,12 +134,12 @@ impl Host {
         Ok(())
     }
 
-    /// Stages every row, and unloads them again. Those of `plugin` may not be optional.
-    pub async fn rehearse(&self, plugin: &str) -> Result<()> {
+    /// Stages every row, and unloads them again. Those of `plugins` may not be optional.
+    pub async fn rehearse(&self, plugins: &[String]) -> Result<()> {
         let mut targets = self.read_targets()?;
-        targets
-            .iter_mut()
-            .for_each(|target| target.row.optional &= target.row.name.value != plugin);
+        for target in &mut targets {
+            target.row.optional &= !plugins.contains(&target.row.name.value);
+        }
         self.transact(targets, Terms { dry: true, ..Terms::default() }).await.map(drop)
     }
 

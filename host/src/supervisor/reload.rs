@@ -2,14 +2,15 @@
 
 use super::target::{Plan, Target};
 use super::transaction::{Summary, Terms};
-use super::{Host, RowState, Slot, Snapshot};
+use super::{Host, RowState};
+use crate::files::Snapshot;
 use crate::kernel::Id;
 use crate::layers::{Origin, Sourced};
-use crate::link::Child;
+use crate::link::{Child, DEADLINE};
 use crate::loader::Library;
-use crate::{cli, os, suggest};
-use dsh_abi::host::{Outcome, Reloaded};
-use dsh_abi::{Error, Result, bail, transcript};
+use crate::{os, output, suggest};
+use dsh_abi::host::{ReloadResult, Reloaded};
+use dsh_abi::{Error, Result, bail};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -70,14 +71,14 @@ impl Host {
             drop(turn);
             host.reloaded.notify_waiters();
             if let Some(detail) = held {
-                host.report(Outcome::Held, detail, started).await;
+                host.report(ReloadResult::Held, detail, started).await;
             }
             match result.map(|summary| [summary.changes, summary.troubles].concat().join("; ")) {
                 Ok(detail) if detail.is_empty() => Ok("no row has changed".into()),
-                Ok(detail) => Ok(host.report(Outcome::Applied, detail, started).await),
-                Err(error) => {
-                    Err(Error::msg(host.report(Outcome::RolledBack, error.message, started).await))
-                }
+                Ok(detail) => Ok(host.report(ReloadResult::Applied, detail, started).await),
+                Err(error) => Err(Error::msg(
+                    host.report(ReloadResult::RolledBack, error.message, started).await,
+                )),
             }
         });
         async { task.await? }
@@ -171,17 +172,22 @@ impl Host {
         let library =
             Library::copied(Snapshot::of_file(std::fs::File::open(path)?, &self.run_folder.path)?);
         library.check_file()?;
-        let name = Child::try_loading(&library.path).await?.name;
-        let runs_it =
-            |id| self.kernel.state().link_of(id).is_some_and(|link| link.manifest().name == name);
-        let swapped = |(at, slot): (usize, &Slot)| {
-            let plan = slot.target.plan().filter(|old| {
-                old.library.hash != library.hash && slot.instance().is_some_and(runs_it)
-            })?;
-            let plan = Some(Ok(Plan { library: library.clone(), ..plan.clone() }));
-            Some((at, Target { row: slot.target.row.clone(), plan }))
-        };
-        let replacements = self.rows.borrow().iter().enumerate().filter_map(swapped).collect();
+        let mut replacements = Vec::new();
+        for library in library.members()? {
+            let name = Child::try_loading(&library).await?.name;
+            let kernel = self.kernel.state();
+            for (at, slot) in self.rows.borrow().iter().enumerate() {
+                let link = slot.instance().and_then(|id| kernel.link_of(id));
+                if link.is_some_and(|link| link.manifest().name == name)
+                    && let Some(old) = slot.target.plan()
+                    && old.library.hash != library.hash
+                {
+                    let plan = Plan { library: library.clone(), ..old.clone() };
+                    replacements
+                        .push((at, Target { row: slot.target.row.clone(), plan: Some(Ok(plan)) }));
+                }
+            }
+        }
         self.pin(targets, replacements, false).await
     }
 
@@ -203,15 +209,15 @@ impl Host {
         Ok(summary)
     }
 
-    async fn report(&self, outcome: Outcome, detail: String, started: Instant) -> String {
+    async fn report(&self, outcome: ReloadResult, detail: String, started: Instant) -> String {
         let milliseconds = (started.elapsed().as_secs_f64() * 1e5).round() / 1e2;
         let reload = Reloaded { outcome, detail, milliseconds, at: dsh_abi::session::now() };
-        let sentence = transcript::reload(&reload);
+        let sentence = reload.to_string();
         // An interface shows reloads in its own way.
         if self.has_main() || !self.is_attended.get() {
             tracing::info!("{sentence}")
         } else {
-            cli::complain(&sentence)
+            output::complain(&sentence)
         }
         {
             let mut history = self.history.borrow_mut();
@@ -220,8 +226,7 @@ impl Host {
             }
             history.push_back(reload.clone());
         }
-        if let Ok(Err(error)) =
-            tokio::time::timeout(crate::kernel::DEADLINE, self.kernel.announce(&reload)).await
+        if let Ok(Err(error)) = tokio::time::timeout(DEADLINE, self.kernel.announce(&reload)).await
         {
             tracing::warn!("a listener to reloads failed: {error}");
         }

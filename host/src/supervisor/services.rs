@@ -5,10 +5,11 @@ use crate::kernel::{HostCall, Id, Supervision, Undo};
 use dsh_abi::host::*;
 use dsh_abi::secrets::{has_password, looks_secret};
 use dsh_abi::wire::Message;
-use dsh_abi::{Error, Result, Service, bail, code};
+use dsh_abi::{Error, Result, ResultExt, Service, bail, code};
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
-use std::rc::Rc;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
 use tokio::task::spawn_local;
 
 impl Supervision for Host {
@@ -58,7 +59,7 @@ impl Host {
             OpenFolder::NAME => {
                 let OpenFolder { path, kept } = request.decode()?;
                 let label = format!("opens {} to the agent", path.display());
-                let undo = Undo::Drop(Box::new(self.open_folder(&path)?));
+                let undo = Undo::Drop(Box::new(OpenedFolder::new(self, &path)?));
                 Message::encode(&kernel.state().add_effect(
                     call.caller,
                     call.scope,
@@ -101,7 +102,7 @@ impl Host {
                 Message::encode(&self.change(Change::Set { row, name, cwd }).await?)
             }
             Reload::NAME => Message::encode(&self.change(Change::Accept).await?),
-            Inspect::NAME => Message::encode(&crate::control::status::of(self)),
+            Inspect::NAME => Message::encode(&super::status::of(self)),
             Configuration::NAME => {
                 Message::encode(&self.configuration(&request.decode::<Configuration>()?.row)?)
             }
@@ -123,7 +124,7 @@ impl Host {
             file: target.row.config_file.clone().map(|file| file.value),
             schema: target
                 .plan()
-                .and_then(|plan| self.libraries.get(&plan.library))
+                .and_then(|plan| self.libraries.get(&plan.library)?.ok())
                 .map(|plugin| plugin.schema())
                 .unwrap_or_default(),
         })
@@ -139,6 +140,30 @@ impl Host {
             Some(Row { id: row.id.value.clone(), name: row.plugin(), library, config })
         });
         Composition { rows: described.collect() }
+    }
+}
+
+/// Keeps a folder open to an untrusted writer.
+struct OpenedFolder {
+    host: Weak<Host>,
+    path: PathBuf,
+}
+
+impl OpenedFolder {
+    fn new(host: &Host, path: &Path) -> Result<Self> {
+        let path = path.canonicalize().context(|| path.display())?;
+        let opened = Self { host: host.this.clone(), path };
+        let marked = host.files.borrow_mut().open(opened.path.clone());
+        marked.context(|| "cannot guard the watched files in the workspace")?;
+        Ok(opened)
+    }
+}
+
+impl Drop for OpenedFolder {
+    fn drop(&mut self) {
+        if let Some(host) = self.host.upgrade() {
+            host.files.borrow_mut().close(&self.path);
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Stages one instance, in this process or in a child.
 
 use super::Host;
-use crate::kernel::{Birth, Id, ROOT};
+use crate::kernel::{Id, NewInstance, ROOT};
 use crate::link::{Child, Link, Local};
 use crate::loader::Library;
 use dsh_abi::Result;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use std::cell::Cell;
 use std::rc::Rc;
 
-pub struct Recipe<'a> {
+pub struct StartOptions<'a> {
     pub row: String,
     pub library: &'a Library,
     pub config: &'a Value,
@@ -24,70 +24,70 @@ pub struct Recipe<'a> {
     pub restriction: Bytes,
 }
 
-impl<'a> Recipe<'a> {
+impl<'a> StartOptions<'a> {
     pub fn top_level(
         row: &str,
         library: &'a Library,
         config: &'a Value,
         place: Rc<Cell<usize>>,
     ) -> Self {
-        let row = row.into();
-        let restriction = Bytes::default();
         Self {
-            row,
+            row: row.into(),
             library,
             config,
             launch: None,
             scope: ROOT,
             place: (place, false),
             confine: None,
-            restriction,
+            restriction: Bytes::default(),
         }
     }
 }
 
 impl Host {
-    pub(super) async fn stage(&self, recipe: &Recipe<'_>) -> Result<Id> {
-        let is_new = self.libraries.get(recipe.library).is_none();
-        if is_new {
-            recipe.library.check_file()?;
-            // A start only registers, so it is safe to rehearse where a crash or a hang is harmless.
-            if recipe.launch.is_none() && !recipe.library.is_bundled() {
-                let rehearsal = self.stage_with(recipe, Some(&Launch::default())).await?;
-                self.kernel.unload(rehearsal, false).await;
-            }
+    pub(super) async fn stage(&self, options: &StartOptions<'_>) -> Result<Id> {
+        let is_loaded = self.libraries.has(options.library);
+        if !is_loaded {
+            options.library.check_file()?;
         }
-        let instance = self.stage_with(recipe, recipe.launch.as_ref()).await?;
-        // A start touches most of a library, and many rows are never called.
-        self.libraries.get(recipe.library).filter(|_| is_new).inspect(|it| it.give_back_pages());
-        Ok(instance)
+        // A start only registers, so it is safe to rehearse where a crash or a hang is harmless.
+        let plugin = (options.library.hash.clone(), options.library.member.clone());
+        if options.launch.is_none()
+            && !options.library.is_bundled()
+            && !self.rehearsed.borrow().contains(&plugin)
+        {
+            let rehearsal = self.stage_with(options, Some(&Launch::default())).await?;
+            self.kernel.unload(rehearsal, false).await;
+            self.rehearsed.borrow_mut().insert(plugin);
+        }
+        self.stage_with(options, options.launch.as_ref()).await
     }
 
-    async fn stage_with(&self, recipe: &Recipe<'_>, launch: Option<&Launch>) -> Result<Id> {
+    async fn stage_with(&self, options: &StartOptions<'_>, launch: Option<&Launch>) -> Result<Id> {
         let id = self.kernel.state().new_id();
         let start = Start {
-            row: recipe.row.clone(),
-            config: recipe.config.clone(),
+            row: options.row.clone(),
+            config: options.config.clone(),
             home: self.home.clone(),
-            library: recipe.library.path.clone(),
+            library: options.library.path.clone(),
             log_level: crate::logging::row_level(),
             prelude: None,
         };
         let link = match launch {
-            Some(launch) => Link::Child(Child::spawn(id, &start, launch).await?),
-            None => Link::Local(Local::open(self.libraries.load(recipe.library)?, id)),
+            Some(launch) => Link::Child(Child::spawn(id, options.library, launch).await?),
+            None => Link::Local(Local::open(self.libraries.load(options.library)?, id)),
         };
-        let (place, is_child) = recipe.place.clone();
-        let birth = Birth {
+        let (place, is_child) = options.place.clone();
+        let new = NewInstance {
             id,
             link,
-            library: recipe.library.clone(),
-            scope: recipe.scope,
+            library: options.library.clone(),
+            scope: options.scope,
             order: (place, if is_child { id } else { 0 }),
-            confine: recipe.confine.clone(),
-            restriction: recipe.restriction.clone(),
+            confine: options.confine.clone(),
+            restriction: options.restriction.clone(),
             start,
         };
-        self.kernel.stage(birth).await.map(|()| id)
+        self.kernel.stage(new).await.map(|()| id)
     }
 }

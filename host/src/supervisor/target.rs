@@ -2,7 +2,7 @@
 
 use super::Host;
 use crate::layers::{self, Origin, Row, Sourced};
-use crate::loader::Library;
+use crate::loader::{Library, split_member};
 use crate::suggest;
 use dsh_abi::{Error, Result, ResultExt, bail, code};
 use serde_json::Value;
@@ -34,7 +34,9 @@ impl Target {
     /// Whether an instance that was started for one would do for the other.
     pub fn runs_like(&self, other: &Self) -> bool {
         let same_plan = match (&self.plan, &other.plan) {
-            (Some(Ok(a)), Some(Ok(b))) => a.library.hash == b.library.hash && a.config == b.config,
+            (Some(Ok(a)), Some(Ok(b))) => {
+                a.library.is_same_plugin(&b.library) && a.config == b.config
+            }
             (Some(Err(a)), Some(Err(b))) => a == b,
             (a, b) => a.is_none() && b.is_none(),
         };
@@ -138,22 +140,24 @@ impl Host {
         }
     }
 
-    fn installed(&self, name: &str) -> Result<PathBuf> {
+    /// The file of an installed plugin, and its name in that if it shares it.
+    fn installed<'a>(&self, name: &'a str) -> Result<(PathBuf, Option<&'a str>)> {
         let index = self.sources.borrow().index_path(&self.home);
-        let plugins = self
-            .read_layer(&index)?
-            .map(|bytes| layers::installed::parse(&index, &bytes))
-            .transpose()?
-            .unwrap_or_default();
-        if let Some(plugin) = plugins.iter().find(|plugin| plugin.name == name) {
-            return Ok(index.with_file_name(&plugin.current.file));
+        let installs = match self.read_layer(&index)? {
+            Some(bytes) => layers::installed::parse(&index, &bytes)?,
+            None => Vec::new(),
+        };
+        let mut names: Vec<_> = self.bundle.plugins.iter().map(|plugin| plugin.name).collect();
+        for install in &installs {
+            if install.plugins().iter().any(|plugin| plugin == name) {
+                let is_shared = !install.current.plugins.is_empty();
+                return Ok((
+                    index.with_file_name(&install.current.file),
+                    is_shared.then_some(name),
+                ));
+            }
+            names.extend(install.plugins().iter().map(String::as_str));
         }
-        let names = self
-            .bundle
-            .plugins
-            .iter()
-            .map(|plugin| plugin.name)
-            .chain(plugins.iter().map(|plugin| &*plugin.name));
         bail!(
             "no plugin has that name, and a path would start with `./`; {}",
             suggest::instead_of(name, names)
@@ -166,21 +170,18 @@ impl Host {
     }
 
     pub(super) fn library(&self, name: &str, origin: &Origin) -> Result<Library> {
-        if let Some(plugin) = self.bundle.plugin(name) {
-            return Library::bundled(plugin, &self.home);
+        if let Some(library) = Library::bundled(name, self.bundle, &self.home)? {
+            return Ok(library);
         }
-        let path = if layers::is_library_path(name) {
-            origin.resolve(name)
+        let (path, member) = if layers::is_library_path(name) {
+            let (file, member) = split_member(name);
+            (origin.resolve(file), member)
         } else {
             self.installed(name)?
         };
-        match self
-            .files
-            .borrow_mut()
-            .read(&path)
-            .context(|| format!("cannot read {}", path.display()))?
-        {
-            Some(snapshot) => Ok(Library::copied(snapshot)),
+        let content = self.files.borrow_mut().read(&path);
+        match content.context(|| format!("cannot read {}", path.display()))? {
+            Some(snapshot) => Ok(Library::copied(snapshot).with_member(member)),
             None => bail!("{} does not exist; build it, or correct the path", path.display()),
         }
     }

@@ -2,7 +2,7 @@
 //! rows are not touched.
 
 use super::order::Order;
-use super::start::Recipe;
+use super::start::StartOptions;
 use super::target::Target;
 use super::{Host, RowState, Slot};
 use crate::kernel::Id;
@@ -56,8 +56,14 @@ struct Succession {
 impl Host {
     pub(super) async fn transact(&self, targets: Vec<Target>, terms: Terms) -> Result<Summary> {
         let old = self.rows.borrow().iter().map(|slot| (slot.id().into(), slot.clone())).collect();
-        let (new, staged, troubles) = Default::default();
-        let mut transaction = Transaction { host: self, terms, old, new, staged, troubles };
+        let mut transaction = Transaction {
+            host: self,
+            terms,
+            old,
+            new: Vec::new(),
+            staged: FxHashSet::default(),
+            troubles: Vec::new(),
+        };
         let prepared = transaction.prepare(targets).await;
         if prepared.is_err() || transaction.terms.dry {
             transaction.roll_back().await;
@@ -72,7 +78,9 @@ impl Transaction<'_> {
         let mut to_start = Vec::new();
         for target in targets {
             let (slot, must_start) = self.slot_for(target);
-            to_start.extend(must_start.then_some(self.new.len()));
+            if must_start {
+                to_start.push(self.new.len());
+            }
             self.new.push(slot);
         }
         loop {
@@ -96,11 +104,14 @@ impl Transaction<'_> {
     fn slot_for(&self, target: Target) -> (Slot, bool) {
         let enabled = target.plan.is_some();
         let Some(old) = self.old.get(&target.row.id.value) else {
-            let (place, crashes) = Default::default();
-            return (
-                Slot { target, state: RowState::Disabled, previous: None, place, crashes },
-                enabled,
-            );
+            let slot = Slot {
+                target,
+                state: RowState::Disabled,
+                previous: None,
+                place: Default::default(),
+                crashes: Default::default(),
+            };
+            return (slot, enabled);
         };
         if !target.runs_like(&old.target) {
             let previous = old.instance().map(|_| old.target.clone()).or(old.previous.clone());
@@ -120,10 +131,15 @@ impl Transaction<'_> {
         let host = self.host;
         let start = async |Slot { target, place, .. }: &Slot| {
             let plan = target.plan.clone().expect("a disabled row is not started")?;
-            let recipe =
-                Recipe::top_level(&target.row.id.value, &plan.library, &plan.config, place.clone());
-            let recipe = Recipe { launch: target.row.isolate.then(Launch::default), ..recipe };
-            host.stage(&recipe).await.map_err(|error| target.blame(error))
+            let options = StartOptions::top_level(
+                &target.row.id.value,
+                &plan.library,
+                &plan.config,
+                place.clone(),
+            );
+            let options =
+                StartOptions { launch: target.row.isolate.then(Launch::default), ..options };
+            host.stage(&options).await.map_err(|error| target.blame(error))
         };
         let starts = futures_util::stream::iter(rows).map(|&at| start(&self.new[at]));
         let results: Vec<_> = starts.buffered(STAGED_AT_ONCE).collect().await;
@@ -270,7 +286,7 @@ impl Transaction<'_> {
         for old in self.outgoing() {
             self.host.kernel.state().resume(old);
         }
-        self.host.kernel.state().thaw();
+        self.host.kernel.state().deliver_queued();
         for instance in self.staged.drain() {
             self.host.kernel.unload(instance, false).await;
         }
@@ -286,7 +302,7 @@ impl Transaction<'_> {
             for &Succession { old, new, heir } in &successions {
                 kernel.succeed(old, new);
                 match heir {
-                    Some(heir) => kernel.bequeath(old, heir),
+                    Some(heir) => kernel.complete_hand_over(old, heir),
                     None => kernel.resume(old),
                 }
             }

@@ -3,10 +3,11 @@
 //! It watches folders and not files, since editors and linkers replace files by renaming.
 
 use super::{Change, Host};
+use crate::files::way_to;
 use notify::{EventKind, RecursiveMode, Watcher};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -19,7 +20,6 @@ const FIRST_WATCH: Duration = Duration::from_millis(50);
 const DEBOUNCE: Duration = Duration::from_millis(20);
 /// A file that is written without a pause is looked at this many debounces later all the same.
 const MAX_DEBOUNCES: usize = 100;
-const MAX_LINKS: usize = 40;
 
 pub async fn watch(host: Rc<Host>) {
     sleep(FIRST_WATCH).await;
@@ -101,31 +101,4 @@ fn folders_to_watch(
         }
     }
     folders
-}
-
-/// Every name that the system visits on its way to `path`, links included, and last the file.
-pub fn way_to(path: &Path) -> Vec<PathBuf> {
-    let mut way = Vec::new();
-    let mut here = PathBuf::new();
-    let mut ahead = path.to_owned();
-    let mut links = 0;
-    loop {
-        let mut components = ahead.components();
-        let Some(step) = components.next() else { return way };
-        let mut rest = components.as_path().to_owned();
-        match step {
-            Component::ParentDir => _ = here.pop(),
-            Component::CurDir => {}
-            step => {
-                here.push(step);
-                way.push(here.clone());
-                if let Some(target) = here.read_link().ok().filter(|_| links < MAX_LINKS) {
-                    here.pop();
-                    rest = target.join(rest);
-                    links = links + 1;
-                }
-            }
-        }
-        ahead = rest;
-    }
 }

@@ -17,8 +17,7 @@ fn in_the_chat_a_tools_edit_and_a_shells_are_undone_and_the_persons_is_kept() {
     rig.model
         .next()
         .call("edit", json!({"file_path": "a", "old_string": "old", "new_string": "tool"}));
-    rig.ctl(&["set", "undo", &rig.write("undo.so", [built("policy-undo"), vec![1]].concat())])
-        .success();
+    rig.ctl(&["set", "undo", &rig.rebuilt("policy-undo")]).success();
     rig.model.next().bash("echo shell > b");
     rig.model.next().answer("Changed.");
     chat.shows("Changed.").shows("Ask anything").enter("/rewind").shows("Turn 1: Change them");

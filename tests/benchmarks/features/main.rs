@@ -95,9 +95,7 @@ fn play(work: &Work, interface: &str, page: &mut Option<Browser>) -> Option<Run>
     let mut rig = if work.remote { rig.over_ssh(true)? } else { rig };
     let pid = Arc::new(OnceLock::new());
     let peak_kib = Arc::new(OnceLock::new());
-    let loops = work.swaps.then(|| {
-        [rig.write("loop.so", [built("loop-react"), vec![0]].concat()), "loop-react".into()]
-    });
+    let loops = work.swaps.then(|| [rig.rebuilt("loop-react"), "loop-react".into()]);
     let last = work.scripts[0].len();
     let proof = work.proof;
     let home = rig.home.clone();

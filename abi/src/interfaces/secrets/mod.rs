@@ -6,7 +6,7 @@ mod recognise;
 pub use dotenv::{Mask, is_dotenv, masks_of_dotenv, unmask_dotenv};
 pub use recognise::{has_password, is_secret, looks_secret, without_credentials};
 
-use crate::{Context, Effect, Error, Result, service};
+use crate::{Context, Error, Result, service};
 use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -54,6 +54,19 @@ thread_local! {
     static NAMED: RefCell<Option<BTreeSet<String>>> = const { RefCell::new(None) };
 }
 
+/// Reads a row's config, and declares each [`Secret`] in it.
+pub(crate) fn declare_those_in<C>(
+    read_config: impl FnOnce() -> Result<C>,
+    ctx: &Context,
+) -> Result<C> {
+    NAMED.set(Some(BTreeSet::new()));
+    let config = read_config();
+    for name in NAMED.take().unwrap_or_default() {
+        ctx.declare_secret(&name)?;
+    }
+    config
+}
+
 impl Secret {
     /// The secret of this name, as the default of a config field.
     pub fn named(name: &str) -> Self {
@@ -93,42 +106,3 @@ pub fn is_name(name: &str) -> bool {
 #[derive(Serialize, Deserialize)]
 pub struct Declared {}
 service!(Declared = "secrets/declared/" -> ());
-
-impl Context {
-    /// The names that rows have declared.
-    pub async fn declared_secrets(&self) -> Result<BTreeSet<String>> {
-        let declared = self.members::<Declared>().await?;
-        Ok(declared
-            .iter()
-            .filter_map(|member| serde_json::from_str(member.about.get()).ok())
-            .collect())
-    }
-
-    pub(crate) fn declaring_secrets<C>(
-        &self,
-        read_config: impl FnOnce() -> Result<C>,
-    ) -> Result<C> {
-        NAMED.set(Some(BTreeSet::new()));
-        let config = read_config();
-        NAMED
-            .take()
-            .into_iter()
-            .flatten()
-            .try_for_each(|name| self.declare_secret(&name).map(drop))?;
-        config
-    }
-
-    /// Keeps the environment variable `name` from the agent's commands.
-    pub fn declare_secret(&self, name: &str) -> Result<Effect> {
-        let member = format!("{}/{name}", self.row());
-        self.provide_member(&member, &name, async |_: Declared, _| Ok(()))
-    }
-}
-
-impl crate::Context {
-    /// The name, if no secret has it.
-    pub async fn missing_secret(&self, name: Option<String>) -> crate::Result<Option<String>> {
-        let Some(name) = name else { return Ok(None) };
-        Ok(self.call(&Get { name: name.clone() }).await?.is_none().then_some(name))
-    }
-}

@@ -8,15 +8,8 @@ use crate::{Context, Result};
 /// One session's log, as seen from a context.
 #[derive(Clone)]
 pub struct Log {
-    pub(super) ctx: Context,
-    pub(super) session: String,
-}
-
-impl Context {
-    /// The log of a session.
-    pub fn log(&self, session: &str) -> Log {
-        Log { ctx: self.clone(), session: session.into() }
-    }
+    pub(crate) ctx: Context,
+    pub(crate) session: String,
 }
 
 impl Log {

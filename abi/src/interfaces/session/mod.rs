@@ -193,14 +193,14 @@ service!(Close = "session/close" -> ());
 /// In a subagent's log: what it is for.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Descriptor {
+pub struct SubagentPurpose {
     /// A few words, which are also its title.
     pub description: String,
     /// Its kind.
     pub agent: Option<String>,
 }
 
-impl LogEvent for Descriptor {
+impl LogEvent for SubagentPurpose {
     const TYPE: &'static str = "subagent/descriptor";
 }
 
@@ -417,3 +417,7 @@ service!(Latest = "session/latest" -> Option<Record>);
 #[derive(Serialize, Deserialize)]
 pub struct EventType {}
 service!(EventType = "session/event-type/" -> ());
+
+/// The former name of [`SubagentPurpose`].
+#[deprecated = "use `SubagentPurpose`"]
+pub type Descriptor = SubagentPurpose;

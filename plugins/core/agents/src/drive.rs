@@ -1,6 +1,6 @@
 //! One step of a turn, by whichever loop is registered at that moment.
 
-use dsh_abi::agents::{Advance, Agent, Outcome, Send, TurnStopping};
+use dsh_abi::agents::{Advance, Agent, Outcome, SendMessage, TurnStopping};
 use dsh_abi::host::{Composition, CountCalls, Describe, Rollback};
 use dsh_abi::log::{EndReason, Notice, Queue};
 use dsh_abi::session::Log;
@@ -57,8 +57,13 @@ async fn step(agent: &str, patience: Duration, ctx: &Context) -> Result<Option<E
             else {
                 return Ok(Some(EndReason::Completed));
             };
-            ctx.call(&Send { agent: agent.into(), message, queue: Queue::NextStep, wake: false })
-                .await?;
+            ctx.call(&SendMessage {
+                agent: agent.into(),
+                message,
+                queue: Queue::NextStep,
+                wake: false,
+            })
+            .await?;
             Ok(None)
         }
         Outcome::Stop(reason) => Ok(Some(reason)),

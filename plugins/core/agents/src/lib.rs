@@ -55,7 +55,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 /// The row that provides the loop to this scope.
 async fn loop_row(ctx: &Context) -> Result<Option<String>> {

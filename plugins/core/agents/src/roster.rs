@@ -145,7 +145,12 @@ impl Roster {
             let message = Message::from_plugin(call.plugin(), text);
             self.deliver(
                 &mut opening,
-                Send { agent: agent.id.clone(), message, queue: Queue::NextStep, wake: false },
+                SendMessage {
+                    agent: agent.id.clone(),
+                    message,
+                    queue: Queue::NextStep,
+                    wake: false,
+                },
                 &call,
             )
             .await?;
@@ -166,7 +171,7 @@ impl Roster {
         Ok(self.entries().await.into_iter().map(|entry| entry.agent).collect())
     }
 
-    pub async fn send(self: Rc<Self>, send: Send, call: Call<Send>) -> Result<()> {
+    pub async fn send(self: Rc<Self>, send: SendMessage, call: Call<SendMessage>) -> Result<()> {
         let entry = self.find(&send.agent)?;
         let mut entry = entry.lock().await;
         if entry.closing {
@@ -186,10 +191,15 @@ impl Roster {
             return Ok(());
         }
         let wake = call.log(&agent).state().await?.unprompted_turns < max_wakes;
-        self.deliver(&mut entry, Send { agent, message, queue: Queue::NextStep, wake }, &call).await
+        self.deliver(
+            &mut entry,
+            SendMessage { agent, message, queue: Queue::NextStep, wake },
+            &call,
+        )
+        .await
     }
 
-    async fn deliver(&self, entry: &mut Entry, send: Send, ctx: &Context) -> Result<()> {
+    async fn deliver(&self, entry: &mut Entry, send: SendMessage, ctx: &Context) -> Result<()> {
         let ctx = entry.context(ctx);
         let log = ctx.log(&send.agent);
         let target = send.queue;

@@ -28,7 +28,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn fetch(fetch: Fetch, pool: &Pool, proxies: &Proxies, call: &Call<Fetch>) -> Result<()> {
     let uri: Uri = fetch.url.parse().context(|| format!("`{}` is not an address", fetch.url))?;

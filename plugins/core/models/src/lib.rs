@@ -47,7 +47,7 @@ async fn apply(
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn choose(
     Choose { agent, model, effort }: Choose,

@@ -39,7 +39,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn assemble(about: Assemble, call: Call<Assemble>) -> Result<String> {
     let request = Section(about);

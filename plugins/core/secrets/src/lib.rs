@@ -29,7 +29,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 fn file(name: &str, ctx: &Context) -> Result<PathBuf> {
     if !is_name(name) {

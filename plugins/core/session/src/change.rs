@@ -5,7 +5,7 @@ use dsh_abi::approval::{Granted, Standing};
 use dsh_abi::log::*;
 use dsh_abi::message::{Chunk, Message, Usage};
 use dsh_abi::models::{CallConfig, Reply, SideExchange};
-use dsh_abi::session::{Delegated, Descriptor, Underway, WorkingDirectory};
+use dsh_abi::session::{Delegated, SubagentPurpose, Underway, WorkingDirectory};
 use dsh_abi::world::SandboxMode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -59,7 +59,9 @@ impl<'a> Change<'a> {
             SideExchange::TYPE => Ok(Self::Side(event.payload::<SideExchange>()?.reply.into())),
             ModelChosen::TYPE => event.payload().map(Self::Model),
             Delegated::TYPE => event.payload().map(Self::Delegated),
-            Descriptor::TYPE => Ok(Self::Described(event.payload::<Descriptor>()?.description)),
+            SubagentPurpose::TYPE => {
+                Ok(Self::Described(event.payload::<SubagentPurpose>()?.description))
+            }
             Underway::TYPE => event.payload().map(Self::Underway),
             WorkingDirectory::TYPE => event.payload().map(Self::Moved),
             Granted::TYPE => event.payload().map(Self::Granted),

@@ -98,7 +98,7 @@ impl Fold {
 
     fn apply(&mut self, event: &Record, change: Change) {
         let state = &mut self.state;
-        state.length = state.length + 1;
+        state.length += 1;
         self.summary.updated_at = event.time;
         match change {
             Change::Chunk(chunk) => return self.partial.add(chunk),

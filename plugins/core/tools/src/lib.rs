@@ -40,4 +40,4 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);

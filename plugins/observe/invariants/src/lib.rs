@@ -63,7 +63,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 fn check(request: &Generate, given: &[(u64, Message)], seen: &mut Seen) -> Result<()> {
     let before = request.before;

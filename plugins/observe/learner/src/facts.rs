@@ -1,6 +1,6 @@
 //! The little that is kept of each stored session.
 
-use dsh_abi::approval::{Asked, Decided, Outcome};
+use dsh_abi::approval::{Asked, Decided, Decision};
 use dsh_abi::entry::Entry;
 use dsh_abi::log::{AssistantChunk, LogEvent, RequestHeader};
 use dsh_abi::{Context, Result, store};
@@ -40,7 +40,7 @@ pub async fn read_all(ctx: &Context) -> Result<BTreeMap<PathBuf, Vec<Session>>> 
         match read(&summary.id, ctx).await {
             Ok(session) => all.entry(summary.cwd).or_default().push(session),
             Err(error) => {
-                eprintln!("dsh-host: passing over {}", dsh_abi::transcript::plain(&error.message))
+                eprintln!("dsh-host: passing over {}", dsh_abi::plain(&error.message))
             }
         }
     }
@@ -72,10 +72,10 @@ async fn read(id: &str, ctx: &Context) -> Result<Session> {
         }
         if let Some(Decided { id, permission, outcome, .. }) = event.read()?
             && let Some(&at) = open.get(&id)
-            && outcome != Outcome::Unavailable
+            && outcome != Decision::Unavailable
         {
             let call: &mut Call = &mut session.calls[at];
-            call.asked = Some((permission, outcome != Outcome::Rejected));
+            call.asked = Some((permission, outcome != Decision::Rejected));
         }
         match Entry::of(event)? {
             Some(Entry::TurnEnd { .. }) => turn += 1,

@@ -59,4 +59,4 @@ async fn apply(ctx: Context, Config { lessons, command }: Config) -> Result<()> 
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);

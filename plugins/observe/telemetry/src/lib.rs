@@ -69,7 +69,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 impl Exporter {
     /// A collector that is down costs its spans, and nothing else.

@@ -4,7 +4,7 @@ mod grants;
 mod lasting;
 
 use dsh_abi::agents::PreStep;
-use dsh_abi::approval::{Answer, Asked, Decided, Granted, Outcome, Question, REFUSED, parts};
+use dsh_abi::approval::{Answer, Asked, Decided, Decision, Granted, Question, REFUSED, parts};
 use dsh_abi::log::Record;
 use dsh_abi::message::new_id;
 use dsh_abi::{Context, Next, Received, Result, bail, session};
@@ -36,7 +36,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn require(question: Question, lasting: &Lasting, ctx: &Context) -> Result<()> {
     let log = ctx.log(&question.agent);
@@ -50,14 +50,14 @@ async fn require(question: Question, lasting: &Lasting, ctx: &Context) -> Result
         parts(&permission).next().is_some() && parts(&permission).all(|part| by.contains(part))
     };
     let Answer { outcome, reason } = if covered(&state.granted) {
-        answer(Outcome::AllowedForSession)
+        answer(Decision::AllowedForSession)
     } else if covered(&(&lasting.all(&state.cwd)? | &state.granted)) {
-        answer(Outcome::AllowedForWorkspace)
+        answer(Decision::AllowedForWorkspace)
     } else {
-        let given = ctx.serial(&asked).await?.unwrap_or(answer(Outcome::Unavailable));
+        let given = ctx.serial(&asked).await?.unwrap_or(answer(Decision::Unavailable));
         match given.outcome {
-            Outcome::AllowedForSession => Granted::extend(&log, [permission.clone()]).await?,
-            Outcome::AllowedForWorkspace => {
+            Decision::AllowedForSession => Granted::extend(&log, [permission.clone()]).await?,
+            Decision::AllowedForWorkspace => {
                 lasting.change(&state.cwd, |saved| {
                     saved.extend(parts(&permission).map(String::from))
                 })?;
@@ -70,13 +70,14 @@ async fn require(question: Question, lasting: &Lasting, ctx: &Context) -> Result
     let decided = Decided { id: asked.id, permission, outcome, reason };
     log.write(vec![Record::new(&decided)?], true).await?;
     match (outcome, decided.reason) {
-        (Outcome::AllowedOnce | Outcome::AllowedForSession | Outcome::AllowedForWorkspace, _) => {
-            Ok(())
-        }
-        (Outcome::Unavailable, _) => {
+        (
+            Decision::AllowedOnce | Decision::AllowedForSession | Decision::AllowedForWorkspace,
+            _,
+        ) => Ok(()),
+        (Decision::Unavailable, _) => {
             bail!(REFUSED => "this needs the person's approval, and nobody is there to give it; do what you can without it, and say so")
         }
-        (Outcome::Rejected, Some(reason)) => bail!(REFUSED => "the person refused: {reason}"),
-        (Outcome::Rejected, None) => bail!(REFUSED => "the person refused"),
+        (Decision::Rejected, Some(reason)) => bail!(REFUSED => "the person refused: {reason}"),
+        (Decision::Rejected, None) => bail!(REFUSED => "the person refused"),
     }
 }

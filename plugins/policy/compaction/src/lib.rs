@@ -54,7 +54,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 /// Below this no model overflows, so a young session is spared the look-ups.
 const SMALLEST_WINDOW: u64 = 1000;

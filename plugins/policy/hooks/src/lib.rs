@@ -5,7 +5,7 @@ mod config;
 mod run;
 
 use config::{Config, Hook};
-use dsh_abi::agents::{Cancel, Opened, PreStep, Send, TurnStopping};
+use dsh_abi::agents::{Cancel, Opened, PreStep, SendMessage, TurnStopping};
 use dsh_abi::log::{Canceller, LogEvent, Notice, Queue};
 use dsh_abi::message::{Block, Message, text_of};
 use dsh_abi::tools::{Ask, Deny, Invoke, PostExecute, PreExecute};
@@ -89,7 +89,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 fn same(a: &Invoke, b: &Invoke) -> bool {
     (&a.agent, &a.call_id, &a.name, &a.arguments) == (&b.agent, &b.call_id, &b.name, &b.arguments)
@@ -175,7 +175,7 @@ impl Hooks {
         let verdict = self.at_tool("PreToolUse", call, json!({}), ctx).await?;
         for text in &verdict.context {
             let message = Message::from_plugin(ctx.plugin(), text);
-            ctx.call(&Send {
+            ctx.call(&SendMessage {
                 agent: call.agent.clone(),
                 message,
                 queue: Queue::NextStep,

@@ -101,7 +101,7 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     })
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 fn compile(list: &str, rules: Vec<Written>) -> Result<Vec<Rule>> {
     let placed = |(at, rule): (usize, Written)| {

@@ -3,7 +3,7 @@
 use crate::plan::{Fate, Plan, Way};
 use crate::request::{MAX_OFFERED, Request, What};
 use crate::{Undo, forks};
-use dsh_abi::agents::Send;
+use dsh_abi::agents::SendMessage;
 use dsh_abi::commands::{Command, Reply};
 use dsh_abi::entry::Entry;
 use dsh_abi::host::{OpenFolder, Release};
@@ -103,7 +103,7 @@ async fn list_turns(session: &str, ctx: &Context) -> Result<Reply> {
 }
 
 async fn tell(agent: &str, text: String, ctx: &Context) -> Result<()> {
-    ctx.call(&Send {
+    ctx.call(&SendMessage {
         agent: agent.into(),
         message: Message::from_plugin(ctx.plugin(), text),
         queue: Queue::NextStep,

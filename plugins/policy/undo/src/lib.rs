@@ -88,7 +88,7 @@ async fn apply(ctx: Context, Config { max_bytes }: Config) -> Result<()> {
     commands::register(&ctx)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 impl Undo {
     /// Runs `work` on a thread, once all earlier work on that workspace is done.

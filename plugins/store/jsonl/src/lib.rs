@@ -61,7 +61,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 #[derive(Default)]
 struct Store {

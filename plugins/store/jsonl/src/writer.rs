@@ -99,7 +99,7 @@ impl Writer {
             let _ = self.file.set_len(self.length);
             return Err(error).context(|| self.folder.join(LOG).display().to_string());
         }
-        self.length = self.length + compressed.len() as u64;
+        self.length += compressed.len() as u64;
         self.torn = false;
         self.frame = (!sealing).then(|| (encoder, size + lines.len()));
         Ok(sealing.then(|| self.syncing()))

@@ -29,7 +29,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     )
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn ask(Arguments { questions }: Arguments, call: ToolContext) -> Result<String> {
     if !(1..=MAX_QUESTIONS).contains(&questions.len()) {

@@ -77,7 +77,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.tool("bash", &description, async move |arguments, call| run(arguments, &config, call).await)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result<Output> {
     let asked = arguments.timeout_ms.filter(|limit| *limit >= 1.0).map(|limit| limit as u64);

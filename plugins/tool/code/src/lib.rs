@@ -88,7 +88,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     })
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn callable(agent: &str, ctx: &Context) -> Result<Vec<ToolSpec>> {
     let model = ctx.call(&Choose { agent: agent.into(), ..Choose::default() }).await?;

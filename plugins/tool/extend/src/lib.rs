@@ -56,7 +56,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     )
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn extend(
     Arguments { action, name, library, tools }: Arguments,

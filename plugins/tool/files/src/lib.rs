@@ -36,7 +36,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.parallel_tool("grep", search::GREP_DESCRIPTION, search::grep)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn write(Write { file_path, mut content, .. }: Write, call: ToolContext) -> Result<Output> {
     let file = observed::check(&file_path, &call).await?;

@@ -130,7 +130,7 @@ impl Page {
             let _ = writeln!(self.text, "{}: {shown}{mark}", self.number);
         }
         self.line.clear();
-        self.number = self.number + 1;
+        self.number += 1;
         self.in_line = false;
     }
 }

@@ -35,7 +35,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.parallel_tool("read_image", "Look at a PNG, JPEG, GIF or WebP file.", read)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn read(Arguments { file_path, .. }: Arguments, call: ToolContext) -> Result<Output> {
     let (bytes, _) = call.read_file(&file_path, MAX_FILE_BYTES).await?;

@@ -85,7 +85,7 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     ctx.parallel_tool("lsp", description, async move |query, call| lsp.answer(query, &call).await)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 impl Lsp {
     async fn installed(&self, ctx: &Context) -> Result<Vec<&Server>> {

@@ -64,7 +64,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     offer_waiting(servers, &ctx)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 /// A new server's tools are not known in time for the first request, so the model can wait for them.
 fn offer_waiting(servers: Rc<[Rc<Server>]>, ctx: &Context) -> Result<()> {

@@ -71,4 +71,4 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     )
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);

@@ -1,13 +1,13 @@
 //! Opening a child, with no more than its parent has.
 
 use crate::{Subagents, working};
-use dsh_abi::agents::{Close, Open, Send};
+use dsh_abi::agents::{Close, Open, SendMessage};
 use dsh_abi::approval::Granted;
 use dsh_abi::budget::Limits;
 use dsh_abi::log::*;
 use dsh_abi::message::{Message, Role};
 use dsh_abi::models::Choose;
-use dsh_abi::session::{Descriptor, History, State};
+use dsh_abi::session::{History, State, SubagentPurpose};
 use dsh_abi::tools::ToolContext;
 use dsh_abi::world::{Grant, Restriction};
 use dsh_abi::{Context, Result, bail};
@@ -31,7 +31,7 @@ impl Subagents {
     pub async fn open(
         &self,
         resume: Option<String>,
-        descriptor: &Descriptor,
+        descriptor: &SubagentPurpose,
         call: &ToolContext,
     ) -> Result<Child> {
         let kinds = &self.config.agents;
@@ -117,7 +117,12 @@ impl Child {
     pub async fn send(&self, text: String) -> Result<()> {
         let message = Message::user(text);
         self.ctx
-            .call(&Send { agent: self.id.clone(), message, queue: Queue::NextTurn, wake: true })
+            .call(&SendMessage {
+                agent: self.id.clone(),
+                message,
+                queue: Queue::NextTurn,
+                wake: true,
+            })
             .await
     }
 }

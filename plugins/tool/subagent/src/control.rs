@@ -1,10 +1,10 @@
 //! Talking to children that have been started, and from a child to its parent.
 
 use crate::{Subagents, result, working};
-use dsh_abi::agents::{Close, List, Send, Wait};
+use dsh_abi::agents::{Close, List, SendMessage, Wait};
 use dsh_abi::log::Queue;
 use dsh_abi::message::Message;
-use dsh_abi::session::Descriptor;
+use dsh_abi::session::SubagentPurpose;
 use dsh_abi::store::{self, Summary};
 use dsh_abi::tools::ToolContext;
 use dsh_abi::world::Grant;
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use std::rc::Rc;
 
 #[derive(Deserialize, JsonSchema)]
-struct SendMessage {
+struct Followup {
     subagent_id: String,
     message: String,
 }
@@ -98,7 +98,7 @@ async fn list(ListAgents { scope }: ListAgents, call: ToolContext) -> Result<Str
 impl Subagents {
     async fn send(
         &self,
-        SendMessage { subagent_id: id, message }: SendMessage,
+        Followup { subagent_id: id, message }: Followup,
         call: &ToolContext,
     ) -> Result<String> {
         let _changing = self.changing.lock().await;
@@ -108,7 +108,7 @@ impl Subagents {
                     "subagent {id} may do more than you may at the moment, so you cannot steer it"
                 );
             }
-            let steer = Send {
+            let steer = SendMessage {
                 agent: id,
                 message: Message::user(message),
                 queue: Queue::NextStep,
@@ -126,7 +126,7 @@ impl Subagents {
         {
             bail!("you have no subagent `{id}`; see list_agents");
         }
-        let descriptor = call.log(&id).latest::<Descriptor>().await?.unwrap_or_default();
+        let descriptor = call.log(&id).latest::<SubagentPurpose>().await?.unwrap_or_default();
         let child = self.open(Some(id), &descriptor, call).await?;
         child.send(message).await?;
         result::leave(child, call).await

@@ -124,7 +124,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     control::register(subagents, &ctx)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 /// The children of an agent that are open.
 async fn working(parent: &str, ctx: &Context) -> Result<Vec<String>> {
@@ -142,7 +142,7 @@ impl Subagents {
         if task.prompt.trim().is_empty() {
             bail!("`prompt` is empty");
         }
-        let descriptor = dsh_abi::session::Descriptor {
+        let descriptor = dsh_abi::session::SubagentPurpose {
             description: task.description,
             agent: kind.filter(|it| !it.is_empty()),
         };

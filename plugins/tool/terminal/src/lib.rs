@@ -143,7 +143,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     })
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 impl Terminals {
     fn get(&self, id: &str, call: &ToolContext) -> Rc<Mutex<Terminal>> {

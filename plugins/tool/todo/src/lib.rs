@@ -12,4 +12,4 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     })
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);

@@ -82,4 +82,4 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);

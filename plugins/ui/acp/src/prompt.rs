@@ -2,7 +2,7 @@
 
 use crate::{Acp, methods, tell, updates};
 use agent_client_protocol_schema::v1::*;
-use dsh_abi::agents::{Send, Wait};
+use dsh_abi::agents::{SendMessage, Wait};
 use dsh_abi::commands::{self, Glance, Overview};
 use dsh_abi::log::{EndReason, Queue};
 use dsh_abi::message::{Block, Image, Message};
@@ -88,8 +88,13 @@ pub async fn begin(
     if commands::split(&message.text()).is_some() {
         return ctx.root().emit(&Commanded(prompt, message.text()));
     }
-    ctx.call(&Send { agent: prompt.session.clone(), message, queue: Queue::NextTurn, wake: true })
-        .await?;
+    ctx.call(&SendMessage {
+        agent: prompt.session.clone(),
+        message,
+        queue: Queue::NextTurn,
+        wake: true,
+    })
+    .await?;
     ctx.root().emit(&prompt)
 }
 

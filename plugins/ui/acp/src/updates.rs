@@ -2,7 +2,7 @@
 
 use crate::{Acp, tell};
 use agent_client_protocol_schema::v1::*;
-use dsh_abi::approval::{Answer, Outcome, Question};
+use dsh_abi::approval::{Answer, Decision, Question};
 use dsh_abi::entry::Entry;
 use dsh_abi::feed::{Respond, Update};
 use dsh_abi::log::SandboxChosen;
@@ -183,13 +183,13 @@ fn permission(
         .title(title)
         .kind(kind(&tool_name))
         .content(vec![verbatim(&action)]);
-    let option = |(outcome, label, kind): (Outcome, &str, _)| {
+    let option = |(outcome, label, kind): (Decision, &str, _)| {
         PermissionOption::new(json!(outcome).as_str().unwrap_or_default().to_owned(), label, kind)
     };
     let options = [
-        (Outcome::AllowedOnce, "Allow once", PermissionOptionKind::AllowOnce),
-        (Outcome::AllowedForSession, "Allow for this session", PermissionOptionKind::AllowAlways),
-        (Outcome::Rejected, "Refuse", PermissionOptionKind::RejectOnce),
+        (Decision::AllowedOnce, "Allow once", PermissionOptionKind::AllowOnce),
+        (Decision::AllowedForSession, "Allow for this session", PermissionOptionKind::AllowAlways),
+        (Decision::Rejected, "Refuse", PermissionOptionKind::RejectOnce),
     ];
     RequestPermissionRequest::new(
         session,
@@ -202,7 +202,7 @@ fn permission(
 pub async fn decide(id: &Value, mut result: Value, ctx: &Context) {
     let chosen = result.pointer_mut("/outcome/optionId").map(Value::take).unwrap_or_default();
     let approval = Some(Answer {
-        outcome: serde_json::from_value(chosen).unwrap_or(Outcome::Rejected),
+        outcome: serde_json::from_value(chosen).unwrap_or(Decision::Rejected),
         reason: None,
     });
     let _ = ctx

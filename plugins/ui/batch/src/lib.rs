@@ -56,7 +56,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     let mut batch = Batch { jobs: 8, ..Batch::default() };

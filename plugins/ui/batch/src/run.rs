@@ -3,7 +3,7 @@
 use crate::Batch;
 use crate::results::{Details, Outcome};
 use crate::tasks::Task;
-use dsh_abi::agents::{Close, Send};
+use dsh_abi::agents::{Close, SendMessage};
 use dsh_abi::budget::cost;
 use dsh_abi::log::{EndReason, Queue};
 use dsh_abi::message::{Message, Usage};
@@ -76,7 +76,7 @@ impl<'a> Runner<'a> {
         let agent = self.batch.options.open(workspace.path(), None, self.ctx).await?;
         let ctx = self.ctx.in_scope(agent.scope);
         let log = self.ctx.log(&agent.id);
-        ctx.call(&Send {
+        ctx.call(&SendMessage {
             agent: agent.id.clone(),
             message: Message::user(&task.task),
             queue: Queue::NextTurn,

@@ -5,7 +5,7 @@ use crate::app::App;
 use crate::menu::Menu;
 use crate::paint::*;
 use crate::{keys, sessions};
-use dsh_abi::agents::{Send, Withdraw};
+use dsh_abi::agents::{SendMessage, Withdraw};
 use dsh_abi::commands::Reply;
 use dsh_abi::feed::Respond;
 use dsh_abi::images::{MAX_FILE_BYTES, Prepare};
@@ -104,7 +104,7 @@ async fn send(agent: String, mut message: Message, queue: Queue, ctx: &Context) 
             ));
         }
     }
-    ctx.call(&Send { agent, message, queue, wake: true }).await
+    ctx.call(&SendMessage { agent, message, queue, wake: true }).await
 }
 
 async fn store_key(

@@ -8,7 +8,7 @@ use crate::transcript::Transcript;
 use dsh_abi::commands::{About, Overview};
 use dsh_abi::entry::Entry;
 use dsh_abi::feed::{Activity, Update};
-use dsh_abi::host::Outcome;
+use dsh_abi::host::ReloadResult;
 use dsh_abi::log::*;
 use dsh_abi::message::{Image, Message};
 use dsh_abi::options::Options;
@@ -149,8 +149,8 @@ impl App {
             Update::Reloaded { reload } => {
                 self.transcript.note(
                     "↻",
-                    if reload.outcome == Outcome::Applied { DIM } else { YELLOW },
-                    &transcript::reload(&reload),
+                    if reload.outcome == ReloadResult::Applied { DIM } else { YELLOW },
+                    &reload.to_string(),
                 );
                 self.stale = true;
             }

@@ -30,7 +30,7 @@ impl Editor {
 
     pub fn insert(&mut self, text: &str) {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let text = dsh_abi::transcript::plain(&text);
+        let text = dsh_abi::plain(&text);
         self.text.insert_str(self.cursor, &text);
         self.cursor += text.len();
     }
@@ -133,7 +133,7 @@ impl Editor {
                 layout.column = used;
             }
             row += look;
-            used = used + look.width();
+            used += look.width();
             after_gap = grapheme == " ";
             if grapheme == "\n" {
                 layout.rows.push(std::mem::take(&mut row));

@@ -29,5 +29,5 @@ pub fn read(home: &Path) -> Vec<String> {
         .filter_map(|line| serde_json::from_slice(line).ok())
         .collect();
     entries.dedup();
-    entries.iter().map(|entry| dsh_abi::transcript::plain(entry)).collect()
+    entries.iter().map(|entry| dsh_abi::plain(entry)).collect()
 }

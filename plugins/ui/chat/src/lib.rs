@@ -57,7 +57,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 impl Chat {
     fn change<T>(&self, change: impl FnOnce(&mut App) -> T) -> Option<T> {

@@ -2,7 +2,7 @@
 
 use crate::actions::Action;
 use crate::paint::*;
-use dsh_abi::approval::{self, Answer, Outcome};
+use dsh_abi::approval::{self, Answer, Decision};
 use dsh_abi::feed::Respond;
 use dsh_abi::questions::Question;
 use serde::{Deserialize, Serialize};
@@ -45,11 +45,11 @@ pub enum Next {
     Nothing,
 }
 
-const OUTCOMES: [(Outcome, &str); 4] = [
-    (Outcome::AllowedOnce, "Yes, once"),
-    (Outcome::AllowedForSession, "Yes, for this session"),
-    (Outcome::AllowedForWorkspace, "Yes, always in this folder"),
-    (Outcome::Rejected, "No"),
+const OUTCOMES: [(Decision, &str); 4] = [
+    (Decision::AllowedOnce, "Yes, once"),
+    (Decision::AllowedForSession, "Yes, for this session"),
+    (Decision::AllowedForWorkspace, "Yes, always in this folder"),
+    (Decision::Rejected, "No"),
 ];
 
 impl Menu {

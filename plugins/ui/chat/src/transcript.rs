@@ -267,8 +267,8 @@ fn diff_lines(diff: &str) -> Vec<String> {
             Some(' ') => ("", new.to_string()),
             _ => (DIM, String::new()),
         };
-        old = old + u64::from(line.starts_with([' ', '-']));
-        new = new + u64::from(line.starts_with([' ', '+']));
+        old += u64::from(line.starts_with([' ', '-']));
+        new += u64::from(line.starts_with([' ', '+']));
         lines.push(format!(
             "{} {}",
             paint(DIM, &format!("{number:>7}")),

@@ -19,4 +19,4 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     session_commands::register(&ctx)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);

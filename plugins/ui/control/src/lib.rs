@@ -3,7 +3,7 @@
 mod direct;
 mod requests;
 
-use dsh_abi::agents::{Agent, List, Open, Send};
+use dsh_abi::agents::{Agent, List, Open, SendMessage};
 use dsh_abi::host::Control;
 use dsh_abi::log::*;
 use dsh_abi::message::Message;
@@ -35,7 +35,7 @@ struct Saved {
 }
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
-    ctx.needs::<Send>();
+    ctx.needs::<SendMessage>();
     ctx.needs::<dsh_abi::agents::Advance>();
     let remote = ctx.stateful(Remote::default());
     remote.listen(async |this, Appended { events, .. }, _| {
@@ -69,7 +69,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     requests::register(&ctx)
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 impl Remote {
     /// The host's first agent, which is opened in the host's folder if need be.
@@ -88,7 +88,7 @@ impl Remote {
         }
         let agent = self.agent(&call).await?.id;
         let line = format!("queued in session {agent}; follow it with `dsh-host ctl tail`");
-        call.call(&Send {
+        call.call(&SendMessage {
             agent,
             message: Message::user(task),
             queue: Queue::NextTurn,

@@ -1,6 +1,6 @@
 //! `ctl approve`, `refuse` and `answer`.
 
-use dsh_abi::approval::{Answer, Outcome};
+use dsh_abi::approval::{Answer, Decision};
 use dsh_abi::feed::{Attended, Respond, Update, Waiting};
 use dsh_abi::host::{Control, Main};
 use dsh_abi::{Call, Context, Result, bail, code, transcript};
@@ -12,16 +12,16 @@ pub fn register(ctx: &Context) -> Result<()> {
     });
     ctx.provide_member("approve", &(), async |Control { args, .. }, call| {
         let outcome = match &*args.join(" ") {
-            "" => Outcome::AllowedOnce,
-            "--session" => Outcome::AllowedForSession,
-            "--workspace" => Outcome::AllowedForWorkspace,
+            "" => Decision::AllowedOnce,
+            "--session" => Decision::AllowedForSession,
+            "--workspace" => Decision::AllowedForWorkspace,
             _ => bail!(code::USAGE => "use: dsh-host ctl approve [--session | --workspace]"),
         };
         decide(Answer { outcome, reason: None }, call).await
     })?;
     ctx.provide_member("refuse", &(), async |Control { args, .. }, call| {
         let reason = (!args.is_empty()).then(|| args.join(" "));
-        decide(Answer { outcome: Outcome::Rejected, reason }, call).await
+        decide(Answer { outcome: Decision::Rejected, reason }, call).await
     })?;
     ctx.provide_member("answer", &(), answer).map(drop)
 }
@@ -29,7 +29,7 @@ pub fn register(ctx: &Context) -> Result<()> {
 async fn decide(answer: Answer, call: Call<Control>) -> Result<u8> {
     for update in call.call(&Waiting {}).await? {
         let Update::Approval { id, request, .. } = update else { continue };
-        let verb = if answer.outcome == Outcome::Rejected { "refused" } else { "approved" };
+        let verb = if answer.outcome == Decision::Rejected { "refused" } else { "approved" };
         call.call(&Respond { id, approval: Some(answer), answers: None }).await?;
         let line = format!("{verb} `{}` for: {}", request.permission, request.action);
         return call.send(&transcript::plain(&line)).await.map(|()| 0);

@@ -57,7 +57,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 const HELP: &str = "\
 Show a loop swap and a rollback, with a scripted model. It needs no key and no network.

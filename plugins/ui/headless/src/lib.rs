@@ -5,7 +5,7 @@ mod output;
 mod report;
 
 use arguments::Arguments;
-use dsh_abi::agents::{Advance, Background, Cancel, Open, Outstanding, Send, Status};
+use dsh_abi::agents::{Advance, Background, Cancel, Open, Outstanding, SendMessage, Status};
 use dsh_abi::host::{Main, Reloaded};
 use dsh_abi::images::{self, Prepare};
 use dsh_abi::log::Queue;
@@ -51,7 +51,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 /// Of the work that may never end.
 fn names(work: impl IntoIterator<Item = Background>) -> String {
@@ -168,7 +168,8 @@ impl Headless {
         if !images.is_empty() {
             ctx.check_takes_images(&agent.id).await?;
         }
-        ctx.call(&Send { agent: agent.id, message, queue: Queue::NextTurn, wake: true }).await
+        ctx.call(&SendMessage { agent: agent.id, message, queue: Queue::NextTurn, wake: true })
+            .await
     }
 
     async fn read_task(&self, stdin: &Descriptor, ctx: &Context) -> Result<String> {

@@ -2,7 +2,7 @@
 
 use crate::output::Output;
 use dsh_abi::agents::Status;
-use dsh_abi::approval::{Decided, Outcome};
+use dsh_abi::approval::{Decided, Decision};
 use dsh_abi::host::Reloaded;
 use dsh_abi::log::*;
 use dsh_abi::session::Appended;
@@ -93,7 +93,7 @@ impl Run {
     }
 
     fn note_refusal(&mut self, event: &Record) -> Result<()> {
-        let unanswered = event.read::<Decided>()?.filter(|it| it.outcome == Outcome::Unavailable);
+        let unanswered = event.read::<Decided>()?.filter(|it| it.outcome == Decision::Unavailable);
         self.unanswered.extend(unanswered.map(|decided| decided.permission));
         Ok(())
     }

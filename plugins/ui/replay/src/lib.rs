@@ -2,7 +2,7 @@
 
 mod recording;
 
-use dsh_abi::agents::{Open, PreStep, Send, Status};
+use dsh_abi::agents::{Open, PreStep, SendMessage, Status};
 use dsh_abi::host::Main;
 use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Chunk};
@@ -82,7 +82,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 impl Replay {
     async fn main(&self, main: Main, call: Call<Main>) -> Result<u8> {
@@ -100,8 +100,13 @@ impl Replay {
             call.log(&agent).append(&limits).await?;
             let (idle, ended) = oneshot::channel();
             self.idle.set(Some(idle));
-            call.call(&Send { agent: agent.clone(), message, queue: Queue::NextTurn, wake: true })
-                .await?;
+            call.call(&SendMessage {
+                agent: agent.clone(),
+                message,
+                queue: Queue::NextTurn,
+                wake: true,
+            })
+            .await?;
             ended.await?;
         }
         call.call(&store::Delete { session: agent }).await?;

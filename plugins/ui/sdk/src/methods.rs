@@ -1,7 +1,7 @@
 //! The requests.
 
 use crate::{Sdk, Slow};
-use dsh_abi::agents::{Close, Send};
+use dsh_abi::agents::{Close, SendMessage};
 use dsh_abi::feed::{Respond, Update};
 use dsh_abi::log::Queue;
 use dsh_abi::message::{Block, Message};
@@ -176,7 +176,7 @@ async fn for_session(
             let message = Message { content, ..Message::user("") };
             let queue = if name == "steer" { Queue::NextStep } else { Queue::NextTurn };
             let receipt = json!({ "messageId": message.id });
-            ctx.call(&Send { agent, message, queue, wake: true }).await.map(|()| receipt)?
+            ctx.call(&SendMessage { agent, message, queue, wake: true }).await.map(|()| receipt)?
         }
         "cancel" => match ctx.stop_agent(&agent).await? {
             withdrawn if withdrawn.is_empty() => json!({}),
@@ -217,8 +217,13 @@ async fn working_directory(agent: &str, change: Option<PathBuf>, ctx: &Context) 
             ctx.plugin(),
             format!("Commands and relative paths now start in {}.", cwd.display()),
         );
-        ctx.call(&Send { agent: agent.into(), message, queue: Queue::NextStep, wake: false })
-            .await?;
+        ctx.call(&SendMessage {
+            agent: agent.into(),
+            message,
+            queue: Queue::NextStep,
+            wake: false,
+        })
+        .await?;
     }
     Ok(cwd)
 }

@@ -84,7 +84,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     let mut out = Out::new(main.stdout.clone());

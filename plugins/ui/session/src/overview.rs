@@ -115,8 +115,8 @@ impl Stats {
                 let known =
                     result.error.as_ref().is_none_or(|error| error.code != "TOOL_OUTCOME_UNKNOWN");
                 tool.milliseconds += if known { event.time.saturating_sub(started) } else { 0 };
-                tool.calls = tool.calls + 1;
-                tool.errors = tool.errors + u64::from(result.error.is_some());
+                tool.calls += 1;
+                tool.errors += u64::from(result.error.is_some());
             }
         }
         Ok(())

@@ -100,7 +100,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 /// Gives the site and whether to open the browser, or nothing after `--help`.
 fn begin(main: &Main) -> Result<Option<(Site, bool)>> {

@@ -1,7 +1,7 @@
 //! Finding sessions, and giving them work. Looking at a stored one does not open it.
 
 use crate::Site;
-use dsh_abi::agents::{Agent, List, Send, Withdraw};
+use dsh_abi::agents::{Agent, List, SendMessage, Withdraw};
 use dsh_abi::budget::cost;
 use dsh_abi::commands::{self, Glance, Overview};
 use dsh_abi::feed::Waiting;
@@ -142,7 +142,7 @@ pub async fn send(
     }
     let queue =
         if ctx.log(&agent).state().await?.turn_open { sending.queue } else { Queue::NextTurn };
-    ctx.call(&Send { agent: agent.clone(), message, queue, wake: true })
+    ctx.call(&SendMessage { agent: agent.clone(), message, queue, wake: true })
         .await
         .map(|()| json!({ "session": agent }))
 }

@@ -47,4 +47,4 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     }
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);

@@ -68,7 +68,7 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     Ok(())
 }
 
-dsh_abi::plugin!(apply);
+dsh_abi::plugin!(apply, shared);
 
 fn front(ctx: &Context, config: Rc<Config>) -> Result<()> {
     let wanted = Config { role: Role::Link, workspace: None, ..(*config).clone() };

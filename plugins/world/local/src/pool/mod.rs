@@ -16,7 +16,7 @@ use crate::policy::{self, Plan, Scratch};
 use crate::survey::Survey;
 use dsh_abi::agents::Closed;
 use dsh_abi::approval::Revoked;
-use dsh_abi::host::{OpenFolder, Outcome, Reloaded};
+use dsh_abi::host::{OpenFolder, ReloadResult, Reloaded};
 use dsh_abi::session::now;
 use dsh_abi::world::{Confinement, Diagnose, Grant, Limits, Masks, Restriction, SandboxMode};
 use dsh_abi::{Call, Context, Handover, Notify, Result, Scope};
@@ -135,7 +135,7 @@ impl Pool {
         // The sandboxes and the declared secrets may be others now.
         pool.listen(async |pool, reload: Reloaded, _| {
             for worker in &mut pool.state.borrow_mut().workers {
-                worker.stale |= reload.outcome == Outcome::Applied;
+                worker.stale |= reload.outcome == ReloadResult::Applied;
             }
             pool.needs_tending.changed();
             Ok(())

@@ -1,8 +1,7 @@
 //! What `ctl status` shows.
 
-use crate::supervisor::{Host, RowState, Slot};
+use super::{Host, RowState, Slot};
 use dsh_abi::host::Reloaded;
-use dsh_abi::transcript;
 use serde::Serialize;
 use std::fmt;
 use std::path::PathBuf;
@@ -121,7 +120,7 @@ impl fmt::Display for Status {
         writeln!(out)?;
         retiring
             .chain(held)
-            .chain(self.reloads.iter().map(transcript::reload))
+            .chain(self.reloads.iter().map(Reloaded::to_string))
             .try_for_each(|line| writeln!(out, "{line}"))
     }
 }

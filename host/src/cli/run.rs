@@ -1,8 +1,10 @@
 //! A host's life: boot, `main` or a signal, and shutdown.
 
-use crate::cli::{self, RunOptions};
+use super::RunOptions;
+use crate::bundle::Bundle;
+use crate::output;
 use crate::supervisor::{self, Host};
-use crate::{Bundle, control, home, layers, os};
+use crate::{control, home, layers, os};
 use anyhow::{anyhow, bail};
 use dsh_abi::Service;
 use dsh_abi::host::Main;
@@ -22,14 +24,15 @@ pub fn run(options: RunOptions, bundle: &'static Bundle) -> anyhow::Result<u8> {
         let rows = layers::compose(&options.sources, bundle, &home, &mut |path: &Path| {
             layers::read_file(path)
         });
-        return cli::print(&layers::dump(&rows.map_err(|error| anyhow!("{error}"))?)?).map(|()| 0);
+        return output::print(&layers::dump(&rows.map_err(|error| anyhow!("{error}"))?)?)
+            .map(|()| 0);
     }
     let cwd = std::env::current_dir()
         .map_err(|error| anyhow!("the current folder cannot be used: {error}"))?;
     let (stdin, stdout) = os::take_standard_streams()?;
     os::restore_terminal_after_a_crash(&stdin);
     let main = Main { args: options.args, cwd, stdin: stdin.into(), stdout: stdout.into() };
-    let runtime = crate::runtime()?;
+    let runtime = crate::os::runtime()?;
     let life = runtime.spawn_local(async move {
         let mut signals = Signals::listen()?;
         let host = Host::new(options.sources, bundle, home)?;
@@ -54,7 +57,7 @@ async fn live(host: &Rc<Host>, main: Main, signals: &mut Signals) -> anyhow::Res
     tokio::task::spawn_local(control::serve(host.clone())?);
     tokio::task::spawn_local(supervisor::watch(host.clone()));
     if !host.has_main() && std::io::IsTerminal::is_terminal(&std::io::stderr()) {
-        cli::complain(
+        output::complain(
             &"running; give it work with `dsh-host ctl send TASK`, and follow it with `ctl tail`",
         );
     }
@@ -74,9 +77,9 @@ async fn run_main(host: Rc<Host>, main: Main) -> u8 {
         async { host.kernel.call(Main::NAME, Message::encode(&main)?).result().await?.decode() };
     call.await.unwrap_or_else(|error| {
         if !os::exiting() {
-            cli::complain(&error);
+            output::complain(&error);
         }
-        cli::exit_code(&error)
+        output::exit_code(&error)
     })
 }
 

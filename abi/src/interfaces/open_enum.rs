@@ -18,7 +18,7 @@ pub trait Open: Sized {
 /// For an enum with `#[serde(remote = "Self")]` and a variant `Unknown(Value)`.
 macro_rules! open_enum {
     ($name:ident: $($kind:literal),*) => {
-        impl $crate::open_enum::Open for $name {
+        impl $crate::interfaces::open_enum::Open for $name {
             const KINDS: &[&str] = &[$($kind),*];
 
             fn known<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -38,7 +38,7 @@ macro_rules! open_enum {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                input.deserialize_map($crate::open_enum::ByKind(std::marker::PhantomData))
+                input.deserialize_map($crate::interfaces::open_enum::ByKind(std::marker::PhantomData))
             }
         }
     };

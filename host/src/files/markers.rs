@@ -4,7 +4,7 @@
 //! writer starts. While there is one, any other content of the file is held. An empty marker stands
 //! for a file that did not exist.
 
-use super::files::{Content, Snapshot, short_hex};
+use super::snapshot::{Content, Snapshot, short_hex};
 use crate::home::{RunFolder, create_private_folder};
 use dsh_abi::Result;
 use sha2::{Digest, Sha256};

@@ -1,15 +1,17 @@
 //! The command line.
 
+mod completion;
+mod run;
+
+use crate::bundle::Bundle;
 use crate::control::{self, Ctl};
 use crate::layers::Sources;
 use crate::link::worker;
-use crate::{Bundle, author, completion, logging, run, suggest};
+use crate::output::{USAGE_ERROR, complain, exit_code, print};
+use crate::{author, logging, suggest};
 use anyhow::{Context, bail};
 use clap::{CommandFactory, Parser, Subcommand};
-use dsh_abi::transcript::plain;
-use std::io::{IsTerminal, Write};
-
-const USAGE_ERROR: u8 = 2;
+use std::io::IsTerminal;
 
 /// A coding agent whose every part is a shared library that can be replaced while it runs.
 #[derive(Parser)]
@@ -92,22 +94,6 @@ pub fn main(bundle: &'static Bundle) -> u8 {
         complain(&format_args!("{error:#}"));
         USAGE_ERROR
     })
-}
-
-pub fn complain(message: &dyn std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "dsh-host: {}", plain(&message.to_string()));
-}
-
-pub fn exit_code(error: &dsh_abi::Error) -> u8 {
-    if error.is(dsh_abi::code::USAGE) { USAGE_ERROR } else { 1 }
-}
-
-/// Prints a command's output. A reader that has gone away is no error.
-pub fn print(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        printed => Ok(printed?),
-    }
 }
 
 fn dispatch(bundle: &'static Bundle) -> anyhow::Result<u8> {

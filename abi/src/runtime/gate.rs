@@ -7,6 +7,7 @@ use super::{Context, config, logging};
 use crate::wire::{Bytes, Frame};
 use crate::{Error, Result, code};
 use dsh_abi_raw::abi_stable::StableAbi;
+use dsh_abi_raw::abi_stable::type_layout::TypeLayout;
 use dsh_abi_raw::{DSH_ABI_MAJOR, DshFrame};
 pub use dsh_abi_raw::{DshBytes, DshHost, DshPlugin};
 use futures_util::FutureExt;
@@ -18,16 +19,30 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Once;
 
-/// Exports `async fn(Context, Config) -> Result<()>` as this library's plugin. The plugin takes
-/// its name and version from the package.
+/// Exports `async fn(Context, Config) -> Result<()>` as a plugin.
+///
+/// - `plugin!(apply)` makes it the library's only plugin, with the name of the package.
+/// - `plugin!(apply, shared)` lets the crate be linked into one library with other such crates.
+/// - `plugin!(apply, shared = greet)` is for one of several plugins in a crate, and names it.
+///
+/// A row picks one of a library's plugins as `libtools.so#greet`.
 #[macro_export]
 macro_rules! plugin {
     ($apply:path) => {
+        $crate::plugin!(@export $apply, env!("CARGO_PKG_NAME"), "dsh_plugin");
+    };
+    ($apply:path, shared) => {
+        $crate::plugin!(@export $apply, env!("CARGO_PKG_NAME"), concat!("dsh_plugin_", env!("CARGO_CRATE_NAME")));
+    };
+    ($apply:path, shared = $name:ident) => {
+        $crate::plugin!(@export $apply, stringify!($name), concat!("dsh_plugin_", stringify!($name)));
+    };
+    (@export $apply:path, $name:expr, $symbol:expr) => {
         const _: () = {
             use $crate::gate;
 
             extern "C" fn open(host: *const gate::DshHost, token: u64) -> *mut ::std::ffi::c_void {
-                gate::open(host, token, env!("CARGO_PKG_NAME"), $apply)
+                gate::open(host, token, $name, $apply)
             }
 
             extern "C" fn schema() -> gate::DshBytes {
@@ -35,19 +50,22 @@ macro_rules! plugin {
             }
 
             static TABLE: gate::DshPlugin = gate::table(
-                concat!(env!("CARGO_PKG_NAME"), "\0"),
+                concat!($name, "\0"),
                 concat!(env!("CARGO_PKG_VERSION"), "\0"),
                 open,
                 schema,
             );
 
-            #[unsafe(no_mangle)]
+            #[unsafe(export_name = $symbol)]
             extern "C" fn dsh_plugin() -> *const gate::DshPlugin {
                 &TABLE
             }
         };
     };
 }
+
+/// The plugins of a library share it, so the host checks it once.
+static LAYOUT: TypeLayout = *DshPlugin::LAYOUT;
 
 pub const fn table(
     name: &'static str,
@@ -58,7 +76,7 @@ pub const fn table(
     DshPlugin {
         abi_major: DSH_ABI_MAJOR,
         size: size_of::<DshPlugin>(),
-        layout: std::ptr::from_ref(DshPlugin::LAYOUT).cast(),
+        layout: (&raw const LAYOUT).cast(),
         name: name.as_ptr().cast(),
         version: version.as_ptr().cast(),
         schema: Some(schema),
@@ -98,7 +116,7 @@ pub fn open<C: DeserializeOwned + JsonSchema + 'static>(
     let port = Port { send: unsafe { (*host).send }, token };
     let apply: Apply = Box::new(|ctx, config| {
         Box::pin(async move {
-            let config = ctx.declaring_secrets(|| config::parse(config))?;
+            let config = crate::secrets::declare_those_in(|| config::parse(config), &ctx)?;
             apply(ctx, config).await
         })
     });
@@ -129,7 +147,7 @@ thread_local! {
     static LAST_PANIC: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
-/// Each library has its own standard library, so this hook sees only this plugin's panics.
+/// Each library has its own standard library, so this hook sees only the panics of its plugins.
 fn record_panics() {
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|at| format!(" at {at}")).unwrap_or_default();

@@ -2,8 +2,8 @@
 
 mod call;
 mod config;
-mod confined;
 mod context;
+pub mod error;
 mod executor;
 pub mod gate;
 mod instance;
@@ -14,9 +14,10 @@ mod register;
 mod state;
 mod unread;
 mod waiting;
+#[expect(missing_docs, reason = "only the host uses it")]
+pub mod wire;
 
 pub use call::{Call, Memo, Pending, Pin};
-pub use confined::{Enclosure, Sandboxed};
 pub use context::{Context, Effect, Scope};
 pub use intercept::{Next, Received};
 pub use notify::Notify;

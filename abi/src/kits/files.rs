@@ -1,4 +1,4 @@
-//! Paths as people write them, and small files in the home.
+//! Saving small files in the home.
 
 use crate::{Result, ResultExt};
 use std::io::Write;
@@ -13,11 +13,4 @@ pub fn save_privately(path: &Path, bytes: &[u8]) -> Result<()> {
         Result::<_>::Ok(fresh.persist(path).map(drop)?)
     };
     save().context(|| format!("cannot write {}", path.display()))
-}
-
-/// `path`, with the person's home folder in the place of a leading `~`.
-pub fn in_home(path: impl AsRef<Path>) -> std::path::PathBuf {
-    let path = path.as_ref();
-    let home = std::env::home_dir();
-    path.strip_prefix("~").ok().zip(home).map_or(path.into(), |(rest, home)| home.join(rest))
 }

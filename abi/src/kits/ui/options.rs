@@ -6,7 +6,7 @@ use crate::budget::{CompactionRequested, Limits};
 use crate::log::Notice;
 use crate::models::{CallConfig, Choose};
 use crate::world::{Restriction, SandboxMode};
-use crate::{Context, Error, Result, ResultExt, bail, code, store};
+use crate::{Context, Error, Result, ResultExt, bail, code};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -190,15 +190,6 @@ impl Options {
                 .await?;
         }
         Ok(agent)
-    }
-}
-
-impl Context {
-    /// The sessions in which a person has said something, the latest first.
-    pub async fn conversations(&self, cwd: Option<PathBuf>) -> Result<Vec<store::Summary>> {
-        let mut all = self.call(&store::List { cwd, ..store::List::default() }).await?;
-        all.retain(|it| it.parent.is_none() && !it.is_blank());
-        Ok(all)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Log events as lines for people, written once for every interface.
 
+pub use crate::plain;
+
 use crate::Result;
 use crate::approval::{Asked, Decided};
-use crate::host::{Outcome, Reloaded};
+use crate::host::Reloaded;
 use crate::log::*;
 use crate::message::{Message, text_of};
 use crate::questions::{Ask, Progress, Question, Todos};
@@ -50,7 +52,7 @@ pub fn progress(event: &Record) -> Result<Option<String>> {
         Todos::TYPE => Some(todos(&event.payload()?)),
         Ask::TYPE => Some(event.payload::<Ask>()?.questions.iter().map(question).collect()),
         Notice::TYPE => Some(format!("* {}", event.payload::<Notice>()?.text)),
-        Reloaded::TYPE => Some(format!("* {}", reload(&event.payload()?))),
+        Reloaded::TYPE => Some(format!("* {}", event.payload::<Reloaded>()?)),
         _ => None,
     };
     Ok(line.map(|line| plain(line.trim_end())))
@@ -76,16 +78,6 @@ fn question(asked: &Question) -> String {
     format!("? {}\n{}", asked.question, options.collect::<String>())
 }
 
-/// A sentence about a reload.
-pub fn reload(reload: &Reloaded) -> String {
-    let Reloaded { outcome, detail, milliseconds, .. } = reload;
-    match outcome {
-        Outcome::Applied => format!("reloaded in {milliseconds:.1} ms: {detail}"),
-        Outcome::RolledBack => format!("reload rolled back, nothing changed: {detail}"),
-        Outcome::Held => format!("reload held: {detail}"),
-    }
-}
-
 /// What went wrong, unless the turn completed.
 pub fn trouble(reason: &EndReason) -> Option<String> {
     Some(match reason {
@@ -95,20 +87,6 @@ pub fn trouble(reason: &EndReason) -> Option<String> {
         EndReason::Error { error } => plain(&error.message),
         EndReason::Aborted { .. } | EndReason::Interrupted => "the turn was interrupted".into(),
     })
-}
-
-/// `text` with the characters that a terminal would obey made visible.
-pub fn plain(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        match c {
-            '\n' | '\t' => safe.push(c),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_unicode()),
-            _ if c.is_control() => safe.extend(c.escape_unicode()),
-            _ => safe.push(c),
-        }
-    }
-    safe
 }
 
 /// `text` as a block of code in Markdown, which nothing in it can end.

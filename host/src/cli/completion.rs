@@ -1,7 +1,7 @@
 //! Shell completions. They are read from the `--help` of the command so far, so they also know the
 //! options of a profile's `main`, which the host does not.
 
-use crate::Bundle;
+use crate::bundle::Bundle;
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 

@@ -1,6 +1,8 @@
 //! A source folder as one archive, so that it can be compared, held and built like one file.
 
+use super::snapshot::short_hex;
 use dsh_abi::{Result, ResultExt, bail};
+use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
@@ -9,6 +11,20 @@ use std::path::{Path, PathBuf};
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_ENTRIES: usize = 20_000;
+
+/// In a [`dev_folder`], the link to the source.
+pub const SOURCE_LINK: &str = "source";
+
+/// Where `plugin dev` builds a source folder.
+pub fn dev_folder(home: &Path, source: &Path) -> PathBuf {
+    home.join("dev").join(short_hex(&Sha256::digest(source.as_os_str().as_encoded_bytes())))
+}
+
+/// The source folders that any `plugin dev` of this home builds.
+pub fn under_development(home: &Path) -> impl Iterator<Item = PathBuf> {
+    let dev_folders = home.join("dev").read_dir().into_iter().flatten().flatten();
+    dev_folders.filter_map(|entry| entry.path().join(SOURCE_LINK).read_link().ok())
+}
 
 /// A relative path, a mode and the content.
 pub type Entry = (PathBuf, u32, Vec<u8>);

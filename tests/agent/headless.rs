@@ -215,7 +215,7 @@ fn slow_pipes_stall_neither_the_host_nor_its_reloads() {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    let reload = |generation| rig.ctl(&["set", "ui", &rig.rebuilt("ui-headless")]).code == 0;
+    let reload = |_| rig.ctl(&["set", "ui", &rig.rebuilt("ui-headless")]).code == 0;
     let mut input = host.stdin.take().unwrap();
     input.write_all(b"One half, ").unwrap();
     wait_until("it reloads while it reads", || reload(1));

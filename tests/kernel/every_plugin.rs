@@ -111,7 +111,7 @@ fn play(plugin: &str, reloaded: &[String]) -> String {
         {
             let rows = status["rows"].as_array().unwrap().iter();
             let mut new = rows
-                .filter(|row| row["name"].as_str().unwrap().ends_with(&format!("/{plugin}-2.so")));
+                .filter(|row| row["name"].as_str().unwrap().ends_with(&format!("-2.so#{plugin}")));
             // Their own tests use the successor: a turn like this one has no call for them.
             let unused = ["tool-mcp", "tool-terminal", "tool-todo", "tool-web", "model-anthropic"]
                 .contains(&&**plugin);

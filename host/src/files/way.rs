@@ -25,7 +25,7 @@ pub fn way_to(path: &Path) -> Vec<PathBuf> {
                 {
                     here.pop();
                     rest = target.join(rest);
-                    links = links + 1;
+                    links += 1;
                 }
             }
         }

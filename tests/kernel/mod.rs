@@ -10,3 +10,4 @@ mod layers;
 mod libraries;
 mod model_based;
 mod reload;
+mod source;

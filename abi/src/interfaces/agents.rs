@@ -3,7 +3,7 @@
 use crate::log::{AssistantMessage, Canceller, EndReason, Position, Queue, UserMessage};
 use crate::message::{Finish, Message};
 use crate::models::{self, CallConfig, Reply};
-use crate::session::Log;
+use crate::session::{Log, State};
 use crate::world::{Restriction, SandboxMode};
 use crate::{Context, Pending, Result, Scope, event, service, tools};
 use serde::{Deserialize, Serialize};
@@ -215,6 +215,9 @@ event!(TurnStopping = "agent/turn-stopping" -> Option<Message>);
 pub struct Advance {
     /// The agent.
     pub agent: String,
+    /// Where its session stood when the step was asked for.
+    #[serde(default)]
+    pub state: Option<State>,
 }
 service!(Advance = "agent/loop" -> Outcome);
 
@@ -295,7 +298,7 @@ impl Step {
         if calls.is_empty() {
             return Ok(());
         }
-        self.ctx.call(&tools::Run { agent: self.agent.clone(), calls }).await
+        self.ctx.call(&tools::Run { agent: self.agent.clone(), calls, at: Some(self.at) }).await
     }
 
     /// The same step, in which tools cannot write.

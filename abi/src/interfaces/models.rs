@@ -206,15 +206,16 @@ pub struct ToolSpec {
 /// One attempt at a reply: the member is the provider. An adapter reads the messages with
 /// [`History::catch_up`](crate::session::History::catch_up), and fails with one of the [`code`]s.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Generate {
+pub struct Generate<H = Header> {
     /// The session.
     pub session: String,
     /// The step.
     pub at: Position,
     /// The history is that of the events before this `seq`.
     pub before: u64,
-    /// The header that the log holds there.
-    pub header: Header,
+    /// The header that the log holds there. It is large and seldom changes, so a row may take it as
+    /// raw JSON.
+    pub header: H,
     /// For a side request: what follows the history.
     #[serde(default, skip_serializing_if = "is_default")]
     pub extra: Vec<Message>,

@@ -14,7 +14,7 @@ use std::rc::Rc;
 pub struct Assemble {
     /// The agent.
     pub agent: String,
-    /// The turn. A section should not change within one, or the provider's cache is lost.
+    /// The turn. A section is asked once in each, and again if the mode changes or a row is reloaded.
     pub turn: u32,
     /// The workspace.
     pub cwd: PathBuf,

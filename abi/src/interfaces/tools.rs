@@ -1,9 +1,11 @@
 //! Tools, and the pipeline that every call of one goes through.
 
 use super::is_default;
+use crate::log::Position;
 use crate::message::{Block, ToolCall};
 use crate::models::{CallConfig, ToolSpec};
 use crate::prompt::Assemble;
+use crate::session::State;
 use crate::{Call, Context, RawJson, Result, approval, event, service};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,9 @@ pub struct Resolve {
     pub model: CallConfig,
     /// They are for a program of the model's, and not for the model itself.
     pub for_code: bool,
+    /// Where its session stands, if the caller has just asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
 }
 
 service!(Resolve = "tools/resolve" -> Vec<ToolSpec>);
@@ -56,6 +61,9 @@ pub struct Run {
     pub agent: String,
     /// The calls.
     pub calls: Vec<ToolCall>,
+    /// The open step, if the caller knows it.
+    #[serde(default)]
+    pub at: Option<Position>,
 }
 service!(Run = "tools/run" -> ());
 

@@ -5,8 +5,14 @@ use crate::commands::{About, Command, Reply};
 use crate::log::EndReason;
 use crate::message::Message;
 use crate::prompt::{Placement, Section};
-use crate::{Context, Effect, Result, models, tools};
+use crate::{Context, Effect, Result, Unread, models, tools};
 use std::time::{Duration, Instant};
+
+/// All that a loop needs of an [`Advance`].
+#[derive(serde::Deserialize)]
+struct OfAgent {
+    agent: String,
+}
 
 impl Context {
     /// Provides the agent loop. `advance` runs one step, and keeps no state outside the log: the
@@ -18,7 +24,8 @@ impl Context {
         self.needs::<BeginStep>();
         self.needs::<models::Request>();
         self.needs::<tools::Run>();
-        self.provide(async move |Advance { agent }, call| {
+        self.provide(async move |request: Unread<Advance>, call| {
+            let OfAgent { agent } = request.read()?;
             let begin = BeginStep { agent, loop_name: call.plugin().into() };
             match call.call(&begin).await? {
                 Some(at) => advance(Step { ctx: (*call).clone(), agent: begin.agent, at }).await,
@@ -79,23 +86,21 @@ impl Context {
     /// ends the wait.
     pub async fn until_quiet(&self, agent: &str, patience: Duration) -> Result<Vec<Background>> {
         const LOOK_AGAIN: Duration = Duration::from_millis(20);
-        let mut idle_since = (0, Instant::now());
-        let wait = Wait { agent: agent.into() };
-        while self.call(&wait).await? {
-            let work: Vec<_> = self
-                .parallel(&Outstanding { agent: agent.into() })
-                .await?
-                .into_iter()
-                .flatten()
-                .collect();
-            let log = self.log(agent);
-            let state = self.log(agent).state().await?;
-            if idle_since.0 != state.at.turn {
-                idle_since = (state.at.turn, Instant::now());
+        let log = self.log(agent);
+        let mut idle_turn = 0;
+        let mut idle_since = Instant::now();
+        while self.call(&Wait { agent: agent.into() }).await? {
+            let answers = self.parallel(&Outstanding { agent: agent.into() }).await?;
+            let work: Vec<_> = answers.into_iter().flatten().collect();
+            let state = log.state().await?;
+            if idle_turn != state.at.turn {
+                idle_turn = state.at.turn;
+                idle_since = Instant::now();
             }
             let completed = log.last_end().await? == EndReason::Completed;
-            let awaited = |it: &Background| it.ends || idle_since.1.elapsed() < patience;
-            if !(state.turn_open || completed && work.iter().any(awaited)) {
+            let is_awaited = |it: &Background| it.ends || idle_since.elapsed() < patience;
+            let may_be_woken = completed && work.iter().any(is_awaited);
+            if !state.turn_open && !may_be_woken {
                 return Ok(work);
             }
             self.sleep(LOOK_AGAIN).await?;

@@ -34,7 +34,7 @@ pub struct Instance {
     pub owner: Rc<Owner>,
     pub phase: Phase,
     pub scope: Rc<Scope>,
-    pub link: Option<Link>,
+    pub link: Option<Box<dyn Link>>,
     library: Library,
     pub confine: Option<Vec<String>>,
     /// Added to the grant of each of its calls.
@@ -59,7 +59,7 @@ pub struct Instance {
 /// What the kernel needs to know of a new instance.
 pub struct NewInstance {
     pub id: Id,
-    pub link: Link,
+    pub link: Box<dyn Link>,
     pub library: Library,
     pub scope: Id,
     pub order: (Rc<Cell<usize>>, Id),
@@ -158,7 +158,7 @@ impl Kernel {
 }
 
 impl State {
-    fn admit_instance(&mut self, new: NewInstance) -> Result<()> {
+    pub(super) fn admit_instance(&mut self, new: NewInstance) -> Result<()> {
         let NewInstance { id, link, library, scope, order, confine, restriction, start } = new;
         let instance = Instance {
             owner: Rc::new(Owner {
@@ -270,7 +270,7 @@ impl State {
         self.instances.entry(id).and_modify(|instance| instance.pins.clear());
     }
 
-    fn remove_instance(&mut self, id: Id) -> Option<Link> {
+    fn remove_instance(&mut self, id: Id) -> Option<Box<dyn Link>> {
         let instance = self.instances.get_mut(&id)?;
         // Freeing these names runs the library's code, which must come before its pages go.
         instance.needs.clear();
@@ -299,9 +299,10 @@ impl State {
         }
     }
 
-    pub(super) fn kill(&mut self, id: Id) {
-        if let Some(link) = self.instances.get_mut(&id).and_then(|it| it.link.as_mut()) {
-            link.kill();
+    /// Ends an instance that no longer answers, where that is possible.
+    pub(super) fn kill(&self, id: Id) {
+        if let Some(process) = self.link_of(id).and_then(Link::process) {
+            process.kill();
         }
     }
 
@@ -339,8 +340,8 @@ impl State {
         self.instances.get(&id).map_or(&[], |instance| &instance.needs)
     }
 
-    pub fn link_of(&self, id: Id) -> Option<&Link> {
-        self.instances.get(&id)?.link.as_ref()
+    pub fn link_of(&self, id: Id) -> Option<&dyn Link> {
+        self.instances.get(&id)?.link.as_deref()
     }
 
     /// The labels of an instance's effects, oldest first.

@@ -12,6 +12,8 @@ mod handover;
 mod instances;
 mod registry;
 mod replies;
+#[cfg(test)]
+mod tests;
 
 pub use crate::link::Id;
 pub use effects::Undo;
@@ -70,8 +72,8 @@ pub struct State {
 }
 
 impl Kernel {
-    pub fn start(supervision: Weak<dyn Supervision>) -> Self {
-        let kernel = Self(Rc::new_cyclic(|this| {
+    fn new(supervision: Weak<dyn Supervision>) -> Self {
+        Self(Rc::new_cyclic(|this| {
             RefCell::new(State {
                 this: this.clone(),
                 supervision,
@@ -85,7 +87,12 @@ impl Kernel {
                 stopping: false,
                 failed_undos: 0,
             })
-        }));
+        }))
+    }
+
+    /// Makes the process's one kernel, and feeds it what the instances send.
+    pub fn start(supervision: Weak<dyn Supervision>) -> Self {
+        let kernel = Self::new(supervision);
         let pump = kernel.clone();
         let mut inbox = link::open_inbox();
         tokio::task::spawn_local(async move {

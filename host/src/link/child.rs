@@ -2,11 +2,12 @@
 
 use super::socket::{self, Reader, Writer};
 use super::worker::{self, Hello, Setup};
-use super::{DEADLINE, Id, Input, post};
+use super::{DEADLINE, Id, Input, Link, post};
 use crate::loader::{Library, Manifest};
 use dsh_abi::host::Launch;
 use dsh_abi::wire::Frame;
 use dsh_abi::{Error, Result, ResultExt, bail, code};
+use futures_util::future::LocalBoxFuture;
 use nix::sys::signal::Signal;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -61,25 +62,39 @@ impl Child {
     pub async fn try_loading(library: &Library) -> Result<Manifest> {
         let child = Self::spawn(0, library, &Launch::default()).await?;
         let manifest = child.hello.manifest.clone();
-        child.close().await;
+        child.end().await;
         Ok(manifest)
-    }
-
-    pub fn deliver(&self, frame: &Frame) {
-        self.writer.send(frame);
     }
 
     pub fn kill(&self) {
         self.kill.notify_one();
     }
 
-    pub async fn close(self) {
+    async fn end(self) {
         let Self { writer, kill, mut reaped, .. } = self;
         drop(writer);
         if timeout(GRACE, &mut reaped).await.is_err() {
             kill.notify_one();
             let _ = reaped.await;
         }
+    }
+}
+
+impl Link for Child {
+    fn deliver(&mut self, frame: &Frame) {
+        self.writer.send(frame);
+    }
+
+    fn manifest(&self) -> &Manifest {
+        &self.hello.manifest
+    }
+
+    fn process(&self) -> Option<&Child> {
+        Some(self)
+    }
+
+    fn close(self: Box<Self>) -> LocalBoxFuture<'static, ()> {
+        Box::pin(self.end())
     }
 }
 

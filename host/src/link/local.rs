@@ -1,6 +1,6 @@
 //! An instance in this process, with the timers and descriptor waits that it asks for.
 
-use super::{Id, Input, post};
+use super::{Id, Input, Link, post};
 use crate::loader::{Manifest, Opened, Plugin};
 use dsh_abi::wire::Frame;
 use dsh_abi::wire::raw::*;
@@ -21,15 +21,26 @@ impl Local {
         Self { id, instance, waits: FxHashMap::default() }
     }
 
-    pub fn manifest(&self) -> &Manifest {
+    fn wait(&mut self, id: u64, event: impl Future<Output = ()> + 'static) {
+        let instance = self.id;
+        let task = tokio::task::spawn_local(async move {
+            event.await;
+            post(Input::Frame(instance, Frame::new(DSH_WAKE, id)));
+        });
+        self.waits.insert(id, task.abort_handle());
+    }
+}
+
+impl Link for Local {
+    fn manifest(&self) -> &Manifest {
         &self.instance.plugin.manifest
     }
 
-    pub fn deliver(&mut self, frame: &Frame) {
+    fn deliver(&mut self, frame: &Frame) {
         self.instance.deliver(frame);
     }
 
-    pub fn serve(&mut self, frame: Frame) -> Option<Frame> {
+    fn serve_locally(&mut self, frame: Frame) -> Option<Frame> {
         match frame.kind {
             DSH_TIMER => {
                 let duration = Duration::from_millis(frame.target);
@@ -51,15 +62,6 @@ impl Local {
             _ => return Some(frame),
         }
         None
-    }
-
-    fn wait(&mut self, id: u64, event: impl Future<Output = ()> + 'static) {
-        let instance = self.id;
-        let task = tokio::task::spawn_local(async move {
-            event.await;
-            post(Input::Frame(instance, Frame::new(DSH_WAKE, id)));
-        });
-        self.waits.insert(id, task.abort_handle());
     }
 }
 

@@ -10,6 +10,7 @@ pub use local::Local;
 
 use crate::loader::Manifest;
 use dsh_abi::wire::Frame;
+use futures_util::future::LocalBoxFuture;
 use std::sync::OnceLock;
 use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -47,52 +48,24 @@ pub fn post(input: Input) {
     }
 }
 
-pub enum Link {
-    Local(Local),
-    Child(Child),
-}
+pub trait Link {
+    fn deliver(&mut self, frame: &Frame);
 
-impl Link {
-    pub fn deliver(&mut self, frame: &Frame) {
-        match self {
-            Self::Local(local) => local.deliver(frame),
-            Self::Child(child) => child.deliver(frame),
-        }
-    }
+    fn manifest(&self) -> &Manifest;
 
     /// Serves a frame that concerns only the instance's own process, and gives back any other.
-    pub fn serve_locally(&mut self, frame: Frame) -> Option<Frame> {
-        match self {
-            Self::Local(local) => local.serve(frame),
-            Self::Child(_) => Some(frame),
-        }
-    }
-
-    pub fn manifest(&self) -> &Manifest {
-        match self {
-            Self::Local(local) => local.manifest(),
-            Self::Child(child) => &child.hello.manifest,
-        }
+    fn serve_locally(&mut self, frame: Frame) -> Option<Frame> {
+        Some(frame)
     }
 
     /// The instance's process, if it has one of its own.
-    pub fn pid(&self) -> Option<u32> {
-        match self {
-            Self::Local(_) => None,
-            Self::Child(child) => child.pid,
-        }
+    fn process(&self) -> Option<&Child> {
+        None
     }
 
-    /// Ends an instance that no longer answers, where that is possible.
-    pub fn kill(&mut self) {
-        if let Self::Child(child) = self {
-            child.kill();
-        }
-    }
-
-    pub async fn close(self) {
-        if let Self::Child(child) = self {
-            child.close().await;
-        }
+    /// Completes when the instance is gone.
+    fn close(self: Box<Self>) -> LocalBoxFuture<'static, ()> {
+        drop(self);
+        Box::pin(async {})
     }
 }

@@ -1,6 +1,6 @@
 //! The child process that runs one instance, and passes its frames over standard input.
 
-use super::{Input, Local, open_inbox, socket};
+use super::{Input, Link, Local, open_inbox, socket};
 use crate::loader::{self, Manifest};
 use dsh_abi::host::Prelude;
 use dsh_abi::wire::raw::{DSH_FAIL, DSH_REPLY, DSH_START};
@@ -88,7 +88,7 @@ async fn serve(
             tokio::select! {
                 biased;
                 Some(Input::Frame(from, frame)) = inbox.recv() => {
-                    if from == ROW && let Some(frame) = instance.serve(frame) {
+                    if from == ROW && let Some(frame) = instance.serve_locally(frame) {
                         writer.send(&frame);
                     }
                 }

@@ -98,8 +98,8 @@ impl Host {
             Undo::Row(child),
         )?;
         kernel.commit(&[], &[child]);
-        let reports = match kernel.link_of(child) {
-            Some(Link::Child(process)) => process.hello.reports.clone(),
+        let reports = match kernel.link_of(child).and_then(Link::process) {
+            Some(process) => process.hello.reports.clone(),
             _ => Vec::new(),
         };
         Ok(Mounted { effect: EffectId(effect), reports })

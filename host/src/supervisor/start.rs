@@ -73,9 +73,9 @@ impl Host {
             log_level: crate::logging::row_level(),
             prelude: None,
         };
-        let link = match launch {
-            Some(launch) => Link::Child(Child::spawn(id, options.library, launch).await?),
-            None => Link::Local(Local::open(self.libraries.load(options.library)?, id)),
+        let link: Box<dyn Link> = match launch {
+            Some(launch) => Box::new(Child::spawn(id, options.library, launch).await?),
+            None => Box::new(Local::open(self.libraries.load(options.library)?, id)),
         };
         let (place, is_child) = options.place.clone();
         let new = NewInstance {

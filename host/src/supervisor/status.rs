@@ -76,7 +76,7 @@ pub fn of(host: &Host) -> Status {
             version: link.map(|link| link.manifest().version.clone()),
             library: slot.target.plan().map(|plan| plan.library.hash.to_string()),
             origin: slot.target.row.name.origin.to_string(),
-            pid: link.and_then(|link| link.pid()),
+            pid: link.and_then(|link| link.process()?.pid),
             waits_for,
             error,
             effects: slot.instance().map(|id| kernel.stack_of(id)).unwrap_or_default(),

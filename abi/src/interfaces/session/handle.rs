@@ -34,6 +34,14 @@ impl Log {
         self.ctx.call(&request).await?.map(|record| record.payload()).transpose()
     }
 
+    /// The same for a type that not every step logs, with no call if `state` shows that there is none.
+    pub async fn latest_given<E: LogEvent>(&self, state: &State) -> Result<Option<E>> {
+        if state.latest.is_some() && state.seq_of::<E>().is_none() {
+            return Ok(None);
+        }
+        self.latest().await
+    }
+
     /// How the latest turn ended. With none, that is as if it had been interrupted.
     pub async fn last_end(&self) -> Result<EndReason> {
         Ok(self.latest::<TurnEnd>().await?.map_or(EndReason::Interrupted, |end| end.reason))
@@ -44,7 +52,9 @@ impl Log {
         let mut history = History::default();
         let mut last = None;
         let keep = |last: &mut Option<Message>, message: Message| {
-            *last = Some(message).filter(|it| it.role == Role::Assistant).or(last.take());
+            if message.role == Role::Assistant {
+                *last = Some(message);
+            }
             Ok(())
         };
         history.catch_up(self, u64::MAX, &mut last, keep).await?;

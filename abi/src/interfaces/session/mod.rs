@@ -325,9 +325,17 @@ pub struct State {
     /// How many messages wait for the next step.
     #[serde(skip_serializing_if = "super::is_default")]
     pub queued_steps: usize,
+    /// For each type that [`Latest`] keeps and that not every step logs: the `seq` of its latest event.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub latest: Option<BTreeMap<String, u64>>,
 }
 
 impl State {
+    /// The `seq` of the latest event of a type that not every step logs.
+    pub fn seq_of<E: LogEvent>(&self) -> Option<u64> {
+        self.latest.as_ref()?.get(E::TYPE).copied()
+    }
+
     /// What a prompt is made from.
     pub fn assemble(&self) -> Assemble {
         Assemble {

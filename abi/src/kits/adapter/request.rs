@@ -2,8 +2,7 @@
 //! and encoded once.
 
 use super::{Endpoint, Wire};
-use crate::log::Position;
-use crate::message::{Chunk, Message};
+use crate::message::Chunk;
 use crate::models::{CallConfig, Generate, Generated, Header};
 use crate::{Bytes, RawJson, Result, Service};
 use serde::{Deserialize, Serialize};
@@ -14,18 +13,13 @@ use std::rc::Rc;
 /// Agents with different prompts have different headers.
 const KEPT: usize = 8;
 
-/// [`Generate`].
-#[derive(Serialize, Deserialize)]
-pub struct Request {
-    pub session: String,
-    pub at: Position,
-    pub before: u64,
-    header: RawJson,
-    #[serde(default)]
-    pub extra: Vec<Message>,
-}
+pub type Request = Generate<RawJson>;
 
-impl Service for Request {
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RawGenerate(pub Request);
+
+impl Service for RawGenerate {
     const NAME: &'static str = Generate::NAME;
     type Item = Chunk;
     type Reply = Generated;

@@ -1,7 +1,7 @@
 //! One attempt at a reply. It only translates: `core-http` does the I/O.
 
 use super::history::{Histories, SignaturesRefused};
-use super::request::{Openings, Request};
+use super::request::{Openings, RawGenerate, Request};
 use super::{Decoded, Decoder, Endpoint, Wire, failure, sse};
 use crate::agents::Closed;
 use crate::http::{self, Fetch, Response};
@@ -56,7 +56,7 @@ impl Context {
             this.histories.forget(&agent);
             Ok(())
         });
-        self.provide_member(&provider, &about, async move |request, call| {
+        self.provide_member(&provider, &about, async move |RawGenerate(request), call| {
             adapter
                 .generate(&request, &call)
                 .await
@@ -67,7 +67,7 @@ impl Context {
 }
 
 impl<W: Wire> Adapter<W> {
-    async fn generate(&self, request: &Request, call: &Call<Request>) -> Result<Generated> {
+    async fn generate(&self, request: &Request, call: &Call<RawGenerate>) -> Result<Generated> {
         let mut may_unsign = true;
         loop {
             match self.attempt(request, call).await {
@@ -84,7 +84,7 @@ impl<W: Wire> Adapter<W> {
         }
     }
 
-    async fn attempt(&self, request: &Request, call: &Call<Request>) -> Result<Generated> {
+    async fn attempt(&self, request: &Request, call: &Call<RawGenerate>) -> Result<Generated> {
         let key = self.key(call).await?;
         let (body, sent) = self.body(request, call).await?;
         let mut headers = vec![("content-type".into(), "application/json".into())];
@@ -220,7 +220,7 @@ impl<W: Wire> Adapter<W> {
 async fn receive(
     mut response: Response,
     decoder: &mut impl Decoder,
-    call: &Call<Request>,
+    call: &Call<RawGenerate>,
 ) -> Result<Decoded> {
     if !(200..300).contains(&response.status) {
         return Err(failure::of_response(&mut response).await);

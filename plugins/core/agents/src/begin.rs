@@ -33,7 +33,7 @@ pub async fn begin_step(request: BeginStep, call: Call<BeginStep>) -> Result<Opt
             _ => call.call(&PeekInbox { session: agent.clone() }).await?,
         };
         let at = Position { step: state.at.step + 1, ..state.at };
-        let opening = inbox.next_turn.filter(|_| at.step == 1);
+        let opening = if at.step == 1 { inbox.next_turn } else { None };
         let mut claim = Claim {
             agent: agent.clone(),
             next_step: inbox.next_step.iter().map(|it| it.id.clone()).collect(),
@@ -51,7 +51,8 @@ pub async fn begin_step(request: BeginStep, call: Call<BeginStep>) -> Result<Opt
             }
         }
         if claim.next_step.is_empty() && claim.next_turn.is_none() {
-            return log.write(claim.events, false).await.map(|_| begun);
+            log.write(claim.events, false).await?;
+            return Ok(begun);
         }
         if call.call(&claim).await? {
             return Ok(begun);
@@ -69,7 +70,7 @@ async fn remarks(state: &State, loop_name: &str, ctx: &Context) -> Result<Vec<Me
         texts.push(NEW_STRATEGY);
     }
     if state.at.step == 0
-        && let Some(forked) = ctx.log(&state.id).latest::<Forked>().await?
+        && let Some(forked) = ctx.log(&state.id).latest_given::<Forked>(state).await?
         && forked.files_differ
         && forked.turn + 1 == state.at.turn
     {

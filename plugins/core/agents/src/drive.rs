@@ -2,7 +2,7 @@
 
 use dsh_abi::agents::{Advance, Agent, Outcome, SendMessage, TurnStopping};
 use dsh_abi::host::{Composition, CountCalls, Describe, Rollback};
-use dsh_abi::log::{EndReason, Notice, Queue};
+use dsh_abi::log::{EndReason, Notice, Position, Queue};
 use dsh_abi::session::Log;
 use dsh_abi::{Context, Error, Result, Scope, Service, code, event, service};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ pub struct Drive {
     pub turn: Scope,
     /// The step before failed in the loop itself.
     pub recovering: bool,
+    /// Where the session stood before that step, if the loop then asked for another.
+    #[serde(default)]
+    pub previous: Option<Position>,
 }
 event!(Drive = "core-agents/drive");
 
@@ -25,69 +28,106 @@ pub struct Stepped {
     pub agent: String,
     pub end: Option<EndReason>,
     pub recovering: bool,
+    #[serde(default)]
+    pub previous: Option<Position>,
 }
 service!(Stepped = "core-agents/stepped" -> ());
+
+enum Next {
+    /// The loop asks for another step. It was called at this position.
+    Step(Position),
+    /// The loop is done, but a message has come.
+    Input,
+    End(EndReason),
+}
 
 pub async fn drive(drive: Drive, patience: Duration, ctx: &Context) -> Result<()> {
     let agent = drive.agent.id;
     let turn = ctx.in_scope(drive.turn);
-    let (end, recovering) = match step(&agent, patience, &turn).await {
-        Ok(end) => (end, false),
-        Err(error) if !drive.recovering && recover(&agent, &error, &turn).await == Ok(true) => {
-            (None, true)
+    let next = step(&agent, drive.previous, patience, &turn).await;
+    let mut stepped = Stepped { agent, end: None, recovering: false, previous: None };
+    match next {
+        Ok(Next::Step(previous)) => {
+            stepped.previous = Some(previous);
+            // Only the next step's look at the session shows whether this one did anything.
+            stepped.recovering = drive.recovering && drive.previous.is_none();
         }
-        Err(error) => (Some(EndReason::Error { error }), false),
-    };
-    ctx.call(&Stepped { agent, end, recovering }).await
+        Ok(Next::Input) => {}
+        Ok(Next::End(reason)) => stepped.end = Some(reason),
+        Err(error) => {
+            stepped.recovering =
+                !drive.recovering && recover(&stepped.agent, &error, &turn).await == Ok(true);
+            if !stepped.recovering {
+                stepped.end = Some(EndReason::Error { error });
+            }
+        }
+    }
+    ctx.call(&stepped).await
 }
 
-async fn step(agent: &str, patience: Duration, ctx: &Context) -> Result<Option<EndReason>> {
+async fn step(
+    agent: &str,
+    previous: Option<Position>,
+    patience: Duration,
+    ctx: &Context,
+) -> Result<Next> {
     let log = ctx.log(agent);
-    let before = log.state().await?;
-    let outcome = advance(agent, patience, &log, ctx).await?;
     let state = log.state().await?;
-    match outcome {
-        Outcome::Stop(EndReason::Completed) if state.at == before.at => {
-            Err(no_progress("began no step"))
-        }
-        Outcome::Stop(EndReason::Completed) if state.queued_steps > 0 => Ok(None),
-        Outcome::Stop(EndReason::Completed) => {
-            let Some(message) =
-                ctx.serial(&TurnStopping { agent: agent.into(), at: state.at }).await?
-            else {
-                return Ok(Some(EndReason::Completed));
-            };
-            ctx.call(&SendMessage {
-                agent: agent.into(),
-                message,
-                queue: Queue::NextStep,
-                wake: false,
-            })
-            .await?;
-            Ok(None)
-        }
-        Outcome::Stop(reason) => Ok(Some(reason)),
-        Outcome::Continue if state.at == before.at => Err(no_progress("began no step")),
-        Outcome::Continue if state.silent_steps >= MAX_SILENT_STEPS => {
-            Err(no_progress(&format!("ran {MAX_SILENT_STEPS} steps without asking the model")))
-        }
-        Outcome::Continue => Ok(None),
+    let before = state.at;
+    if previous == Some(before) {
+        return Err(no_progress("began no step"));
+    }
+    if previous.is_some() && state.silent_steps >= MAX_SILENT_STEPS {
+        return Err(no_progress(&format!("ran {MAX_SILENT_STEPS} steps without asking the model")));
+    }
+    let request = Advance { agent: agent.into(), state: Some(state) };
+    match advance(&request, patience, &log, ctx).await? {
+        Outcome::Continue => Ok(Next::Step(before)),
+        Outcome::Stop(EndReason::Completed) => complete(agent, before, ctx).await,
+        Outcome::Stop(reason) => Ok(Next::End(reason)),
     }
 }
 
-async fn advance(agent: &str, patience: Duration, log: &Log, ctx: &Context) -> Result<Outcome> {
-    let mut advance = ctx.call(&Advance { agent: agent.into() });
-    let mut idle_at = None;
+/// The turn ends, unless there is more for the model to read.
+async fn complete(agent: &str, before: Position, ctx: &Context) -> Result<Next> {
+    let state = ctx.log(agent).state().await?;
+    if state.at == before {
+        return Err(no_progress("began no step"));
+    }
+    if state.queued_steps > 0 {
+        return Ok(Next::Input);
+    }
+    let Some(message) = ctx.serial(&TurnStopping { agent: agent.into(), at: state.at }).await?
+    else {
+        return Ok(Next::End(EndReason::Completed));
+    };
+    ctx.call(&SendMessage { agent: agent.into(), message, queue: Queue::NextStep, wake: false })
+        .await?;
+    Ok(Next::Input)
+}
+
+/// Calls the loop, and gives up on one that neither calls nor logs anything for `patience`.
+async fn advance(
+    request: &Advance,
+    patience: Duration,
+    log: &Log,
+    ctx: &Context,
+) -> Result<Outcome> {
+    let mut advance = ctx.call(request);
+    let mut idle_at_length = None;
     loop {
         if let Some(outcome) = ctx.timeout(patience / 2, &mut advance).await {
             return outcome;
         }
-        let only_the_loop_runs = ctx.call(&CountCalls { except: Advance::NAME.into() }).await? == 0;
-        let now = Some(log.state().await?.length).filter(|_| only_the_loop_runs);
-        if now.is_some() && now == idle_at {
+        if ctx.call(&CountCalls { except: Advance::NAME.into() }).await? > 0 {
+            idle_at_length = None;
+            continue;
+        }
+        let length = log.state().await?.length;
+        if idle_at_length == Some(length) {
             return Err(no_progress(&format!("did nothing for {patience:?}")));
         }
-        idle_at = now;
+        idle_at_length = Some(length);
     }
 }
 
@@ -107,7 +147,8 @@ async fn recover(agent: &str, error: &Error, ctx: &Context) -> Result<bool> {
     }
     ctx.call(&Rollback { row }).await?;
     let text = format!("the new loop failed, so the turn goes on with the one before it: {error}");
-    ctx.log(agent).append(&Notice { text }).await.map(|()| true)
+    ctx.log(agent).append(&Notice { text }).await?;
+    Ok(true)
 }
 
 pub async fn log_composition(agent: &str, ctx: &Context) -> Result<()> {

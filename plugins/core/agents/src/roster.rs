@@ -353,9 +353,13 @@ impl Roster {
         }
         ctx.call(&settle).await?;
         let woken = std::mem::take(&mut entry.woken);
-        if let Some(turn) = entry.turn.filter(|_| end.is_none()) {
+        if end.is_none()
+            && let Some(turn) = entry.turn
+        {
             let agent = entry.agent.clone();
-            return ctx.emit(&Drive { agent, turn, recovering: stepped.recovering }).map(|()| true);
+            let Stepped { recovering, previous, .. } = stepped;
+            ctx.emit(&Drive { agent, turn, recovering, previous })?;
+            return Ok(true);
         }
         let state = log.state().await?;
         // A turn that began no step took no input, and would only fail again.
@@ -367,7 +371,8 @@ impl Roster {
             return Ok(false);
         }
         close_turn(entry, ctx).await?;
-        start_turn(entry, ctx).await.map(|()| true)
+        start_turn(entry, ctx).await?;
+        Ok(true)
     }
 
     pub async fn log_reload(self: Rc<Self>, reload: Reloaded, ctx: Context) -> Result<()> {
@@ -411,7 +416,7 @@ async fn start_turn(entry: &mut Entry, ctx: &Context) -> Result<()> {
     let turn = ctx.call(&OpenScope { label: "of a turn".into(), kept: true }).await?;
     entry.turn = Some(turn);
     entry.woken = false;
-    ctx.emit(&Drive { agent: entry.agent.clone(), turn, recovering: false })
+    ctx.emit(&Drive { agent: entry.agent.clone(), turn, recovering: false, previous: None })
 }
 
 async fn close_turn(entry: &mut Entry, ctx: &Context) -> Result<()> {

@@ -1,106 +1,86 @@
-//! All of a request but its messages. The tools are most of that and seldom change, so they stay JSON.
+//! All of a request but its messages. It seldom changes, so it is encoded and logged only then.
 
-use dsh_abi::log::{LogEvent, ModelChosen, Position, Record, RequestHeader};
-use dsh_abi::message::{Chunk, Message};
-use dsh_abi::models::{CallConfig, Configure, Generated, Stream};
-use dsh_abi::session::{Latest, State};
+use dsh_abi::agents::Closed;
+use dsh_abi::log::{ModelChosen, Record, RequestHeader};
+use dsh_abi::models::{CallConfig, Configure, Header, ToolSpec};
+use dsh_abi::session::State;
 use dsh_abi::tools::Resolve;
-use dsh_abi::{Context, Memo, RawJson, Result, Service};
-use serde::{Deserialize, Serialize};
+use dsh_abi::{Context, Memo, RawJson, Result};
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
-
-/// `models::Header`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Header {
-    pub config: CallConfig,
-    #[serde(default)]
-    system: String,
-    #[serde(default)]
-    tools: Option<Rc<RawJson>>,
-}
-
-impl Header {
-    fn parts(&self) -> (&CallConfig, &str, Option<&str>) {
-        (&self.config, &self.system, self.tools.as_ref().map(|tools| tools.get()))
-    }
-}
-
-/// `models::Stream`.
-#[derive(Serialize, Deserialize)]
-pub struct Prepared {
-    pub session: String,
-    pub at: Position,
-    pub before: u64,
-    pub header: Header,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub extra: Vec<Message>,
-}
-
-impl Service for Prepared {
-    const NAME: &'static str = Stream::NAME;
-    type Item = Chunk;
-    type Reply = Generated;
-}
-
-/// What of a `models::Stream` says where it goes.
-#[derive(Deserialize)]
-pub struct Routed {
-    pub header: Destination,
-}
-
-#[derive(Deserialize)]
-pub struct Destination {
-    pub config: CallConfig,
-}
-
-/// `log::RequestHeader`.
-#[derive(Serialize, Deserialize)]
-struct Logged {
-    header: Header,
-    reason: String,
-}
-
-impl LogEvent for Logged {
-    const TYPE: &'static str = RequestHeader::TYPE;
-    const IGNORABLE: bool = false;
-}
 
 pub struct Headers {
     default: CallConfig,
-    tools: Memo<RawJson>,
-    logged: Memo<Option<Logged>>,
+    tools: Memo<Vec<ToolSpec>>,
+    /// By agent.
+    latest: RefCell<HashMap<String, Rc<LoggedHeader>>>,
+}
+
+pub struct LoggedHeader {
+    pub config: CallConfig,
+    system: String,
+    tools: Rc<Vec<ToolSpec>>,
+    /// The whole of it.
+    pub json: Rc<RawJson>,
+    /// That of the event that holds it.
+    seq: Option<u64>,
 }
 
 impl Headers {
-    pub fn new(default: CallConfig) -> Self {
-        Self { default, tools: Memo::default(), logged: Memo::default() }
+    pub fn start(default: CallConfig, ctx: &Context) -> Rc<Self> {
+        let headers = Rc::new(Self { default, tools: Memo::default(), latest: RefCell::default() });
+        let this = headers.clone();
+        ctx.listen(async move |Closed { agent, .. }, _| {
+            this.latest.borrow_mut().remove(&agent);
+            Ok(())
+        });
+        headers
     }
 
-    pub async fn now(&self, agent: &str, state: State, ctx: &Context) -> Result<Header> {
+    /// The header of the next request, which the log has by the time that this returns.
+    pub async fn for_request(&self, state: State, ctx: &Context) -> Result<Rc<LoggedHeader>> {
+        let agent = state.id.clone();
+        let log = ctx.log(&agent);
+        let logged_seq = state.seq_of::<RequestHeader>();
         let system = ctx.call(&state.assemble());
-        let chosen = ctx.log(agent).latest::<ModelChosen>().await?;
-        let config = chosen.map_or_else(|| self.default.clone(), |ModelChosen(config)| config);
-        let config = ctx.call(&Configure { agent: agent.into(), at: state.at, config }).await?;
-        let tools =
-            ctx.call(&Resolve { agent: agent.into(), model: config.clone(), for_code: false });
-        let tools =
-            self.tools.of(tools, |specs| Ok(serde_json::value::to_raw_value(&specs)?)).await?;
-        Ok(Header { config, system: system.await?, tools: Some(tools) })
-    }
+        let config = match log.latest_given::<ModelChosen>(&state).await? {
+            Some(ModelChosen(config)) => config,
+            None => self.default.clone(),
+        };
+        let config = ctx.call(&Configure { agent: agent.clone(), at: state.at, config }).await?;
+        let resolve = Resolve {
+            agent: agent.clone(),
+            model: config.clone(),
+            for_code: false,
+            state: Some(state),
+        };
+        let tools = self.tools.of(ctx.call(&resolve), Ok).await?;
+        let system = system.await?;
+        if let Some(last) = self.latest.borrow().get(&agent)
+            && last.seq.is_some()
+            && last.seq == logged_seq
+            && (&last.config, &last.system) == (&config, &system)
+            && Rc::ptr_eq(&last.tools, &tools)
+        {
+            return Ok(last.clone());
+        }
 
-    /// The event to log, if the header is not the one that the log has.
-    pub async fn change(&self, agent: &str, header: &Header, ctx: &Context) -> Result<Vec<Record>> {
-        let latest = ctx.call(&Latest { session: agent.into(), kind: Logged::TYPE.into() });
-
-        let reason =
-            match &*self.logged.of(latest, |event| event.map(|it| it.payload()).transpose()).await?
-            {
-                None => "initial",
-                Some(Logged { header: last, .. }) if last.parts() == header.parts() => {
-                    return Ok(Vec::new());
-                }
-                Some(_) => "change",
-            };
-        Ok(vec![Record::new(&Logged { header: header.clone(), reason: reason.into() })?])
+        let header =
+            Header { config: config.clone(), system: system.clone(), tools: tools.to_vec() };
+        let json = serde_json::value::to_raw_value(&header)?;
+        let reason = match log.latest::<RequestHeader>().await? {
+            None => Some("initial"),
+            Some(last) if serde_json::to_string(&last.header)? != json.get() => Some("change"),
+            Some(_) => None,
+        };
+        let mut seq = logged_seq;
+        if let Some(reason) = reason {
+            let event = Record::new(&RequestHeader { header, reason: reason.into() })?;
+            seq = Some(log.write(vec![event], false).await? - 1);
+        }
+        let logged = Rc::new(LoggedHeader { config, system, tools, json: json.into(), seq });
+        self.latest.borrow_mut().insert(agent, logged.clone());
+        Ok(logged)
     }
 }

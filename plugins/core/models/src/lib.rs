@@ -20,6 +20,12 @@ struct Config {
     max_tokens: Option<u64>,
 }
 
+/// The part of a header that says where its request goes.
+#[derive(Deserialize)]
+struct Destination {
+    config: CallConfig,
+}
+
 async fn apply(
     ctx: Context,
     Config { default, reasoning_effort, max_tokens }: Config,
@@ -30,13 +36,13 @@ async fn apply(
     let misnamed = |error| Error::new(code::BAD_CONFIG, error).with("path", vec!["default"]);
     let default = CallConfig { reasoning_effort, max_tokens, ..default.parse().map_err(misnamed)? };
     let usual = default.clone();
-    let headers = header::Headers::new(default);
+    let headers = header::Headers::start(default, &ctx);
     ctx.provide(async move |choice, call| choose(choice, &usual, &call).await);
     ctx.provide(async move |request, call| request::make(request, &headers, &call).await);
     ctx.provide(async |request: Configure, _| Ok(request.config));
     ctx.provide(async |CheckProvider { provider }, call| check_provider(&provider, &call).await);
     ctx.provide(async |request: Unread<Stream>, call| {
-        let provider = &request.read::<header::Routed>()?.header.config.provider;
+        let provider = &request.read::<Generate<Destination>>()?.header.config.provider;
         let generated =
             call.call_member(provider, &request.readdress::<Generate>()).forward(&call).await;
         if generated.as_ref().is_err_and(|error| error.is(code::NO_SERVICE)) {
@@ -66,7 +72,8 @@ async fn choose(
         config.reasoning_effort = Some(effort).filter(|effort| effort != "default");
     }
     check_provider(&config.provider, ctx).await?;
-    log.append(&ModelChosen(config.clone())).await.map(|()| config)
+    log.append(&ModelChosen(config.clone())).await?;
+    Ok(config)
 }
 
 async fn check_provider(provider: &str, ctx: &Context) -> Result<()> {

@@ -1,15 +1,27 @@
 //! From the log to a reply, and back into the log.
 
-use crate::header::{Headers, Prepared};
+use crate::header::Headers;
 use dsh_abi::log::*;
 use dsh_abi::message::{Assembly, Block, Chunk, Finish, Message};
 use dsh_abi::models::*;
 use dsh_abi::session::Log;
-use dsh_abi::{Context, Result};
+use dsh_abi::{Context, RawJson, Result, Service};
 use serde::{Deserialize, Serialize};
+use std::rc::Rc;
 
 /// After this many replies in a row whose calls were cut off, the model is not asked again.
 const MAX_CUTS: u32 = 3;
+
+/// A [`Stream`] whose header is already JSON.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+struct RawStream(Generate<Rc<RawJson>>);
+
+impl Service for RawStream {
+    const NAME: &'static str = Stream::NAME;
+    type Item = Chunk;
+    type Reply = Generated;
+}
 
 pub async fn make(
     Request { agent, side }: Request,
@@ -19,14 +31,16 @@ pub async fn make(
     let log = ctx.log(&agent);
     let state = log.state().await?;
     let at = state.at;
-    let header = headers.now(&agent, state, ctx).await?;
-    let before = log.write(headers.change(&agent, &header, ctx).await?, true).await?;
-    let instruction = side.as_ref().and_then(|side| side.instruction.clone());
-    let extra: Vec<_> =
-        instruction.map(|text| Message::from_plugin(ctx.plugin(), text)).into_iter().collect();
-    let request = Prepared { session: agent, at, before, header, extra };
+    let header = headers.for_request(state, ctx).await?;
+    let before = log.write(Vec::new(), true).await?;
+    let mut extra = Vec::new();
+    if let Some(Side { instruction: Some(text) }) = &side {
+        extra.push(Message::from_plugin(ctx.plugin(), text));
+    }
+    let request =
+        Generate { session: agent, at, before, header: header.json.clone(), extra: extra.clone() };
 
-    let mut stream = ctx.call(&request);
+    let mut stream = ctx.call(&RawStream(request));
     let mut assembly = Assembly::default();
     let mut unlogged = Vec::new();
     while let Some(chunk) = stream.item().await? {
@@ -42,15 +56,15 @@ pub async fn make(
     }
     let Generated { finish, replay_state } = stream.await?;
     let usage = assembly.usage;
-    let config = request.header.config;
-    let extra = request.extra;
-    let mut message = Message::assistant(&config.provider, &config.model, assembly.into_blocks());
+    let CallConfig { provider, model, .. } = &header.config;
+    let mut message = Message::assistant(provider, model, assembly.into_blocks());
     message.source.replay_state = replay_state;
     let mut reply = Reply { message, finish, usage };
 
     if side.is_some() {
         let exchange = SideExchange { at, before, extra, reply };
-        return log.append(&exchange).await.map(|()| exchange.reply);
+        log.append(&exchange).await?;
+        return Ok(exchange.reply);
     }
     // The bundled adapters have refused this already, where it is retried.
     let only_thought = reply.message.content.iter().all(|it| matches!(it, Block::Reasoning { .. }));

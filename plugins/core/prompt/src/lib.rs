@@ -1,9 +1,10 @@
 //! Assembles the system prompt from the sections that rows register.
 
 mod instructions;
+mod prompts;
 
-use dsh_abi::prompt::{Assemble, PerTurn, Placement, Section};
-use dsh_abi::{Call, Context, Result};
+use dsh_abi::prompt::{PerTurn, Placement, Section};
+use dsh_abi::{Context, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -35,28 +36,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
             instructions.get(&about, instructions::for_prompt(&about, &call)).await
         },
     )?;
-    ctx.provide(assemble);
+    prompts::provide(&ctx);
     Ok(())
 }
 
 dsh_abi::plugin!(apply, shared);
-
-async fn assemble(about: Assemble, call: Call<Assemble>) -> Result<String> {
-    let request = Section(about);
-    let mut sections = Vec::new();
-    for section in call.members::<Section>().await? {
-        let placement: Option<Placement> = serde_json::from_str(section.about.get())?;
-        sections
-            .push((placement.unwrap_or_default().order, call.call_member(&section.name, &request)));
-    }
-    sections.sort_by_key(|(order, _)| *order);
-    let mut texts = Vec::new();
-    for (_, text) in sections {
-        match text.await {
-            // A reload has removed it since it was listed.
-            Err(error) if error.is(dsh_abi::code::NO_SERVICE) && error.row.is_none() => {}
-            text => texts.extend(Some(text?).filter(|text| !text.is_empty())),
-        }
-    }
-    Ok(texts.join("\n\n"))
-}

@@ -1,22 +1,21 @@
 //! Keeps each session's append-only log, and the state that is folded from it.
 
-mod change;
 mod commit;
 mod fold;
 mod fork;
 mod load;
 mod session;
 mod settle;
-mod surface;
-mod tally;
 
-use dsh_abi::log::Record;
+use dsh_abi::budget::{add_to, used_by};
+use dsh_abi::log::{LogEvent, Record};
 use dsh_abi::session::*;
 use dsh_abi::{Call, Context, Handover, Result, bail, code, store};
 use futures_util::lock::Mutex;
 use rustc_hash::FxHashMap;
 use session::Session;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -64,12 +63,12 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         Ok(this.get(&session, &call).await?.fold.borrow().summary.used())
     });
     sessions.provide(async |this, PeekInbox { session }, call| {
-        Ok(this.get(&session, &call).await?.fold.borrow().inbox())
+        Ok(this.get(&session, &call).await?.fold.borrow().inbox.front())
     });
     sessions.provide(async |this, Peek { session }, call| {
         let peek = |fold: &fold::Fold| Peeked {
             state: fold.state(),
-            queued: fold.queued(),
+            queued: fold.inbox.all(),
             used: fold.summary.used(),
         };
         let open = this.open.borrow().get(&session).cloned();
@@ -147,10 +146,17 @@ impl Sessions {
     ) -> Result<u64> {
         let session = self.get(&id, ctx).await?;
         let mut parent = session.fold.borrow().state.parent.clone();
-        let usage = if parent.is_some() { tally::of(&events)? } else { Default::default() };
+        let mut usage = BTreeMap::new();
+        if parent.is_some() {
+            for event in events.iter().filter(|event| event.kind != Delegated::TYPE) {
+                add_to(&mut usage, &used_by(event)?);
+            }
+        }
         let length = session.append(events, flush, ctx).await?;
         let event = Delegated { session: id, usage };
-        while let Some(id) = parent.take().filter(|_| !event.usage.is_empty()) {
+        while !event.usage.is_empty()
+            && let Some(id) = parent.take()
+        {
             // A subagent's session can also be continued by itself, or be imported without its parent.
             if !self.owned.borrow().contains_key(&id) {
                 break;

@@ -24,14 +24,13 @@ pub struct Session {
 
 impl Session {
     pub fn new(id: &str, fold: Fold) -> Rc<Self> {
-        let (unwritten, write_due, summarised, writing) = Default::default();
         Rc::new(Self {
             id: id.into(),
             fold: fold.into(),
-            unwritten,
-            write_due,
-            summarised,
-            writing,
+            unwritten: RefCell::default(),
+            write_due: Cell::new(false),
+            summarised: Cell::new(0),
+            writing: Mutex::new(false),
         })
     }
 

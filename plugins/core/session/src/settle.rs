@@ -1,6 +1,6 @@
 //! Closes what a step left open, whether it ended, failed, was cancelled or died with its process.
 
-use crate::fold::Fold;
+use crate::fold::{Fold, OpenCall};
 use dsh_abi::approval::{Asked, Decided};
 use dsh_abi::log::*;
 use dsh_abi::message::{Block, Message};
@@ -20,12 +20,11 @@ pub fn closing_events(
     });
     let asking =
         asking.map(Record::payload::<Asked>).transpose()?.map(|asked| asked.question.call_id);
-    for (id, started) in &fold.open_calls {
-        let mut error = match aborted && asking.as_ref() == Some(id) {
-            true => {
-                Error::new(code::ABORTED, "the call was cancelled while it waited for approval")
-            }
-            false => unanswered(*started, aborted),
+    for OpenCall { id, has_started } in &fold.open_calls {
+        let mut error = if aborted && asking.as_ref() == Some(id) {
+            Error::new(code::ABORTED, "the call was cancelled while it waited for approval")
+        } else {
+            unanswered(*has_started, aborted)
         };
         if let Some(text) = printed.get(id) {
             error.message += &format!(". The end of what it had printed:\n{text}");

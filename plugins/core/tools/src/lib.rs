@@ -6,6 +6,7 @@ mod pipeline;
 mod registry;
 mod schedule;
 mod tails;
+mod workspaces;
 
 use dsh_abi::tools::PostExecute;
 use dsh_abi::{Context, Result, session};
@@ -32,7 +33,10 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     let tools = registry.clone();
     ctx.provide(async move |execute, call| pipeline::execute(execute, &tools, call).await);
     let tails = tails::Tails::start(&ctx);
-    ctx.provide(async move |dispatch, call| pipeline::dispatch(dispatch, &tails, call).await);
+    let workspaces = workspaces::Workspaces::start(&ctx);
+    ctx.provide(async move |dispatch, call| {
+        pipeline::dispatch(dispatch, &tails, &workspaces, call).await
+    });
     ctx.provide(async move |run, call| {
         schedule::run(run, config.max_parallel_tool_calls.get(), &registry, &call).await
     });

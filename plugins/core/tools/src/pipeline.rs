@@ -2,6 +2,7 @@
 
 use crate::registry::Registry;
 use crate::tails::Tails;
+use crate::workspaces::Workspaces;
 use crate::{arguments, masking};
 use dsh_abi::approval::{Question, parts};
 use dsh_abi::message::Block;
@@ -13,10 +14,10 @@ use serde::Deserialize;
 pub async fn dispatch(
     Dispatch(invoke): Dispatch,
     tails: &Tails,
+    workspaces: &Workspaces,
     call: Call<Dispatch>,
 ) -> Result<Output> {
-    let state = call.log(&invoke.agent).state().await?;
-    let world = call.restricted(&state.grant())?;
+    let world = workspaces.reader(&invoke.agent, &call).await?;
     masking::check_arguments(&invoke, &world).await?;
     let execute = Execute(invoke);
     let executed = call.call(&execute).await;
@@ -132,7 +133,8 @@ fn escalation(
     let mut wider = Vec::new();
     for permission in parts(&list) {
         match grant.widen(permission) {
-            Some(changed) => wider.extend(changed.then_some(permission)),
+            Some(true) => wider.push(permission),
+            Some(false) => {}
             None => bail!(code::INVALID_ARGS =>
                 "`{permission}` is no permission; there are read:PATH, path:PATH, packages, net:HOST, net:HOST:PORT, \
                  network, workspace-write and danger-full-access"

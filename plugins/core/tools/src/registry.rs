@@ -2,12 +2,12 @@
 
 use dsh_abi::agents::Closed;
 use dsh_abi::host::{Listed, Reloaded};
-use dsh_abi::models::ToolSpec;
+use dsh_abi::models::{CallConfig, ToolSpec};
 use dsh_abi::tools::{About, Escalation, Invoke, Resolve, Withhold};
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{Context, Memo, RawJson, Result, ResultExt, Service};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -26,7 +26,8 @@ impl Service for Prepared {
 
 struct Resolved {
     tools: Rc<Tools>,
-    conditions: Value,
+    /// The turn, the mode and the model that it is for.
+    conditions: (u32, SandboxMode, CallConfig),
     specs: RawJson,
 }
 
@@ -70,12 +71,15 @@ impl Registry {
 
     async fn resolve(
         &self,
-        Resolve { agent, model, for_code }: Resolve,
+        Resolve { agent, model, for_code, state }: Resolve,
         ctx: &Context,
     ) -> Result<RawJson> {
-        let state = ctx.log(&agent).state().await?;
+        let state = match state {
+            Some(state) => state,
+            None => ctx.log(&agent).state().await?,
+        };
         let tools = self.tools(ctx).await?;
-        let conditions = json!([state.at.turn, state.mode, model]);
+        let conditions = (state.at.turn, state.mode, model.clone());
         let key = (agent, for_code);
         let holds = |it: &&Resolved| Rc::ptr_eq(&it.tools, &tools) && it.conditions == conditions;
         if let Some(resolved) = self.resolved.borrow().get(&key).filter(holds) {

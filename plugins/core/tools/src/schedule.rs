@@ -1,9 +1,9 @@
 //! Runs a step's calls, overlapping where tools allow it, and logs results in the model's order.
 
 use crate::registry::Registry;
-use dsh_abi::log::{Record, ToolCalled, ToolResult};
+use dsh_abi::log::{Position, Record, ToolCalled, ToolResult};
 use dsh_abi::message::{Message, ToolCall};
-use dsh_abi::session::{CheckOffered, State};
+use dsh_abi::session::CheckOffered;
 use dsh_abi::tools::{Dispatch, Invoke, Run, code};
 use dsh_abi::{Context, Error, Result};
 use futures_util::StreamExt;
@@ -11,28 +11,32 @@ use futures_util::stream::FuturesOrdered;
 use serde_json::Value;
 
 pub async fn run(
-    Run { agent, calls }: Run,
+    Run { agent, calls, at }: Run,
     at_once: usize,
     registry: &Registry,
     ctx: &Context,
 ) -> Result<()> {
     let log = ctx.log(&agent);
-    let state = log.state().await?;
+    let at = match at {
+        Some(at) => at,
+        None => log.state().await?.at,
+    };
     let mut waiting = calls.iter().peekable();
     let mut running = FuturesOrdered::new();
     let mut exclusive = false;
     loop {
         // Decided just before a call starts, since a reload may have changed its tool.
-        while let Some(call) = waiting
-            .peek()
-            .filter(|_| running.is_empty() || !(exclusive || running.len() >= at_once))
-        {
+        while let Some(&call) = waiting.peek() {
+            if !running.is_empty() && (exclusive || running.len() >= at_once) {
+                break;
+            }
             let overlaps = calls.len() > 1 && may_overlap(call, registry, ctx).await?;
             if !overlaps && !running.is_empty() {
                 break;
             }
             exclusive = !overlaps;
-            running.extend(waiting.next().map(|call| run_one(&agent, call, &state, ctx)));
+            running.push_back(run_one(&agent, call, at, ctx));
+            waiting.next();
         }
         let Some(result) = running.next().await else { return Ok(()) };
         log.append(&result?).await?;
@@ -44,8 +48,7 @@ async fn may_overlap(call: &ToolCall, registry: &Registry, ctx: &Context) -> Res
 }
 
 /// Fails only if the call could not be logged, and then it has not run.
-async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> Result<ToolResult> {
-    let at = state.at;
+async fn run_one(agent: &str, call: &ToolCall, at: Position, ctx: &Context) -> Result<ToolResult> {
     let ToolCall { id, name, arguments } = call.clone();
     let called = ToolCalled { at, call_id: id, name, arguments };
     ctx.log(agent).write(vec![Record::new(&called)?], true).await?;
@@ -71,7 +74,7 @@ async fn run_one(agent: &str, call: &ToolCall, state: &State, ctx: &Context) -> 
 }
 
 fn arguments_of(call: &ToolCall) -> Result<Value> {
-    let text = Some(call.arguments.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
+    let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
     let problem = match serde_json::from_str(text) {
         Ok(object @ Value::Object(_)) => return Ok(object),
         Ok(_) => "are not a JSON object".into(),

@@ -48,15 +48,19 @@ async fn limit(
     next: Next<Advance>,
 ) -> Result<Received<Outcome>> {
     let log = next.log(&advance.agent);
-    let (state, limits) = config.standing(&advance.agent, &next).await?;
-    let mut exhausted = config.exhausted(&state, limits);
+    let state = match &advance.state {
+        Some(state) => state,
+        None => &log.state().await?,
+    };
+    let limits = config.limits_of(state, &next).await?;
+    let mut exhausted = config.exhausted(state, limits);
     let mut parent = state.parent.clone();
     while let Some(id) = parent.take()
         && exhausted.is_none()
         && next.live_agent(&id).await?.is_some()
     {
-        let (above, limits) = config.standing(&id, &next).await?;
-        exhausted = config.overspent(&above, limits);
+        let above = next.log(&id).state().await?;
+        exhausted = config.overspent(&above, config.limits_of(&above, &next).await?);
         parent = above.parent;
     }
     let text = match (exhausted, limits.timeout_ms.map(Duration::from_millis)) {
@@ -97,9 +101,9 @@ impl Config {
         known.chain(self.prices.clone()).collect()
     }
 
-    async fn standing(&self, agent: &str, ctx: &Context) -> Result<(State, Limits)> {
-        let log = ctx.log(agent);
-        Ok((log.state().await?, log.latest::<Limits>().await?.unwrap_or_default().or(self.limits)))
+    async fn limits_of(&self, state: &State, ctx: &Context) -> Result<Limits> {
+        let logged = ctx.log(&state.id).latest_given::<Limits>(state).await?;
+        Ok(logged.unwrap_or_default().or(self.limits))
     }
 
     fn exhausted(&self, state: &State, limits: Limits) -> Option<String> {

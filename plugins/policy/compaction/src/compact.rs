@@ -5,12 +5,23 @@ use crate::spill::cut;
 use dsh_abi::log::*;
 use dsh_abi::message::{Block, Message, new_id, text_of};
 use dsh_abi::models::{self, Side};
-use dsh_abi::session::{History, Latest, Log};
+use dsh_abi::session::{History, Latest, Log, State};
 use dsh_abi::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-/// The head and tail that a result keeps: at first, and when even a summary request would not fit.
-const PRUNINGS: [(usize, usize); 3] = [(4096, 1024), (600, 300), (80, 0)];
+/// How many bytes of a long tool result stay.
+#[derive(Clone, Copy)]
+struct Pruning {
+    head: usize,
+    tail: usize,
+}
+
+const LIGHT: Pruning = Pruning { head: 4096, tail: 1024 };
+/// For when even the request for a summary would not fit.
+const HEAVY: Pruning = Pruning { head: 600, tail: 300 };
+const SEVERE: Pruning = Pruning { head: 80, tail: 0 };
+const MAX_BYTES_PER_TOKEN: f64 = 4.0;
+const OUTLINE_ARGUMENT_BYTES: usize = 200;
 const INSTRUCTION: &str = "\
 The conversation is about to be shortened. Call no tool. Write the notes that you will go on from: \
 what the user asked for, with every constraint; what has been done and decided; the files, commands \
@@ -57,124 +68,114 @@ impl Compaction<'_> {
     }
 
     /// Gives whether anything was hidden.
-    pub async fn run(&self, summarise: bool) -> Result<bool> {
+    pub async fn run(&self, must_summarise: bool) -> Result<bool> {
         let log = self.log();
-        let state = self.log().state().await?;
+        let state = log.state().await?;
         let started = Started { compaction_id: new_id(), turn: state.at.turn };
         let length = log.write(vec![Record::new(&started)?], false).await?;
         // The provider's count tells how many bytes a token has in this session.
-        let bytes = async || {
-            Result::<_>::Ok(
-                self.history().await?.iter().map(|(_, message)| bytes_of(message)).sum::<usize>()
-                    as f64,
-            )
-        };
-        let header = self
-            .ctx
-            .call(&Latest { session: self.agent.into(), kind: RequestHeader::TYPE.into() })
-            .await?;
-        let header = header.map_or(0, |it| it.data.get().len()) as f64;
-        let window = self.window as f64
-            * ((bytes().await? + header) / state.context_tokens.max(1) as f64).min(4.0);
-        let exceeds = async |share: f64| Result::<_>::Ok(bytes().await? + header > window * share);
-        let newest = (window * self.config.keep) as usize;
+        let bytes_per_token = self.request_bytes().await? / state.context_tokens.max(1) as f64;
+        let window_bytes = self.window as f64 * bytes_per_token.min(MAX_BYTES_PER_TOKEN);
+        let Config { threshold, keep, .. } = *self.config;
+        let newest_bytes = (window_bytes * keep) as usize;
 
-        self.prune(PRUNINGS[0], newest).await?;
+        self.prune(LIGHT, newest_bytes).await?;
         // Pruning alone must win enough room for many steps, or each would break the provider's cache.
-        if summarise || exceeds((self.config.threshold + self.config.keep) / 2.0).await? {
-            for (pruning, spared) in
-                [(PRUNINGS[0], 0), (PRUNINGS[1], newest), (PRUNINGS[2], newest), (PRUNINGS[1], 0)]
+        let roomy_bytes = window_bytes * (threshold + keep) / 2.0;
+        if must_summarise || self.request_bytes().await? > roomy_bytes {
+            let fitting_bytes = window_bytes * (threshold + 1.0) / 2.0;
+            for (pruning, spared_bytes) in
+                [(LIGHT, 0), (HEAVY, newest_bytes), (SEVERE, newest_bytes), (HEAVY, 0)]
             {
-                if exceeds((self.config.threshold + 1.0) / 2.0).await? {
-                    self.prune(pruning, spared).await?;
+                if self.request_bytes().await? > fitting_bytes {
+                    self.prune(pruning, spared_bytes).await?;
                 }
             }
-            self.summarise(newest, &state.last_loop).await?;
+            self.summarise(newest_bytes, &state).await?;
         }
-        let after = log.state().await?;
-        let hidden = self.history().await?.iter().any(|(seq, _)| *seq >= length);
-        let text = format!(
-            "compacted the history from about {} to {} tokens",
-            state.context_tokens, after.context_tokens
-        );
-        let notice = hidden.then(|| Record::new(&Notice { text })).transpose()?;
-        log.write(notice.into_iter().chain([Record::new(&Ended(started))?]).collect(), false)
-            .await
-            .map(|_| hidden)
+
+        let has_hidden = self.history().await?.iter().any(|(seq, _)| *seq >= length);
+        let mut events = Vec::new();
+        if has_hidden {
+            let before = state.context_tokens;
+            let after = log.state().await?.context_tokens;
+            let text = format!("compacted the history from about {before} to {after} tokens");
+            events.push(Record::new(&Notice { text })?);
+        }
+        events.push(Record::new(&Ended(started))?);
+        log.write(events, false).await?;
+        Ok(has_hidden)
     }
 
+    /// The size of the next request.
+    async fn request_bytes(&self) -> Result<f64> {
+        let header = Latest { session: self.agent.into(), kind: RequestHeader::TYPE.into() };
+        let mut bytes = self.ctx.call(&header).await?.map_or(0, |event| event.data.get().len());
+        for (_, message) in self.history().await? {
+            bytes += bytes_of(&message);
+        }
+        Ok(bytes as f64)
+    }
+
+    /// Shows the model `event` in the place of a run of messages.
     async fn mask(&self, event: &impl LogEvent, hidden: &[(u64, Message)]) -> Result<()> {
-        let (Some((start, _)), Some((end, _))) = (hidden.first(), hidden.last()) else {
-            return Ok(());
+        let seqs: Vec<_> = hidden.iter().map(|(seq, _)| *seq).collect();
+        let (Some(&start), Some(&end)) = (seqs.first(), seqs.last()) else { return Ok(()) };
+        let mask = Record {
+            surface_op: Some(SurfaceOp::Mask(Mask { start, end })),
+            source_event_seqs: seqs,
+            ..Record::new(event)?
         };
-        let surface_op = Some(SurfaceOp::Mask(Mask { start: *start, end: *end }));
-        let source_event_seqs = hidden.iter().map(|it| it.0).collect();
-        self.log()
-            .write(vec![Record { surface_op, source_event_seqs, ..Record::new(event)? }], false)
-            .await
-            .map(drop)
+        self.log().write(vec![mask], false).await?;
+        Ok(())
     }
 
-    /// Cuts each long tool result, except those in the last `spared` bytes.
-    async fn prune(&self, (head, tail): (usize, usize), spared: usize) -> Result<()> {
+    /// Cuts each long tool result, except those in the last `spared_bytes`.
+    async fn prune(&self, Pruning { head, tail }: Pruning, spared_bytes: usize) -> Result<()> {
         let history = self.history().await?;
         let at = self.log().state().await?.at;
-        for node in history[..tail_start(&history, spared)].chunks(1) {
-            let mut message = node[0].1.clone();
-            if let Some(Block::ToolResult { content, .. }) = message.content.first_mut()
-                && let text = text_of(content)
-                && (text.len() > (head + tail) * 8 / 5 + 100 || node[0].1.images().next().is_some())
-            {
-                *content = vec![Block::Text {
-                    text: cut(&text, head, tail, "run the call again if you need them"),
-                }];
-                self.mask(&ToolResult { at, message, error: None, meta: Default::default() }, node)
-                    .await?;
+        let worth_cutting_bytes = (head + tail) * 8 / 5 + 100;
+        for entry in &history[..tail_start(&history, spared_bytes)] {
+            let mut message = entry.1.clone();
+            let has_images = message.images().next().is_some();
+            let Some(Block::ToolResult { content, .. }) = message.content.first_mut() else {
+                continue;
+            };
+            let text = text_of(content);
+            if text.len() <= worth_cutting_bytes && !has_images {
+                continue;
             }
+            let text = cut(&text, head, tail, "run the call again if you need them");
+            *content = vec![Block::Text { text }];
+            let shorter = ToolResult { at, message, error: None, meta: Default::default() };
+            self.mask(&shorter, std::slice::from_ref(entry)).await?;
         }
         Ok(())
     }
 
-    /// What the person has said in this turn, and the loop's last instruction, stay as they are.
-    async fn summarise(&self, newest: usize, loop_name: &str) -> Result<()> {
+    async fn summarise(&self, newest_bytes: usize, state: &State) -> Result<()> {
         let history = self.history().await?;
-        let turn = self
-            .ctx
-            .call(&Latest { session: self.agent.into(), kind: TurnStart::TYPE.into() })
-            .await?
-            .map_or(0, |it| it.seq);
-        let instruction = history
-            .iter()
-            .rfind(|(_, it)| it.source.plugin.as_deref() == Some(loop_name))
-            .map(|it| it.0);
-        let stays = |(seq, message): &(u64, Message)| {
-            *seq > turn && (message.source.kind == "user" || Some(*seq) == instruction)
-        };
-        // A result stays with its call, and the model must see the results that it is waiting for.
-        let mut end = tail_start(&history, newest).min(history.len().saturating_sub(1));
-        while end > 0 && history[end].1.answer().is_some() {
-            end -= 1;
-        }
-        let runs: Vec<_> = history[..end].split(stays).filter(|run| !run.is_empty()).collect();
-        let ours = |message: &Message| message.source.plugin.as_deref() == Some(self.ctx.plugin());
-        let Some((last, earlier)) =
-            runs.split_last().filter(|_| !runs.iter().copied().flatten().all(|it| ours(&it.1)))
-        else {
+        let runs = runs_to_hide(&history, newest_bytes, state);
+        let is_ours =
+            |message: &Message| message.source.plugin.as_deref() == Some(self.ctx.plugin());
+        if runs.iter().copied().flatten().all(|(_, message)| is_ours(message)) {
             return Ok(());
-        };
+        }
+        let Some((last, earlier)) = runs.split_last() else { return Ok(()) };
 
-        let summary = self.ask().await?.unwrap_or_else(|| outline(&runs.concat()));
-        let summary = if summary.len() > newest {
-            cut(&summary, newest / 2, newest / 2, "the summary was too long")
-        } else {
-            summary
-        };
+        let mut summary = self.ask().await?.unwrap_or_else(|| outline(&runs.concat()));
+        if summary.len() > newest_bytes {
+            summary = cut(&summary, newest_bytes / 2, newest_bytes / 2, "the summary was too long");
+        }
         let said = |text: &str| UserMessage(Message::from_plugin(self.ctx.plugin(), text));
         // The summary goes first, so that a crash in between loses nothing.
         self.mask(&said(&format!("<compacted-summary>\n{summary}\n</compacted-summary>")), last)
             .await?;
-        for run in earlier.iter().filter(|run| run.len() > 1 || run[0].1.text() != EARLIER) {
-            self.mask(&said(EARLIER), run).await?;
+        for run in earlier {
+            let is_hidden_already = matches!(run, [(_, only)] if only.text() == EARLIER);
+            if !is_hidden_already {
+                self.mask(&said(EARLIER), run).await?;
+            }
         }
         Ok(())
     }
@@ -198,29 +199,50 @@ impl Compaction<'_> {
     }
 }
 
+/// The runs of messages that a summary replaces. The newest messages stay, and so do what the person
+/// has said in this turn and the loop's last instruction.
+fn runs_to_hide<'a>(
+    history: &'a [(u64, Message)],
+    newest_bytes: usize,
+    state: &State,
+) -> Vec<&'a [(u64, Message)]> {
+    let turn_start = state.seq_of::<TurnStart>().unwrap_or(0);
+    let is_from_loop = |message: &Message| message.source.plugin.as_ref() == Some(&state.last_loop);
+    let instruction =
+        history.iter().rfind(|(_, message)| is_from_loop(message)).map(|(seq, _)| *seq);
+    let stays = |(seq, message): &(u64, Message)| {
+        *seq > turn_start && (message.is_persons() || Some(*seq) == instruction)
+    };
+    // A result stays with its call, and the model must see the results that it is waiting for.
+    let mut end = tail_start(history, newest_bytes).min(history.len().saturating_sub(1));
+    while end > 0 && history[end].1.answer().is_some() {
+        end -= 1;
+    }
+    history[..end].split(stays).filter(|run| !run.is_empty()).collect()
+}
+
 /// Where the last `bytes` of the history begin.
 fn tail_start(history: &[(u64, Message)], bytes: usize) -> usize {
     let mut total = 0;
-    let kept = history.iter().rev().take_while(|(_, message)| {
+    for (at, (_, message)) in history.iter().enumerate().rev() {
         total += bytes_of(message);
-        total <= bytes
-    });
-    history.len() - kept.count()
+        if total > bytes {
+            return at + 1;
+        }
+    }
+    0
 }
 
 /// In the place of a summary: what was said and called, without the results.
 fn outline(messages: &[(u64, Message)]) -> String {
-    let lines =
-        messages.iter().filter(|(_, message)| message.answer().is_none()).map(|(_, message)| {
-            let calls = message.tool_calls().map(|call| {
-                format!(
-                    " [{} {}]",
-                    call.name,
-                    &call.arguments[..call.arguments.floor_char_boundary(200)]
-                )
-            });
-            format!("\n{}: {}{}", message.source.kind, message.text(), calls.collect::<String>())
-        });
-    "No summary could be made. This is an outline, without the results of tools:".to_owned()
-        + &lines.collect::<String>()
+    let mut text =
+        "No summary could be made. This is an outline, without the results of tools:".to_owned();
+    for (_, message) in messages.iter().filter(|(_, message)| message.answer().is_none()) {
+        text += &format!("\n{}: {}", message.source.kind, message.text());
+        for call in message.tool_calls() {
+            let end = call.arguments.floor_char_boundary(OUTLINE_ARGUMENT_BYTES);
+            text += &format!(" [{} {}]", call.name, &call.arguments[..end]);
+        }
+    }
+    text
 }

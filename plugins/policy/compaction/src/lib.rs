@@ -7,7 +7,7 @@ use compact::Compaction;
 use dsh_abi::budget::CompactionRequested;
 use dsh_abi::log::LogEvent;
 use dsh_abi::models::{CallConfig, Reply, Request, code};
-use dsh_abi::session::{Latest, Log, State};
+use dsh_abi::session::State;
 use dsh_abi::{Context, Next, Received, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,18 +69,16 @@ async fn make_room(
     }
     let agent = &request.agent;
     let log = next.log(&request.agent);
-    let State { context_tokens: tokens, model, .. } = log.state().await?;
-    let requested = is_requested(agent, &next).await?;
-    let window = if requested || tokens >= SMALLEST_WINDOW {
-        window(config, &model, &log, &next).await?
-    } else {
-        None
-    };
+    let state = log.state().await?;
+    let tokens = state.context_tokens;
+    let requested = state.seq_of::<CompactionRequested>() > state.seq_of::<compact::Ended>();
     let compaction = |window| Compaction { ctx: &next, agent, config, window };
     if requested {
-        compaction(window.unwrap_or(u64::MAX).min(tokens * 2)).run(true).await?;
-    } else if let Some(window) =
-        window.filter(|window| tokens as f64 > *window as f64 * config.threshold)
+        let window = window(config, &state, &next).await?.unwrap_or(u64::MAX);
+        compaction(window.min(tokens * 2)).run(true).await?;
+    } else if tokens >= SMALLEST_WINDOW
+        && let Some(window) = window(config, &state, &next).await?
+        && tokens as f64 > window as f64 * config.threshold
     {
         compaction(window).run(false).await?;
     }
@@ -95,36 +93,24 @@ async fn make_room(
         log.append(&Window { provider, model, context_window }).await?;
     }
     // Whatever the window is said to be, what we took for this many tokens does not fit.
-
-    match compaction(stated.unwrap_or(u64::MAX).min(tokens * 3 / 4)).run(true).await? {
-        true => next.run(&request).await,
-        false => Err(overflow),
+    let window = stated.unwrap_or(u64::MAX).min(tokens * 3 / 4);
+    if !compaction(window).run(true).await? {
+        return Err(overflow);
     }
+    next.run(&request).await
 }
 
-async fn is_requested(agent: &str, ctx: &Context) -> Result<bool> {
-    let seq = async |kind: &str| {
-        Result::<_>::Ok(
-            ctx.call(&Latest { session: agent.into(), kind: kind.into() }).await?.map(|it| it.seq),
-        )
+/// The smaller of what an overflow has shown and what is stated.
+async fn window(config: &Config, state: &State, ctx: &Context) -> Result<Option<u64>> {
+    let CallConfig { provider, model, .. } = &state.model;
+    let stated = match config.context_window {
+        Some(window) => Some(window),
+        None => ctx.about_provider(provider).await?.context_window,
     };
-    let requested = seq(CompactionRequested::TYPE).await?;
-    Ok(requested.is_some() && requested > seq(compact::Ended::TYPE).await?)
-}
-
-async fn window(
-    config: &Config,
-    model: &CallConfig,
-    log: &Log,
-    ctx: &Context,
-) -> Result<Option<u64>> {
-    let learned = log
-        .latest::<Window>()
-        .await?
-        .filter(|it| it.provider == model.provider && it.model == model.model);
-    let stated = ctx.about_provider(&model.provider).await?.context_window;
-    Ok([learned.map(|it| it.context_window), config.context_window.or(stated)]
-        .into_iter()
-        .flatten()
-        .min())
+    match ctx.log(&state.id).latest_given::<Window>(state).await? {
+        Some(shown) if shown.provider == *provider && shown.model == *model => {
+            Ok(Some(shown.context_window.min(stated.unwrap_or(u64::MAX))))
+        }
+        _ => Ok(stated),
+    }
 }

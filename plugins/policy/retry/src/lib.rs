@@ -60,7 +60,7 @@ async fn persist(
             Err(failure) => failure,
         };
         retry += 1;
-        let Generate { session, at, header, .. } = request.read()?;
+        let Generate { session, at, header, .. }: Generate = request.read()?;
         // An address that has not worked yet in this turn is more likely wrong than down.
         let restarting = failure.is(http::UNREACHABLE) && (at.step > 1 || retry > 1);
         if retry > config.max_retries || !(restarting || PASSING.contains(&&*failure.code)) {

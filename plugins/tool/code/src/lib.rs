@@ -92,7 +92,8 @@ dsh_abi::plugin!(apply, shared);
 
 async fn callable(agent: &str, ctx: &Context) -> Result<Vec<ToolSpec>> {
     let model = ctx.call(&Choose { agent: agent.into(), ..Choose::default() }).await?;
-    let mut tools = ctx.call(&Resolve { agent: agent.into(), model, for_code: true }).await?;
+    let mut tools =
+        ctx.call(&Resolve { agent: agent.into(), model, for_code: true, state: None }).await?;
     tools.retain(|tool| tool.name != NAME);
     Ok(tools)
 }

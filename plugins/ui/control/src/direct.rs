@@ -17,7 +17,8 @@ pub async fn call_tool(
 ) -> Result<u8> {
     let ctx = call.in_scope(agent.scope);
     let model = ctx.call(&Choose { agent: agent.id.clone(), ..Choose::default() }).await?;
-    let tools = ctx.call(&Resolve { agent: agent.id.clone(), model, for_code: false }).await?;
+    let tools =
+        ctx.call(&Resolve { agent: agent.id.clone(), model, for_code: false, state: None }).await?;
     let Some(tool) = tools.iter().find(|tool| Some(&tool.name) == args.first()) else {
         let names: Vec<_> = tools.iter().map(|tool| &*tool.name).collect();
         let unknown =

@@ -11,7 +11,8 @@ struct Host(Child);
 
 impl Drop for Host {
     fn drop(&mut self) {
-        let _ = self.0.kill().and(self.0.wait());
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 
@@ -58,27 +59,30 @@ async fn succeeds(command: &mut Command, ctx: &Context) -> Result<bool> {
 /// Steps, tokens and cost are means over the tasks.
 pub fn table(variants: &[Option<String>], all: &[Outcome]) -> String {
     let width = variants.iter().flatten().map(|name| name.chars().count()).max().unwrap_or(0);
-    let line = |variant: &Option<String>| {
-        let own: Vec<_> = all.iter().filter(|it| it.variant == *variant).collect();
-        let mean = |part: fn(&Outcome) -> Option<f64>| {
-            own.iter()
-                .map(|it| part(it))
-                .sum::<Option<f64>>()
-                .map(|sum| sum / own.len().max(1) as f64)
-        };
-        let known = |part| mean(part).unwrap_or_default();
-        format!(
-            "{:width$} {:>11} {:>5.0}% {:>7.1} {:>10.0} {:>9}\n",
-            variant.as_deref().unwrap_or_default(),
-            format!("{}/{}", own.iter().filter(|it| it.passed).count(), own.len()),
-            known(|it| Some(if it.passed { 100.0 } else { 0.0 })),
-            known(|it| Some(it.details.steps.into())),
-            known(|it| Some(it.details.tokens as f64)),
-            mean(|it| it.details.cost).map_or("?".into(), |cost| format!("${cost:.4}")),
-        )
-    };
-    format!(
+    let mut table = format!(
         "{:width$} {:>11} {:>6} {:>7} {:>10} {:>9}\n",
         "", "PASSED", "RATE", "STEPS", "TOKENS", "COST"
-    ) + &variants.iter().map(line).collect::<String>()
+    );
+    for variant in variants {
+        let outcomes: Vec<_> = all.iter().filter(|it| it.variant == *variant).collect();
+        let name = variant.as_deref().unwrap_or_default();
+        table += &format!("{name:width$} {}\n", figures(&outcomes));
+    }
+    table
+}
+
+fn figures(outcomes: &[&Outcome]) -> String {
+    let count = outcomes.len().max(1) as f64;
+    let mean = |part: fn(&Outcome) -> f64| outcomes.iter().map(|it| part(it)).sum::<f64>() / count;
+    let passes = outcomes.iter().filter(|it| it.passed).count();
+    let passed = format!("{passes}/{}", outcomes.len());
+    let rate = mean(|it| if it.passed { 100.0 } else { 0.0 });
+    let steps = mean(|it| it.details.steps.into());
+    let tokens = mean(|it| it.details.tokens as f64);
+    let total_cost: Option<f64> = outcomes.iter().map(|it| it.details.cost).sum();
+    let cost = match total_cost {
+        Some(total) => format!("${:.4}", total / count),
+        None => "?".into(),
+    };
+    format!("{passed:>11} {rate:>5.0}% {steps:>7.1} {tokens:>10.0} {cost:>9}")
 }

@@ -1,12 +1,11 @@
 //! `dsh-host batch`: many agents in one process, and a comparison of patches over the same tasks.
 
 mod compare;
-mod doubts;
+mod provider_failures;
 mod results;
 mod run;
 mod tasks;
 
-use doubts::Doubts;
 use dsh_abi::agents::{Advance, Open};
 use dsh_abi::host::Main;
 use dsh_abi::options::{self, Options};
@@ -14,11 +13,13 @@ use dsh_abi::{Call, Context, Result, bail, code};
 use futures_util::{StreamExt, TryStreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use results::Results;
-use std::cell::RefCell;
+use provider_failures::ProviderFailures;
+use results::{Outcome, Results};
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const HELP: &str = "\
 Run each task of a file in its own copy of a workspace, and print a line of JSON for each.
@@ -58,9 +59,10 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply, shared);
 
-async fn main(main: Main, call: Call<Main>) -> Result<u8> {
+/// Gives the settings and the file of tasks, or nothing after `--help`.
+fn parse(args: &[String]) -> Result<Option<(Batch, PathBuf)>> {
     let mut batch = Batch { jobs: 8, ..Batch::default() };
-    let parsed = Options::parse("batch", &main.args, |name, value| {
+    let parsed = Options::parse("batch", args, |name, value| {
         match name {
             "--jobs" | "-j" => batch.jobs = value()?.parse::<NonZeroUsize>()?.get(),
             "--results" => batch.results = Some(value()?.into()),
@@ -74,15 +76,24 @@ async fn main(main: Main, call: Call<Main>) -> Result<u8> {
         }
         Ok(true)
     })?;
-    let Some((options, words)) = parsed else {
-        return Ok(write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP).map(|()| 0)?);
-    };
+    let Some((options, words)) = parsed else { return Ok(None) };
     let [file] = &words[..] else {
         bail!(code::USAGE => "name one file of tasks; see `dsh-host batch --help`")
     };
     batch.options = options;
-    let (tasks, text) = tasks::read(file.as_ref())?;
-    let path = batch.results.clone().map_or_else(|| results::journal(&text, &main, &call), Ok)?;
+    Ok(Some((batch, file.into())))
+}
+
+async fn main(main: Main, call: Call<Main>) -> Result<u8> {
+    let Some((batch, file)) = parse(&main.args)? else {
+        write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP)?;
+        return Ok(0);
+    };
+    let (tasks, text) = tasks::read(&file)?;
+    let path = match &batch.results {
+        Some(path) => path.clone(),
+        None => results::journal(&text, &main, &call)?,
+    };
     if batch.variant.is_none() && !batch.compare.is_empty() {
         compare::run_each(&batch.compare, &path, &main, &call).await?;
     } else {
@@ -91,13 +102,18 @@ async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     if batch.variant.is_some() {
         return Ok(0);
     }
-    let mut all = Results::open(&path)?.earlier;
+    summarise(batch, &tasks, &path)
+}
+
+/// Prints the table, removes the journal, and gives the exit code.
+fn summarise(batch: Batch, tasks: &[tasks::Task], path: &Path) -> Result<u8> {
+    let mut all = Results::open(path)?.earlier;
     let variants = if batch.compare.is_empty() {
         vec![None]
     } else {
         batch.compare.into_iter().map(Some).collect()
     };
-    let ids: std::collections::BTreeSet<_> = tasks.iter().map(|task| &task.id).collect();
+    let ids: BTreeSet<_> = tasks.iter().map(|task| &task.id).collect();
     all.retain(|it| ids.contains(&it.id) && variants.contains(&it.variant));
     eprint!("{}", compare::table(&variants, &all));
     if batch.results.is_none() {
@@ -118,15 +134,17 @@ async fn run_all(
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most.min(1 << 16), most);
     let bar = ProgressBar::new(tasks.len() as u64)
         .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} {elapsed} {msg}")?);
-    let failures = std::cell::Cell::new(0);
+    let failures = Cell::new(0);
     let mut left = Vec::new();
-    let show = |outcome: &results::Outcome| {
+    let show = |outcome: &Outcome| -> Result<()> {
         failures.update(|count| count + usize::from(!outcome.passed));
         bar.set_message(format!("{} failed", failures.get()));
         bar.inc(1);
-        Result::<_>::Ok(bar.suspend(|| (&*main.stdout).write_all(outcome.line()?.as_bytes()))?)
+        let line = outcome.line()?;
+        bar.suspend(|| (&*main.stdout).write_all(line.as_bytes()))?;
+        Ok(())
     };
-    let done: std::collections::BTreeMap<_, _> = results
+    let done: BTreeMap<_, _> = results
         .earlier
         .iter()
         .filter(|it| it.variant == batch.variant)
@@ -144,13 +162,19 @@ async fn run_all(
         });
     }
     let runner = run::Runner::new(batch, ctx)?;
-    let record = |outcome: &results::Outcome| results.add(outcome).and_then(|()| show(outcome));
-    let doubts = RefCell::new(Doubts::new(done.values().any(|it| it.was_answered())));
-    let each = async |task| {
+
+    let provider_failures =
+        RefCell::new(ProviderFailures::new(done.values().any(|it| it.was_answered())));
+    let each = async |task| -> Result<()> {
         let ended = runner.run(task).await?;
-        doubts.borrow_mut().weigh(ended)?.iter().try_for_each(record)
+        let outcomes = provider_failures.borrow_mut().add(ended)?;
+        for outcome in &outcomes {
+            results.add(outcome)?;
+            show(outcome)?;
+        }
+        Ok(())
     };
     futures_util::stream::iter(left).map(Ok).try_for_each_concurrent(batch.jobs, each).await?;
     bar.finish_and_clear();
-    doubts.into_inner().finish()
+    provider_failures.into_inner().finish()
 }

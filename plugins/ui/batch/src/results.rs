@@ -62,6 +62,7 @@ pub fn journal(tasks: &str, main: &Main, ctx: &Context) -> Result<PathBuf> {
 
 pub struct Results {
     file: File,
+    /// What the file held when it was opened.
     pub earlier: Vec<Outcome>,
 }
 

@@ -14,8 +14,9 @@ use futures_util::lock::Mutex;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
+use tempfile::TempDir;
 
-const JOB_PATIENCE: Duration = Duration::from_secs(10);
+const JOB_TIMEOUT: Duration = Duration::from_secs(10);
 const CHECK_LIMIT_MS: u64 = 600_000;
 const CHECK_TAIL_BYTES: usize = 2000;
 /// These say nothing about the task, and no other would fare better.
@@ -29,7 +30,7 @@ const STOP_THE_BATCH: [&str; 7] = [
     http::TRANSPORT,
 ];
 /// The provider has failed, and another time may not.
-const PASSING: [&str; 4] = [
+const TRANSIENT: [&str; 4] = [
     models::code::SERVER,
     models::code::STREAM_CLOSED,
     models::code::MALFORMED_RESPONSE,
@@ -55,14 +56,12 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     pub fn new(batch: &'a Batch, ctx: &'a Context) -> Result<Self> {
         let workdir = batch.workdir.clone().unwrap_or_else(std::env::temp_dir);
-        let workdir = std::fs::create_dir_all(&workdir)
-            .and_then(|()| workdir.canonicalize())
-            .context(|| workdir.display())?;
+        std::fs::create_dir_all(&workdir).context(|| workdir.display())?;
+        let workdir = workdir.canonicalize().context(|| workdir.display())?;
         Ok(Self { batch, ctx, workdir, copying: Mutex::new(()) })
     }
 
-    /// A task that was cut short, or could not begin, has no outcome, so that it is run again.
-    pub async fn run(&self, task: &Task) -> Result<Ended> {
+    async fn make_workspace(&self, task: &Task) -> Result<TempDir> {
         let workspace = tempfile::Builder::new()
             .prefix("dsh-task-")
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -72,6 +71,12 @@ impl<'a> Runner<'a> {
             let target = workspace.path().to_owned();
             self.ctx.blocking(move || copy(&source, &target)).await?;
         }
+        Ok(workspace)
+    }
+
+    /// A task that was cut short, or could not begin, has no outcome, so that it is run again.
+    pub async fn run(&self, task: &Task) -> Result<Ended> {
+        let workspace = self.make_workspace(task).await?;
         let started = Instant::now();
         let agent = self.batch.options.open(workspace.path(), None, self.ctx).await?;
         let ctx = self.ctx.in_scope(agent.scope);
@@ -83,7 +88,7 @@ impl<'a> Runner<'a> {
             wake: true,
         })
         .await?;
-        ctx.until_quiet(&agent.id, JOB_PATIENCE).await?;
+        ctx.until_quiet(&agent.id, JOB_TIMEOUT).await?;
         let end = log.last_end().await?;
         let mut refusal = None;
         match &end {
@@ -93,7 +98,7 @@ impl<'a> Runner<'a> {
             EndReason::Interrupted => bail!("the log of session {} could not be written", agent.id),
             EndReason::Error { error } if is_refusal(error) => refusal = Some(error.clone()),
             EndReason::Error { error }
-                if PASSING.contains(&&*error.code) || error.code.starts_with("HTTP_") =>
+                if TRANSIENT.contains(&&*error.code) || error.code.starts_with("HTTP_") =>
             {
                 self.ctx.call(&Close { agent: agent.id }).await?;
                 return Ok(Ended::Unserved(error.clone()));
@@ -118,12 +123,12 @@ impl<'a> Runner<'a> {
             seconds: started.elapsed().as_millis() as f64 / 1e3,
             answer: log.last_reply().await?.unwrap_or_default(),
             error: transcript::trouble(&end),
-            check: checked.clone().map(|(_, printed)| printed),
+            check: checked.as_ref().map(|checked| checked.printed.clone()),
             session: agent.id.clone(),
             workspace: workspace.keep(),
         };
         self.ctx.call(&Close { agent: agent.id }).await?;
-        let passed = checked.map_or(end == EndReason::Completed, |(passed, _)| passed);
+        let passed = checked.map_or(end == EndReason::Completed, |checked| checked.passed);
         let outcome =
             Outcome { id: task.id.clone(), variant: self.batch.variant.clone(), passed, details };
         Ok(match refusal {
@@ -164,8 +169,14 @@ fn copy(source: &Path, target: &Path) -> Result<()> {
     Ok(())
 }
 
+struct Checked {
+    passed: bool,
+    /// The end of its output.
+    printed: String,
+}
+
 /// It runs in the agent's sandbox, since it runs what the agent wrote.
-async fn check(command: &str, world: &Context) -> Result<(bool, String)> {
+async fn check(command: &str, world: &Context) -> Result<Checked> {
     let exec = Exec {
         argv: vec!["bash".into(), "-c".into(), command.into()],
         timeout_ms: Some(CHECK_LIMIT_MS),
@@ -179,9 +190,11 @@ async fn check(command: &str, world: &Context) -> Result<(bool, String)> {
     }
     let exit = running.await?;
     if exit.timed_out {
-        tail.extend(
-            format!("\n[The check was stopped after {} s.]", CHECK_LIMIT_MS / 1000).bytes(),
-        );
+        let note = format!("\n[The check was stopped after {} s.]", CHECK_LIMIT_MS / 1000);
+        tail.extend(note.bytes());
     }
-    Ok((exit.code == Some(0) && !exit.timed_out, String::from_utf8_lossy(&tail).into()))
+    Ok(Checked {
+        passed: exit.code == Some(0) && !exit.timed_out,
+        printed: String::from_utf8_lossy(&tail).into(),
+    })
 }

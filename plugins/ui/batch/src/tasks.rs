@@ -35,7 +35,8 @@ pub fn read(path: &Path) -> Result<(Vec<Task>, String)> {
 
 fn parse(path: &Path) -> Result<(Vec<Task>, String)> {
     let mut bytes = Vec::new();
-    if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+    std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
         bail!("it has over {} MiB; split it", MAX_BYTES >> 20);
     }
     let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
@@ -43,44 +44,39 @@ fn parse(path: &Path) -> Result<(Vec<Task>, String)> {
     };
     let mut tasks = Vec::new();
     let mut ids = BTreeSet::new();
-    for (line, number) in text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .zip(1..)
-        .filter(|(line, _)| !line.trim().is_empty())
-    {
-        let mut task = || {
-            let mut task: Task = serde_json::from_str(line)
-                .context(|| "each line must be one JSON object, with `id` and `task`")?;
-            let is_near = |key: &&String| {
-                ["check", "workspace"]
-                    .iter()
-                    .any(|meant| key.to_lowercase().trim_end_matches('s') == *meant)
-            };
-            if let Some(key) = task.others.keys().find(is_near) {
-                bail!(
-                    "`{key}` would be passed over; the keys are `id`, `task`, `workspace` and `check`"
-                );
-            }
-            if task.task.trim().is_empty() {
-                bail!("its `task` is empty");
-            }
-            if !ids.insert(task.id.clone()) {
-                bail!("an earlier line has the same `id`");
-            }
-            if let Some(workspace) = &mut task.workspace {
-                let whole = path.with_file_name("").join(dsh_abi::in_home(&*workspace));
-                *workspace = whole
-                    .read_dir()
-                    .and(whole.canonicalize())
-                    .context(|| format!("the workspace {}", whole.display()))?;
-            }
-            Ok(task)
-        };
-        tasks.push(task().context(|| format!("line {number}"))?);
+    for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        if line.trim().is_empty() {
+            continue;
+        }
+        tasks.push(parse_task(line, path, &mut ids).context(|| format!("line {number}"))?);
     }
     if tasks.is_empty() {
         bail!("it has no task");
     }
     Ok((tasks, text))
+}
+
+fn parse_task(line: &str, file: &Path, ids: &mut BTreeSet<Id>) -> Result<Task> {
+    let mut task: Task = serde_json::from_str(line)
+        .context(|| "each line must be one JSON object, with `id` and `task`")?;
+    if let Some(key) = task.others.keys().find(|key| is_misspelt(key)) {
+        bail!("`{key}` would be passed over; the keys are `id`, `task`, `workspace` and `check`");
+    }
+    if task.task.trim().is_empty() {
+        bail!("its `task` is empty");
+    }
+    if !ids.insert(task.id.clone()) {
+        bail!("an earlier line has the same `id`");
+    }
+    if let Some(workspace) = &mut task.workspace {
+        let whole = file.with_file_name("").join(dsh_abi::in_home(&*workspace));
+        let about = || format!("the workspace {}", whole.display());
+        whole.read_dir().context(about)?;
+        *workspace = whole.canonicalize().context(about)?;
+    }
+    Ok(task)
+}
+
+fn is_misspelt(key: &str) -> bool {
+    matches!(key.to_lowercase().trim_end_matches('s'), "check" | "workspace")
 }

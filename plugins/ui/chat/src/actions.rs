@@ -17,12 +17,21 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub enum Action {
-    Send { text: String, pictures: Vec<Image>, queue: Queue },
+    #[serde(rename = "Send")]
+    SendMessage {
+        text: String,
+        pictures: Vec<Image>,
+        queue: Queue,
+    },
     Withdraw(String),
     Command(String),
     Cancel,
     Respond(Respond),
-    StoreKey { provider: String, name: String, value: String },
+    StoreKey {
+        provider: String,
+        name: String,
+        value: String,
+    },
 }
 
 /// With the agent that it is for.
@@ -42,52 +51,64 @@ pub struct Performed {
 
 event!(Performed = "ui-chat/performed");
 
+impl Performed {
+    fn with_reply(reply: Result<Reply>) -> Self {
+        Self { typed: String::new(), returned: Vec::new(), reply }
+    }
+
+    fn returning(messages: Result<Vec<Message>>) -> Self {
+        match messages {
+            Ok(returned) => Self { returned, ..Self::with_reply(Ok(Reply::default())) },
+            Err(error) => Self::with_reply(Err(error)),
+        }
+    }
+}
+
 pub async fn perform(Perform(agent, action): Perform, ctx: Context) -> Result<()> {
-    let nothing = |()| Reply::default();
-    let mut returned = Vec::new();
-    let mut give_back = |messages| {
-        returned = messages;
-        Reply::default()
-    };
-    let (typed, reply) = match action {
-        Action::Send { text, pictures, queue } => {
+    let performed = match action {
+        Action::SendMessage { text, pictures, queue } => {
             let mut message = Message::user(&text);
             message.content.extend(pictures.into_iter().map(Block::Image));
             let Err(error) = send(agent, message.clone(), queue, &ctx).await else { return Ok(()) };
-            give_back(vec![message]);
-            (String::new(), Err(error))
+            Performed { returned: vec![message], ..Performed::with_reply(Err(error)) }
         }
         Action::Withdraw(id) => {
-            let withdrawn = ctx.call(&Withdraw { agent, message: Some(id) }).await;
-            (String::new(), withdrawn.map(give_back))
+            Performed::returning(ctx.call(&Withdraw { agent, message: Some(id) }).await)
         }
         Action::Command(line) => {
             let reply = ctx.run_command(&agent, &line).await;
             if reply.is_ok() && line.starts_with("/model ") {
                 sessions::remember_model(&agent, &ctx).await?;
             }
-            (line, reply)
+            Performed { typed: line, ..Performed::with_reply(reply) }
         }
-        Action::Cancel => (String::new(), ctx.stop_agent(&agent).await.map(give_back)),
-        Action::Respond(response) => (String::new(), ctx.call(&response).await.map(nothing)),
+        Action::Cancel => Performed::returning(ctx.stop_agent(&agent).await),
+        Action::Respond(response) => match ctx.call(&response).await {
+            Ok(()) => Performed::with_reply(Ok(Reply::default())),
+            Err(error) => Performed::with_reply(Err(error)),
+        },
         Action::StoreKey { provider, name, value } => {
-            (String::new(), store_key(&agent, &provider, name, value, &ctx).await)
+            Performed::with_reply(store_key(&agent, &provider, name, value, &ctx).await)
         }
     };
-    ctx.emit(&Performed { typed, returned, reply })
+    ctx.emit(&performed)
 }
 
 fn named_pictures(text: &str) -> impl Iterator<Item = &str> {
-    let is_picture = |path: &&str| {
-        [".png", ".jpg", ".jpeg", ".gif", ".webp"]
-            .iter()
-            .any(|ending| path.to_lowercase().ends_with(ending))
-    };
-    let named = text.split('@').skip(1).filter_map(|rest| {
-        rest.strip_prefix('"')
-            .map_or(rest.split_whitespace().next(), |quoted| quoted.split('"').next())
-    });
-    named.filter(is_picture)
+    text.split('@').skip(1).filter_map(leading_path).filter(|path| is_picture(path))
+}
+
+/// What is in quotes, or else the first word.
+fn leading_path(text: &str) -> Option<&str> {
+    match text.strip_prefix('"') {
+        Some(quoted) => quoted.split('"').next(),
+        None => text.split_whitespace().next(),
+    }
+}
+
+fn is_picture(path: &str) -> bool {
+    let path = path.to_lowercase();
+    [".png", ".jpg", ".jpeg", ".gif", ".webp"].iter().any(|ending| path.ends_with(ending))
 }
 
 /// A picture that is named with `@` goes along, if the model can see.
@@ -95,13 +116,11 @@ async fn send(agent: String, mut message: Message, queue: Queue, ctx: &Context) 
     for path in named_pictures(&message.text()) {
         let world = ctx.as_agent(&agent).await?;
         let model = world.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?;
-        if let (true, Ok((file, _))) = (
-            world.about_provider(&model.provider).await?.takes_images(&model.model),
-            world.read_file(path, MAX_FILE_BYTES).await,
-        ) {
-            message.content.push(Block::Image(
-                ctx.call(&Prepare { file: file.into() }).await.context(|| path)?,
-            ));
+        let takes_images = world.about_provider(&model.provider).await?.takes_images(&model.model);
+        let read = world.read_file(path, MAX_FILE_BYTES).await;
+        if takes_images && let Ok((file, _)) = read {
+            let image = ctx.call(&Prepare { file: file.into() }).await.context(|| path)?;
+            message.content.push(Block::Image(image));
         }
     }
     ctx.call(&SendMessage { agent, message, queue, wake: true }).await
@@ -134,15 +153,18 @@ impl App {
             let text = message.text();
             // Those are read again when it is sent.
             if named_pictures(&text).next().is_none() {
-                self.pictures.extend(message.content.into_iter().filter_map(|block| match block {
-                    Block::Image(picture) => Some(picture),
-                    _ => None,
-                }));
+                for block in message.content {
+                    if let Block::Image(picture) = block {
+                        self.pictures.push(picture);
+                    }
+                }
             }
             texts.push(text);
         }
         let draft = self.editor.set(String::new());
-        texts.extend(Some(draft).filter(|draft| !draft.is_empty()));
+        if !draft.is_empty() {
+            texts.push(draft);
+        }
         self.editor.insert(&texts.join("\n"));
     }
 
@@ -151,14 +173,15 @@ impl App {
             self.put_in_draft(returned);
         }
         self.stale = true;
-        let is_command = dsh_abi::commands::split(&typed).is_some();
+        let text = match &reply {
+            Ok(reply) => &reply.text,
+            Err(error) => &error.message,
+        };
         // A reload reports itself.
-        let is_reload =
-            |text: &str| text.starts_with("reloaded in ") || text.starts_with("reload rolled back");
-        if is_reload(reply.as_ref().map_or_else(|error| &error.message, |reply| &reply.text)) {
+        if text.starts_with("reloaded in ") || text.starts_with("reload rolled back") {
             return;
         }
-        if is_command {
+        if dsh_abi::commands::split(&typed).is_some() {
             self.transcript.note("›", CYAN, &typed);
         }
         match reply {
@@ -175,12 +198,8 @@ impl App {
                 if typed == "/help" {
                     text += &format!("\n\n{}", keys::HELP);
                 }
-                if !text.is_empty() {
-                    let lines = safe(&text)
-                        .lines()
-                        .flat_map(|line| wrap(line, self.transcript.columns, "  ", "      "))
-                        .collect::<Vec<_>>();
-                    self.transcript.push(lines);
+                for line in safe(&text).lines() {
+                    self.transcript.push(wrap(line, self.transcript.columns, "  ", "      "));
                 }
                 if !choices.is_empty() {
                     self.open(Menu::commands(choices));

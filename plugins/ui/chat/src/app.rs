@@ -47,7 +47,9 @@ pub struct App {
     /// No request is shown before this time.
     pub quiet_until: u64,
     pub completion: Completion,
+    /// Shown in place of the status line, until the next key.
     pub hint: Option<String>,
+    /// The chat is to end.
     pub leaving: bool,
 }
 
@@ -108,27 +110,26 @@ impl App {
                 if event.kind == ToolCalled::TYPE || event.kind == Notice::TYPE =>
             {
                 let line = transcript::progress(&event)?.unwrap_or_default();
-                self.children
-                    .entry(session_id)
-                    .and_modify(|last| *last = line.trim_start_matches(['>', '*', ' ']).into());
+                if let Some(last) = self.children.get_mut(&session_id) {
+                    *last = line.trim_start_matches(['>', '*', ' ']).into();
+                }
             }
             Update::Status { session_id, status, error } if session_id == self.agent => {
                 self.working_since = (status == Activity::Running).then(session::now);
-                error.inspect(|error| self.transcript.note("✗", RED, error));
+                if let Some(error) = error {
+                    self.transcript.note("✗", RED, &error);
+                }
             }
             Update::Output { session_id, call_id, tail } if session_id == self.agent => {
                 self.transcript.set_tail(&call_id, tail)
             }
             Update::SubagentStarted { child_session_id, .. } => {
-                _ = self.children.insert(child_session_id, String::new())
+                self.children.insert(child_session_id, String::new());
             }
             Update::SubagentFinished { child_session_id, stop_reason, .. } => {
                 if stop_reason == "aborted" {
-                    self.transcript.note(
-                        "·",
-                        DIM,
-                        &format!("subagent {child_session_id:.4} was stopped"),
-                    );
+                    let text = format!("subagent {child_session_id:.4} was stopped");
+                    self.transcript.note("·", DIM, &text);
                 }
                 self.children.remove(&child_session_id);
                 self.stale = true;
@@ -147,11 +148,8 @@ impl App {
                 self.requests.retain(|menu| menu.request() != Some(&id));
             }
             Update::Reloaded { reload } => {
-                self.transcript.note(
-                    "↻",
-                    if reload.outcome == ReloadResult::Applied { DIM } else { YELLOW },
-                    &reload.to_string(),
-                );
+                let style = if reload.outcome == ReloadResult::Applied { DIM } else { YELLOW };
+                self.transcript.note("↻", style, &reload.to_string());
                 self.stale = true;
             }
             _ => {}
@@ -161,6 +159,10 @@ impl App {
 
     fn is_new(&self, id: &str) -> bool {
         self.menus.iter().chain(&self.requests).all(|menu| menu.request() != Some(id))
+    }
+
+    pub fn is_typing_secret(&self) -> bool {
+        self.menus.front().is_some_and(|menu| menu.is_secret())
     }
 
     pub fn hold_requests(&mut self) {
@@ -192,7 +194,9 @@ impl App {
             let end = (start + removed_count).min(queue.len());
             queue.splice(start.min(end)..end, inserted.iter().map(Queued::of));
         }
-        Entry::of(event)?.into_iter().for_each(|entry| self.transcript.show(entry));
+        if let Some(entry) = Entry::of(event)? {
+            self.transcript.show(entry);
+        }
         Ok(())
     }
 }

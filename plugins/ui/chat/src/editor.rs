@@ -11,6 +11,7 @@ const SHOWN_BYTES: usize = 4000;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Editor {
     pub text: String,
+    /// A byte offset in the text.
     cursor: usize,
     /// What was last deleted by word or line.
     killed: String,
@@ -18,6 +19,7 @@ pub struct Editor {
 
 pub struct Layout {
     pub rows: Vec<String>,
+    /// Where the cursor is.
     pub row: usize,
     pub column: usize,
 }
@@ -68,8 +70,8 @@ impl Editor {
             (Home, ..) | (Char('a'), true, _) => self.cursor = start,
             (End, ..) | (Char('e'), true, _) => self.cursor = end,
             (Up, ..) if start > 0 => {
-                self.cursor = self
-                    .same_column(start, self.text[..start - 1].rfind('\n').map_or(0, |at| at + 1))
+                let previous_line = self.text[..start - 1].rfind('\n').map_or(0, |at| at + 1);
+                self.cursor = self.same_column(start, previous_line);
             }
             (Down, ..) if end < self.text.len() => self.cursor = self.same_column(start, end + 1),
             (Backspace, _, true) | (Char('w'), true, _) => self.killed = self.delete_to(word_start),
@@ -86,15 +88,18 @@ impl Editor {
         true
     }
 
+    /// The place in the line that starts at `to`, for the cursor's column in the one at `from`.
     fn same_column(&self, from: usize, to: usize) -> usize {
         let column = self.text[from..self.cursor].width();
         let line = self.text[to..].split('\n').next().unwrap_or_default();
         let mut used = 0;
-        let past = line.grapheme_indices(true).find(|(_, it)| {
-            used += it.width();
-            used > column
-        });
-        to + past.map_or(line.len(), |(at, _)| at)
+        for (at, grapheme) in line.grapheme_indices(true) {
+            used += grapheme.width();
+            if used > column {
+                return to + at;
+            }
+        }
+        to + line.len()
     }
 
     fn delete_to(&mut self, place: usize) -> String {
@@ -118,13 +123,15 @@ impl Editor {
                 "\t" => "  ",
                 other => other,
             };
-            let word = after_gap
-                .then(|| shown[at..].split(char::is_whitespace).next())
-                .flatten()
-                .map(str::width);
-            if used + word.filter(|width| *width <= columns).unwrap_or(0).max(look.width())
-                > columns
-            {
+            let mut needed = look.width();
+            if after_gap {
+                let word = shown[at..].split(char::is_whitespace).next().unwrap_or_default();
+                let width = word.width();
+                if width <= columns {
+                    needed = needed.max(width);
+                }
+            }
+            if used + needed > columns {
                 layout.rows.push(std::mem::take(&mut row));
                 used = 0;
             }

@@ -3,7 +3,7 @@
 use crate::actions::Action;
 use crate::app::{App, Completion};
 use crate::history;
-use crate::menu::{Next, Pick};
+use crate::menu::{Next, Pick, Picked};
 use crate::paint::DIM;
 use dsh_abi::commands;
 use dsh_abi::log::Queue;
@@ -20,16 +20,12 @@ Esc                   Stop the turn
 Up, Down              Take back a queued message; go through what you have sent
 Ctrl+O                Unfold reasoning and output
 Ctrl+D, /quit         Leave";
+const MAX_COMPLETED_BYTES: usize = 256;
 
 impl App {
     pub fn input(&mut self, events: Vec<Event>, home: &Path) -> Vec<Action> {
-        let is_text = |event: &Event| matches!(event, Event::Key(KeyEvent { code: KeyCode::Char(_), modifiers, .. }) if !modifiers.contains(KeyModifiers::CTRL));
         let mut actions = Vec::new();
-        // Nobody types on after Enter within one read, so this is a paste that the terminal did not mark.
-        let enter = events
-            .iter()
-            .position(|it| matches!(it, Event::Key(KeyEvent { code: KeyCode::Enter, .. })));
-        let pasted = enter.is_some_and(|at| events[at..].iter().any(is_text));
+        let pasted = is_unmarked_paste(&events);
         for event in events {
             let hint = self.hint.take();
             match event {
@@ -59,38 +55,27 @@ impl App {
         }
         let is_request = self.menus.front().is_some_and(|menu| menu.request().is_some());
         match key.code {
-            Char('c') if control && !empty => {
-                let draft = self.editor.set(String::new());
-                self.pictures.clear();
-                if !self.menus.front().is_some_and(|menu| menu.is_secret()) {
-                    history::add(&draft, home);
-                    self.recalled = None;
-                }
-            }
+            Char('c') if control && !empty => self.put_draft_away(home),
             Char('c') if control && busy => return Some(Action::Cancel),
             Char('c') if control && !warned => self.hint = Some("ctrl+c again leaves".into()),
             Char('c' | 'd') if control && empty => self.leaving = true,
             Char('l') if control => self.terminal.clear(),
             Char('o') if control => self.transcript.toggle_folding(),
-            Char('z') if control => {
-                self.terminal.give_back(std::mem::take(&mut self.transcript.lines));
-                let _ = kill(Pid::from_raw(0), Signal::SIGTSTP);
-                self.leaving = self.terminal.take_over().is_err();
-            }
+            Char('z') if control => self.suspend(),
             Esc if completing => self.completion.found.clear(),
             Esc if in_menu && !is_request => return self.pick(Pick::Dismissed),
             Esc if busy => return Some(Action::Cancel),
             Up | Down if completing => {
                 let Completion { found, chosen, .. } = &mut self.completion;
-                *chosen =
-                    (*chosen + if key.code == Down { 1 } else { found.len() - 1 }) % found.len();
+                let step = if key.code == Down { 1 } else { found.len() - 1 };
+                *chosen = (*chosen + step) % found.len();
             }
             Tab | Enter if completing && plain => {
                 let word = self.completion.found[self.completion.chosen].0.clone();
                 self.editor.replace_word(&format!("{word} "));
-                return (key.code == Enter && word.starts_with('/'))
-                    .then(|| self.submit(Queue::NextStep, home))
-                    .flatten();
+                if key.code == Enter && word.starts_with('/') {
+                    return self.submit(Queue::NextStep, home);
+                }
             }
             Up | Down if in_menu && empty => self.menus[0].step(key.code == Down),
             // Where words answer too, a digit may be the start of those.
@@ -99,9 +84,9 @@ impl App {
                     && empty
                     && plain
                     && !is_request
-                    && self.menus[0].numbered(digit).is_some() =>
+                    && let Some(at) = self.menus[0].numbered(digit) =>
             {
-                return self.pick(Pick::Choice(self.menus[0].numbered(digit)?));
+                return self.pick(Pick::Choice(at));
             }
             Enter if plain && self.editor.word().ends_with('\\') => {
                 self.editor.press(Backspace.into());
@@ -122,32 +107,53 @@ impl App {
         None
     }
 
+    fn put_draft_away(&mut self, home: &Path) {
+        let draft = self.editor.set(String::new());
+        self.pictures.clear();
+        if !self.is_typing_secret() {
+            history::add(&draft, home);
+            self.recalled = None;
+        }
+    }
+
+    /// Returns once the shell has brought the chat back.
+    fn suspend(&mut self) {
+        self.terminal.give_back(std::mem::take(&mut self.transcript.lines));
+        let _ = kill(Pid::from_raw(0), Signal::SIGTSTP);
+        self.leaving = self.terminal.take_over().is_err();
+    }
+
     fn submit(&mut self, queue: Queue, home: &Path) -> Option<Action> {
-        let text = Some(self.editor.text.trim_end().trim_start_matches('\n').to_owned())
-            .filter(|text| !text.is_empty())?;
+        let text = self.editor.text.trim_end().trim_start_matches('\n').to_owned();
+        if text.is_empty() {
+            return None;
+        }
         self.editor.set(String::new());
         let command = commands::split(&text).map(|(name, _)| name);
-        if self
-            .menus
-            .front()
-            .is_some_and(|menu| menu.is_secret() || (menu.takes_words() && command.is_none()))
+        if let Some(menu) = self.menus.front()
+            && (menu.is_secret() || (menu.takes_words() && command.is_none()))
         {
-            let number = text.parse().ok().and_then(|digit| self.menus[0].numbered(digit));
-            return self.pick(number.map_or(Pick::Words(text.trim().into()), Pick::Choice));
+            let pick = match text.parse().ok().and_then(|digit| menu.numbered(digit)) {
+                Some(at) => Pick::Choice(at),
+                None => Pick::Words(text.trim().into()),
+            };
+            return self.pick(pick);
         }
         self.menus.retain(|menu| menu.request().is_some());
         self.recalled = None;
         history::add(&text, home);
         self.leaving = matches!(command, Some("quit" | "exit"));
-        match command {
-            _ if self.leaving => None,
-            Some(_) => Some(Action::Command(text)),
-            None => Some(Action::Send {
-                text,
-                pictures: std::mem::take(&mut self.pictures),
-                queue: if self.working_since.is_some() { queue } else { Queue::NextTurn },
-            }),
+        if self.leaving {
+            return None;
         }
+        if command.is_some() {
+            return Some(Action::Command(text));
+        }
+        Some(Action::SendMessage {
+            text,
+            pictures: std::mem::take(&mut self.pictures),
+            queue: if self.working_since.is_some() { queue } else { Queue::NextTurn },
+        })
     }
 
     fn pick(&mut self, pick: Pick) -> Option<Action> {
@@ -155,8 +161,10 @@ impl App {
         if menu.is_secret() {
             self.editor = Default::default();
         }
-        let (said, next) = menu.pick(pick);
-        said.inspect(|said| self.transcript.note("→", DIM, said));
+        let Picked { said, next } = menu.pick(pick);
+        if let Some(said) = said {
+            self.transcript.note("→", DIM, &said);
+        }
         match next {
             Next::Act(action) => return Some(action),
             Next::Ask(menu) => self.menus.push_front(menu),
@@ -168,8 +176,10 @@ impl App {
 
     fn recall(&mut self, earlier: bool, home: &Path) {
         let (entries, at) = self.recalled.get_or_insert_with(|| {
-            let entries: Vec<_> = history::read(home).into_iter().chain([String::new()]).collect();
-            (entries.clone(), entries.len() - 1)
+            let mut entries = history::read(home);
+            let draft = entries.len();
+            entries.push(String::new());
+            (entries, draft)
         });
         entries[*at] = self.editor.text.clone();
         *at = if earlier { at.saturating_sub(1) } else { (*at + 1).min(entries.len() - 1) };
@@ -179,19 +189,39 @@ impl App {
 
     /// Commands are known here. Files are looked for by whoever sees the word change.
     fn complete(&mut self) {
-        let word = Some(self.editor.word())
-            .filter(|word| word.len() < 256 && !self.menus.front().is_some_and(|it| it.is_secret()))
-            .unwrap_or_default();
+        let mut word = self.editor.word();
+        if word.len() >= MAX_COMPLETED_BYTES || self.is_typing_secret() {
+            word = "";
+        }
         if word == self.completion.word {
             return;
         }
-        let start = word.strip_prefix('/').filter(|_| word == self.editor.text);
-        let fitting = self
-            .commands
-            .iter()
-            .filter(|(name, _)| start.is_some_and(|start| name.starts_with(start)));
-        let found =
-            fitting.map(|(name, about)| (format!("/{name}"), about.description.clone())).collect();
+        let mut found = Vec::new();
+        if word == self.editor.text
+            && let Some(start) = word.strip_prefix('/')
+        {
+            for (name, about) in &self.commands {
+                if name.starts_with(start) {
+                    found.push((format!("/{name}"), about.description.clone()));
+                }
+            }
+        }
         self.completion = Completion { word: word.into(), found, chosen: 0 };
     }
+}
+
+/// Nobody types on after Enter within one read, so that is a paste that the terminal did not mark.
+fn is_unmarked_paste(events: &[Event]) -> bool {
+    let mut after_enter = false;
+    for event in events {
+        let Event::Key(key) = event else { continue };
+        match key.code {
+            KeyCode::Enter => after_enter = true,
+            KeyCode::Char(_) if after_enter && !key.modifiers.contains(KeyModifiers::CTRL) => {
+                return true;
+            }
+            _ => {}
+        }
+    }
+    false
 }

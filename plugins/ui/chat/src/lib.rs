@@ -19,7 +19,6 @@ use actions::Performed;
 use app::App;
 use dsh_abi::agents::Open;
 use dsh_abi::feed::{Attended, Update, Waiting};
-use dsh_abi::options::Options;
 use dsh_abi::{Context, Handover, Notify, Result, bail};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -75,7 +74,8 @@ impl Chat {
     }
 
     async fn conclude(self: Rc<Self>, mut performed: Performed, ctx: Context) -> Result<()> {
-        if let Some(session) = performed.reply.as_ref().ok().and_then(|reply| reply.session.clone())
+        if let Ok(reply) = &performed.reply
+            && let Some(session) = reply.session.clone()
             && let Err(error) = self.switch(session, &ctx).await
         {
             performed.reply = Err(error);
@@ -84,32 +84,19 @@ impl Chat {
         Ok(())
     }
 
-    /// A new session keeps the model and the sandbox, and a stored one has its own.
+    /// An empty id stands for a new session.
     async fn switch(&self, session: String, ctx: &Context) -> Result<()> {
-        let Some((old, given, now, busy)) = self.look(|app| {
-            Some((
-                app.agent.clone(),
-                app.options.clone(),
-                app.overview.clone(),
-                app.working_since.is_some(),
-            ))
-        }) else {
-            return Ok(());
+        let (old_agent, options, cwd) = match &*self.app.borrow() {
+            None => return Ok(()),
+            Some(app) if app.working_since.is_some() => {
+                bail!("the agent is working; wait, or stop it with Esc")
+            }
+            Some(app) => (app.agent.clone(), app.options_for(session), app.overview.cwd.clone()),
         };
-        if busy {
-            bail!("the agent is working; wait, or stop it with Esc");
-        }
-        let is_new = session.is_empty();
-        let plain = Options { latest: false, compact: false, effort: None, ..given };
-        let options = Options {
-            resume: (!is_new).then_some(session),
-            model: is_new.then_some(now.model),
-            sandbox: is_new.then_some(now.mode),
-            ..plain
-        };
-        let opened = sessions::open(&options, &now.cwd, ctx).await?;
-        self.change(|app| app.enter(opened)).transpose()?;
-        sessions::leave(&old, ctx).await.map(drop)
+        let opened = sessions::open(&options, &cwd, ctx).await?;
+        self.change(|app| app.enter(opened)).unwrap_or(Ok(()))?;
+        sessions::leave(&old_agent, ctx).await?;
+        Ok(())
     }
 }
 

@@ -20,12 +20,25 @@ pub struct Markdown {
     pending: String,
     /// The open code block's fence and language.
     fence: Option<(String, String)>,
+    /// The rows of a table that has yet to end.
     table: Vec<String>,
     /// An indented line would be code, since no paragraph or list is under way.
     in_prose: bool,
     in_list: bool,
     #[serde(skip)]
-    highlighter: Rc<RefCell<Option<(Highlighter, usize)>>>,
+    highlighting: Rc<RefCell<Option<Highlighting>>>,
+}
+
+struct Highlighting {
+    highlighter: Highlighter,
+    /// How many lines of the code block it has been given.
+    lines: usize,
+}
+
+struct Prose {
+    /// What leads the line, such as a bullet.
+    mark: String,
+    text: String,
 }
 
 impl Markdown {
@@ -39,9 +52,10 @@ impl Markdown {
             let (line, after) = match most.split_once('\n') {
                 Some((line, _)) => (line, line.len() + 1),
                 None if most.len() == rest.len() => break,
-                None => most
-                    .rsplit_once(' ')
-                    .map_or((most, most.len()), |(line, _)| (line, line.len() + 1)),
+                None => match most.rsplit_once(' ') {
+                    Some((line, _)) => (line, line.len() + 1),
+                    None => (most, most.len()),
+                },
             };
             self.line(&safe(line.trim_end_matches('\r')), columns, &mut lines);
             rest = &rest[after..];
@@ -58,8 +72,10 @@ impl Markdown {
 
     /// How what is not yet final looks for now.
     pub fn preview(&self, columns: usize) -> Vec<String> {
-        Self { highlighter: Rc::new(RefCell::new(Some((Highlighter::new(4), 0)))), ..self.clone() }
-            .finish(columns)
+        // The real highlighter must see each line only once.
+        let plain = Highlighting { highlighter: Highlighter::new(4), lines: 0 };
+        let mut copy = Self { highlighting: Rc::new(RefCell::new(Some(plain))), ..self.clone() };
+        copy.finish(columns)
     }
 
     fn line(&mut self, line: &str, columns: usize, out: &mut Vec<String>) {
@@ -67,7 +83,7 @@ impl Markdown {
         if let Some((fence, language)) = self.fence.clone() {
             if bare.starts_with(&fence) && bare.trim_end().chars().all(|c| fence.contains(c)) {
                 self.fence = None;
-                self.highlighter.take();
+                self.highlighting.take();
             } else {
                 // It is not wrapped, so that it can be copied.
                 out.push(format!("{MARGIN}{MARGIN}{}", self.highlight(line, &language)));
@@ -76,13 +92,15 @@ impl Markdown {
         }
         let indented = line.starts_with("    ") && !bare.is_empty();
         if indented && !self.in_prose && !self.in_list {
-            return out.push(line.into());
+            out.push(line.into());
+            return;
         }
         self.in_prose = !bare.is_empty();
-        self.in_list = (self.in_list && (bare.is_empty() || bare.len() < line.len()))
-            || matches!(Parser::new(bare).next(), Some(Event::Start(Tag::List(_))));
+        let continues_list = self.in_list && (bare.is_empty() || bare.len() < line.len());
+        self.in_list = continues_list || starts_list(bare);
         if bare.starts_with('|') && self.table.len() < MAX_TABLE_ROWS {
-            return self.table.push(bare.into());
+            self.table.push(bare.into());
+            return;
         }
         out.extend(table(&std::mem::take(&mut self.table), columns));
         let info = bare.trim_start_matches(['`', '~']);
@@ -92,34 +110,31 @@ impl Markdown {
             return;
         }
         let indent = &line[..line.len() - bare.len()];
-        let (mark, text) = prose(bare);
+        let Prose { mark, text } = prose(bare);
         let first = format!("{MARGIN}{indent}{mark}");
-        out.extend(wrap(
-            &text,
-            columns,
-            &first,
-            &if mark.contains('│') { first.clone() } else { " ".repeat(width(&first)) },
-        ));
+        let rest = if mark.contains('│') { first.clone() } else { " ".repeat(width(&first)) };
+        out.extend(wrap(&text, columns, &first, &rest));
     }
 
     fn highlight(&self, line: &str, language: &str) -> String {
-        let mut slot = self.highlighter.borrow_mut();
-        if slot.is_none() && *COLOURED {
-            *slot = synoptic::from_extension(extension(language), 4)
-                .map(|highlighter| (highlighter, 0));
+        let mut slot = self.highlighting.borrow_mut();
+        if slot.is_none()
+            && *COLOURED
+            && let Some(highlighter) = synoptic::from_extension(extension(language), 4)
+        {
+            *slot = Some(Highlighting { highlighter, lines: 0 });
         }
-        let Some((highlighter, count)) =
-            slot.as_mut().filter(|(_, count)| *count < MAX_HIGHLIGHTED_LINES)
-        else {
+        let Some(Highlighting { highlighter, lines }) = &mut *slot else { return line.into() };
+        if *lines >= MAX_HIGHLIGHTED_LINES {
             return line.into();
-        };
+        }
         highlighter.append(line);
-        *count += 1;
+        *lines += 1;
         let token = |token| match token {
             TokOpt::Some(text, kind) => paint(style_of(&kind), &text),
             TokOpt::None(text) => text,
         };
-        highlighter.line(*count - 1, line).into_iter().map(token).collect()
+        highlighter.line(*lines - 1, line).into_iter().map(token).collect()
     }
 }
 
@@ -136,19 +151,26 @@ fn style_of(kind: &str) -> &'static str {
     }
 }
 
-/// What leads the line, such as a bullet, and the rest of it.
-fn prose(line: &str) -> (String, String) {
+fn starts_list(line: &str) -> bool {
+    matches!(Parser::new(line).next(), Some(Event::Start(Tag::List(_))))
+}
+
+/// In `src/*.rs or lib/*.rs` and in `__init__.py`, the marks are meant.
+fn is_in_file_name(before: &str, after: &str) -> bool {
+    if before.ends_with(|c: char| c == '/' || c.is_ascii_alphanumeric()) {
+        return true;
+    }
+    let Some(extension) = after.strip_prefix('.') else { return false };
+    extension.starts_with(|c: char| c.is_ascii_lowercase())
+}
+
+fn prose(line: &str) -> Prose {
     let mut mark = String::new();
     let mut text = String::new();
     let mut styles = Vec::new();
     let mut targets = Vec::new();
     for (event, place) in Parser::new_ext(line, Options::ENABLE_STRIKETHROUGH).into_offset_iter() {
-        // In `src/*.rs or lib/*.rs` and in `__init__.py`, the marks are meant.
-        let is_in_name = line[..place.start]
-            .ends_with(|c: char| c == '/' || c.is_ascii_alphanumeric())
-            || line[place.end..]
-                .strip_prefix('.')
-                .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_lowercase()));
+        let is_in_name = is_in_file_name(&line[..place.start], &line[place.end..]);
         match event {
             Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_in_name => {
                 text += &line[place.start..][..1]
@@ -169,15 +191,17 @@ fn prose(line: &str) -> (String, String) {
             Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
                 targets.push(dest_url)
             }
-            Event::End(TagEnd::Link | TagEnd::Image) => text.extend(
-                targets
-                    .pop()
-                    .filter(|url| !line.contains(&format!("<{url}>")))
-                    .map(|url| paint(DIM, &format!(" ({})", one_line(&url)))),
-            ),
+            Event::End(TagEnd::Link | TagEnd::Image) => {
+                if let Some(url) = targets.pop()
+                    && !line.contains(&format!("<{url}>"))
+                {
+                    text += &paint(DIM, &format!(" ({})", one_line(&url)));
+                }
+            }
             Event::Code(code) if *COLOURED => text += &paint(CYAN, &code),
             Event::Code(code) => text += &format!("`{code}`"),
             Event::Text(words) | Event::Html(words) | Event::InlineHtml(words) => {
+                // An entity such as `&#27;` only now becomes its character.
                 text += &paint(&styles.join(";"), &one_line(&words))
             }
             Event::Rule => text += &paint(DIM, &"─".repeat(20)),
@@ -185,59 +209,69 @@ fn prose(line: &str) -> (String, String) {
         }
     }
     // A definition of a link gives no event.
-    if mark.is_empty() && text.is_empty() { (mark, line.into()) } else { (mark, text) }
-}
-
-/// An entity such as `&#27;` only now becomes its character.
-fn one_line(text: &str) -> String {
-    safe(text).replace('\n', " ")
+    if mark.is_empty() && text.is_empty() {
+        text = line.into();
+    }
+    Prose { mark, text }
 }
 
 fn table(rows: &[String], columns: usize) -> Vec<String> {
-    let is_rule = |row: &&String| row.chars().all(|c| "|-: ".contains(c));
-    let cells = |row: &String| -> Vec<String> {
-        let inner = row.trim().trim_matches('|').replace("\\|", "\0");
+    let rows: Vec<_> = rows.iter().filter(|row| !is_rule(row)).map(|row| cells(row)).collect();
+    let widths = column_widths(&rows, columns);
+    let mut lines = Vec::new();
+    for (at, row) in rows.iter().enumerate() {
+        add_row(row, &widths, &mut lines);
+        if at == 0 {
+            let rule = |room: &usize| format!("{MARGIN}{}", paint(DIM, &"─".repeat(*room)));
+            lines.push(widths.iter().map(rule).collect());
+        }
+    }
+    lines
+}
+
+fn is_rule(row: &str) -> bool {
+    row.chars().all(|c| "|-: ".contains(c))
+}
+
+fn cells(row: &str) -> Vec<String> {
+    let inner = row.trim().trim_matches('|').replace("\\|", "\0");
+    let mut cells = Vec::new();
+    for cell in inner.split('|') {
         // The letter keeps a cell from being read as a list or a heading.
-        inner
-            .split('|')
-            .map(|cell| {
-                prose(&format!("x {}", cell.trim().replace('\0', "|"))).1[1..]
-                    .trim_start()
-                    .to_owned()
-            })
-            .collect()
-    };
-    let rows: Vec<_> = rows.iter().filter(|row| !is_rule(row)).map(cells).collect();
+        let text = prose(&format!("x {}", cell.trim().replace('\0', "|"))).text;
+        cells.push(text[1..].trim_start().to_owned());
+    }
+    cells
+}
+
+/// Each column is as wide as its cells, and then the widest shrink until the table fits.
+fn column_widths(rows: &[Vec<String>], columns: usize) -> Vec<usize> {
     let count = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let mut widths: Vec<_> = (0..count)
-        .map(|at| {
-            rows.iter().filter_map(|row| row.get(at)).map(|cell| width(cell)).max().unwrap_or(0)
-        })
-        .collect();
+    let mut widths = vec![0; count];
+    for row in rows {
+        for (cell, widest) in row.iter().zip(&mut widths) {
+            *widest = width(cell).max(*widest);
+        }
+    }
     while widths.iter().map(|it| it + 2).sum::<usize>() > columns
         && let Some(widest) = widths.iter_mut().filter(|it| **it > 10).max()
     {
         *widest -= 1;
     }
-    let mut lines = Vec::new();
-    for (at, row) in rows.iter().enumerate() {
-        let wrapped: Vec<_> =
-            row.iter().zip(&widths).map(|(cell, room)| wrap(cell, *room, "", "")).collect();
-        for line in 0..wrapped.iter().map(Vec::len).max().unwrap_or(0) {
-            let padded = wrapped.iter().zip(&widths).map(|(cell, room)| {
-                let text = cell.get(line).map_or("", String::as_str);
-                format!("{MARGIN}{text}{}", " ".repeat(room.saturating_sub(width(text))))
-            });
-            lines.push(padded.collect::<String>().trim_end().into());
+    widths
+}
+
+fn add_row(row: &[String], widths: &[usize], lines: &mut Vec<String>) {
+    let wrapped: Vec<_> =
+        row.iter().zip(widths).map(|(cell, room)| wrap(cell, *room, "", "")).collect();
+    let height = wrapped.iter().map(Vec::len).max().unwrap_or(0);
+    for at in 0..height {
+        let mut line = String::new();
+        for (cell, room) in wrapped.iter().zip(widths) {
+            let text = cell.get(at).map_or("", String::as_str);
+            let padding = " ".repeat(room.saturating_sub(width(text)));
+            line += &format!("{MARGIN}{text}{padding}");
         }
-        if at == 0 {
-            lines.push(
-                widths
-                    .iter()
-                    .map(|room| format!("{MARGIN}{}", paint(DIM, &"─".repeat(*room))))
-                    .collect(),
-            );
-        }
+        lines.push(line.trim_end().into());
     }
-    lines
 }

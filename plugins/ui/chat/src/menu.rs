@@ -21,12 +21,15 @@ pub struct Menu {
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Purpose {
+    /// The request's id.
     Approval(String),
-    /// With the answers so far.
+    /// The request's id, its questions, and the answers so far.
     Questions(String, Vec<Question>, Vec<Vec<String>>),
+    /// The command for each label.
     Commands(Vec<String>),
     /// For a provider: the name of its key.
     Key(String, String),
+    /// Each with the key that it lacks.
     Providers(Vec<(String, Option<String>)>),
 }
 
@@ -35,6 +38,12 @@ pub enum Pick {
     Choice(usize),
     Words(String),
     Dismissed,
+}
+
+pub struct Picked {
+    /// What the transcript should say of it.
+    pub said: Option<String>,
+    pub next: Next,
 }
 
 pub enum Next {
@@ -58,44 +67,32 @@ impl Menu {
     }
 
     pub fn approval(id: String, asked: approval::Question) -> Self {
-        let style = |line: &str| match line.chars().next() {
-            Some('+') if !asked.action.starts_with('$') => GREEN,
-            Some('-') if !asked.action.starts_with('$') => RED,
-            _ => "",
-        };
-        let reason = asked.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let heading = paint(
-            YELLOW,
-            &safe(&format!("? {} needs `{}`{reason}", asked.tool_name, asked.permission)),
-        );
-        let action = safe(&asked.action);
-        let preface = [heading]
-            .into_iter()
-            .chain(action.lines().map(|line| format!("    {}", paint(style(line), line))))
-            .collect();
-        Self {
-            preface,
-            ..Self::new(
-                &format!("Allow `{}`?", asked.permission),
-                OUTCOMES.map(|it| it.1.into()).into(),
-                Purpose::Approval(id),
-            )
+        let need = format!("? {} needs `{}`", asked.tool_name, asked.permission);
+        let heading = with_detail(&need, asked.reason.as_deref());
+        let mut preface = vec![paint(YELLOW, &safe(&heading))];
+        let is_command = asked.action.starts_with('$');
+        for line in safe(&asked.action).lines() {
+            let style = match line.chars().next() {
+                Some('+') if !is_command => GREEN,
+                Some('-') if !is_command => RED,
+                _ => "",
+            };
+            preface.push(format!("    {}", paint(style, line)));
         }
+        let title = format!("Allow `{}`?", asked.permission);
+        let labels = OUTCOMES.iter().map(|(_, label)| label.to_string()).collect();
+        Self { preface, ..Self::new(&title, labels, Purpose::Approval(id)) }
     }
 
     pub fn questions(id: String, questions: Vec<Question>, answers: Vec<Vec<String>>) -> Self {
-        let asked = &questions[answers.len().min(questions.len().saturating_sub(1))..];
-        let label = |it: &dsh_abi::questions::Choice| {
-            format!(
-                "{}{}",
-                it.label,
-                it.description.as_ref().map(|about| format!(": {about}")).unwrap_or_default()
-            )
-        };
-        let (title, labels) = asked
-            .first()
-            .map(|it| (it.question.clone(), it.options.iter().map(label).collect()))
-            .unwrap_or_default();
+        let mut title = String::new();
+        let mut labels = Vec::new();
+        if let Some(asked) = questions.get(answers.len()).or(questions.last()) {
+            title = asked.question.clone();
+            for choice in &asked.options {
+                labels.push(with_detail(&choice.label, choice.description.as_deref()));
+            }
+        }
         Self::new(&title, labels, Purpose::Questions(id, questions, answers))
     }
 
@@ -132,14 +129,17 @@ impl Menu {
     }
 
     fn takes_several(&self) -> bool {
-        matches!(&self.purpose, Purpose::Questions(_, all, answers) if all.get(answers.len()).is_some_and(|it| it.multi_select))
+        let Purpose::Questions(_, questions, answers) = &self.purpose else { return false };
+        questions.get(answers.len()).is_some_and(|question| question.multi_select)
     }
 
     /// The choice that a digit stands for, where one digit is a whole answer.
     pub fn numbered(&self, digit: char) -> Option<usize> {
         let at = (digit.to_digit(10)? as usize).checked_sub(1)?;
-        (at < self.labels.len() && self.labels.len() <= SHOWN_CHOICES && !self.takes_several())
-            .then_some(at)
+        if self.labels.len() > SHOWN_CHOICES || self.takes_several() {
+            return None;
+        }
+        (at < self.labels.len()).then_some(at)
     }
 
     pub fn selection(&self) -> Option<usize> {
@@ -151,69 +151,29 @@ impl Menu {
         self.chosen = (self.chosen + if down { 1 } else { count - 1 }) % count;
     }
 
-    /// Gives what the transcript should say of it, and what follows.
-    pub fn pick(self, pick: Pick) -> (Option<String>, Next) {
-        let respond =
-            |id, approval, answers| Next::Act(Action::Respond(Respond { id, approval, answers }));
+    pub fn pick(self, pick: Pick) -> Picked {
         match (self.purpose, pick) {
-            (Purpose::Approval(id), pick) => {
-                let (at, reason) = match pick {
-                    Pick::Choice(at) => (at, None),
-                    Pick::Words(reason) => (OUTCOMES.len() - 1, Some(reason)),
-                    Pick::Dismissed => (OUTCOMES.len() - 1, None),
-                };
-                let said = format!(
-                    "{}{}",
-                    OUTCOMES[at].1,
-                    reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default()
-                );
-                (Some(said), respond(id, Some(Answer { outcome: OUTCOMES[at].0, reason }), None))
+            (Purpose::Approval(id), pick) => decide(id, pick),
+            (Purpose::Questions(id, ..), Pick::Dismissed) => {
+                Picked { said: None, next: respond(id, None, None) }
             }
-            (Purpose::Questions(id, ..), Pick::Dismissed) => (None, respond(id, None, None)),
-            (Purpose::Questions(id, questions, mut answers), pick) => {
-                let typed = match pick {
-                    Pick::Words(words) => words,
-                    Pick::Choice(at) => (at + 1).to_string(),
-                    Pick::Dismissed => String::new(),
-                };
-                answers.extend(
-                    questions.get(answers.len()).map(|question| question.interpret(&typed)),
-                );
-                let said =
-                    answers.last().map(|answer| format!("{} {}", self.title, answer.join(", ")));
-                (
-                    said,
-                    if answers.len() < questions.len() {
-                        Next::Ask(Self::questions(id, questions, answers))
-                    } else {
-                        respond(id, None, Some(answers))
-                    },
-                )
+            (Purpose::Questions(id, questions, answers), Pick::Words(words)) => {
+                answer(&self.title, id, questions, answers, &words)
+            }
+            (Purpose::Questions(id, questions, answers), Pick::Choice(at)) => {
+                answer(&self.title, id, questions, answers, &(at + 1).to_string())
             }
             (Purpose::Commands(mut commands), Pick::Choice(at)) => {
-                (None, Next::Act(Action::Command(commands.swap_remove(at))))
+                Picked { said: None, next: Next::Act(Action::Command(commands.swap_remove(at))) }
             }
             (Purpose::Providers(mut providers), Pick::Choice(at)) => {
-                match providers.swap_remove(at) {
-                    (provider, Some(key)) => {
-                        let title = format!(
-                            "Paste your {key}. It is stored in the harness's home, where only you can read it."
-                        );
-                        (
-                            None,
-                            Next::Ask(Self::new(&title, Vec::new(), Purpose::Key(provider, key))),
-                        )
-                    }
-                    (provider, None) => (
-                        Some("Add the name of its model.".into()),
-                        Next::Draft(format!("/model {provider}/")),
-                    ),
-                }
+                let (provider, missing_key) = providers.swap_remove(at);
+                choose_provider(provider, missing_key)
             }
             (Purpose::Key(provider, name), Pick::Words(value)) => {
-                (None, Next::Act(Action::StoreKey { provider, name, value }))
+                Picked { said: None, next: Next::Act(Action::StoreKey { provider, name, value }) }
             }
-            _ => (None, Next::Nothing),
+            _ => Picked { said: None, next: Next::Nothing },
         }
     }
 
@@ -223,12 +183,11 @@ impl Menu {
         } else {
             wrap(&paint(BOLD, &self.title), columns, "", "")
         };
-        let labels = self
-            .labels
-            .iter()
-            .zip(1..)
-            .map(|(label, number)| format!("{number}. {}", safe(label).replace('\n', " ")));
-        rows.extend(list(labels.collect(), self.chosen));
+        let mut labels = Vec::new();
+        for (label, number) in self.labels.iter().zip(1..) {
+            labels.push(format!("{number}. {}", one_line(label)));
+        }
+        rows.extend(list(labels, self.chosen));
         rows
     }
 
@@ -250,12 +209,74 @@ impl Menu {
 /// The rows around the chosen one.
 pub fn list(labels: Vec<String>, chosen: usize) -> Vec<String> {
     let start = (chosen + 1).saturating_sub(SHOWN_CHOICES);
-    let row = |(at, label): (usize, &String)| {
-        if at == chosen { paint(CYAN, &format!("❯ {label}")) } else { format!("  {label}") }
+    let mut rows = Vec::new();
+    for (at, label) in labels.iter().enumerate().skip(start).take(SHOWN_CHOICES) {
+        if at == chosen {
+            rows.push(paint(CYAN, &format!("❯ {label}")));
+        } else {
+            rows.push(format!("  {label}"));
+        }
+    }
+    let below = labels.len().saturating_sub(start + SHOWN_CHOICES);
+    if below > 0 {
+        rows.push(paint(DIM, &format!("  … {below} more")));
+    }
+    rows
+}
+
+fn decide(id: String, pick: Pick) -> Picked {
+    let refusal = OUTCOMES.len() - 1;
+    let (at, reason) = match pick {
+        Pick::Choice(at) => (at, None),
+        Pick::Words(reason) => (refusal, Some(reason)),
+        Pick::Dismissed => (refusal, None),
     };
-    let more = labels
-        .len()
-        .checked_sub(start + SHOWN_CHOICES + 1)
-        .map(|count| paint(DIM, &format!("  … {} more", count + 1)));
-    labels.iter().enumerate().skip(start).take(SHOWN_CHOICES).map(row).chain(more).collect()
+    let (outcome, label) = OUTCOMES[at];
+    let said = with_detail(label, reason.as_deref());
+    Picked { said: Some(said), next: respond(id, Some(Answer { outcome, reason }), None) }
+}
+
+/// Answers the first open question, and asks the next if there is one.
+fn answer(
+    title: &str,
+    id: String,
+    questions: Vec<Question>,
+    mut answers: Vec<Vec<String>>,
+    typed: &str,
+) -> Picked {
+    if let Some(question) = questions.get(answers.len()) {
+        answers.push(question.interpret(typed));
+    }
+    let said = answers.last().map(|answer| format!("{title} {}", answer.join(", ")));
+    let next = if answers.len() < questions.len() {
+        Next::Ask(Menu::questions(id, questions, answers))
+    } else {
+        respond(id, None, Some(answers))
+    };
+    Picked { said, next }
+}
+
+fn choose_provider(provider: String, missing_key: Option<String>) -> Picked {
+    let Some(key) = missing_key else {
+        return Picked {
+            said: Some("Add the name of its model.".into()),
+            next: Next::Draft(format!("/model {provider}/")),
+        };
+    };
+    let title = format!(
+        "Paste your {key}. It is stored in the harness's home, where only you can read it."
+    );
+    let menu = Menu::new(&title, Vec::new(), Purpose::Key(provider, key));
+    Picked { said: None, next: Next::Ask(menu) }
+}
+
+fn respond(id: String, approval: Option<Answer>, answers: Option<Vec<Vec<String>>>) -> Next {
+    Next::Act(Action::Respond(Respond { id, approval, answers }))
+}
+
+fn with_detail(text: &str, detail: Option<&str>) -> String {
+    match detail {
+        Some(detail) => format!("{text}: {detail}"),
+        None => text.into(),
+    }
 }

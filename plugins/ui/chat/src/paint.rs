@@ -22,17 +22,18 @@ pub fn safe(text: &str) -> String {
     transcript::plain(text).replace('\t', "    ")
 }
 
+pub fn one_line(text: &str) -> String {
+    safe(text).replace('\n', " ")
+}
+
 /// What a program printed, as a terminal would leave its lines, but with no colours.
 pub fn printed(text: &str) -> String {
-    let lines = text
-        .lines()
-        .map(|line| line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default());
-    safe(
-        &lines
-            .map(|line| anstream::adapter::strip_str(line).to_string())
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
+    let mut lines = Vec::new();
+    for line in text.lines() {
+        let visible = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+        lines.push(anstream::adapter::strip_str(visible).to_string());
+    }
+    safe(&lines.join("\n"))
 }
 
 /// Each word is styled by itself, so that a line can be broken anywhere.
@@ -43,10 +44,12 @@ pub fn paint(style: &str, text: &str) -> String {
     let word = |word: &str| {
         if word.is_empty() { String::new() } else { format!("\x1b[{style}m{word}\x1b[m") }
     };
-    text.split('\n')
-        .map(|line| line.split(' ').map(word).collect::<Vec<_>>().join(" "))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let mut lines = Vec::new();
+    for line in text.split('\n') {
+        let words: Vec<_> = line.split(' ').map(word).collect();
+        lines.push(words.join(" "));
+    }
+    lines.join("\n")
 }
 
 pub fn width(text: &str) -> usize {
@@ -57,8 +60,7 @@ pub fn width(text: &str) -> usize {
 pub fn wrap(text: &str, columns: usize, first: &str, rest: &str) -> Vec<String> {
     let options = textwrap::Options::new(columns.max(width(rest) + 10))
         .initial_indent(first)
-        .subsequent_indent(rest);
-    let options = options
+        .subsequent_indent(rest)
         .word_splitter(textwrap::WordSplitter::NoHyphenation)
         .word_separator(textwrap::WordSeparator::AsciiSpace);
     textwrap::wrap(text, options).into_iter().map(Into::into).collect()

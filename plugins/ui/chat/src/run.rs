@@ -36,26 +36,10 @@ pub async fn main(chat: &Chat, main: Main, ctx: &Context) -> Result<u8> {
     let _restoring = OnPanic(chat);
     if chat.app.borrow().is_none() {
         let Some((options, words)) = Options::parse("chat", &main.args, |_, _| Ok(false))? else {
-            return Ok(writeln!(&*main.stdout, "{HELP}{}\nKeys:\n{}", options::HELP, keys::HELP)
-                .map(|()| 0)?);
+            writeln!(&*main.stdout, "{HELP}{}\nKeys:\n{}", options::HELP, keys::HELP)?;
+            return Ok(0);
         };
-        if !(main.stdin.is_terminal() && main.stdout.is_terminal())
-            || std::env::var_os("TERM").is_some_and(|it| it == "dumb")
-        {
-            bail!(code::USAGE => "the chat needs a terminal; in a pipe or a script, use `dsh-host headless`");
-        }
-        let _hold = ctx.hold_state().await;
-        let opened = sessions::open(&options, &main.cwd, ctx).await?;
-        let mut app = App::new(Terminal::open()?, options);
-        app.enter(opened)?;
-        match words.join(" ") {
-            message if message.is_empty() || !app.menus.is_empty() => _ = app.editor.set(message),
-            text => {
-                let send = Action::Send { text, pictures: Vec::new(), queue: Queue::NextTurn };
-                ctx.root().emit(&Perform(app.agent.clone(), send))?;
-            }
-        }
-        chat.app.borrow_mut().insert(app).terminal.take_over()?;
+        start(chat, &main, options, words.join(" "), ctx).await?;
     }
     let Some(device) = chat.change(|app| app.terminal.device.clone()) else { return Ok(1) };
     let loops = [
@@ -72,7 +56,33 @@ pub async fn main(chat: &Chat, main: Main, ctx: &Context) -> Result<u8> {
     if sessions::leave(&agent, ctx).await? {
         let _ = writeln!(&*main.stdout, "\nTo go on: dsh-host chat --resume {agent}");
     }
-    ended.map(|()| 0)
+    ended?;
+    Ok(0)
+}
+
+/// Opens the session, sends the message from the command line, and takes over the terminal.
+async fn start(
+    chat: &Chat,
+    main: &Main,
+    options: Options,
+    text: String,
+    ctx: &Context,
+) -> Result<()> {
+    let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
+    if !main.stdin.is_terminal() || !main.stdout.is_terminal() || is_dumb {
+        bail!(code::USAGE => "the chat needs a terminal; in a pipe or a script, use `dsh-host headless`");
+    }
+    let _hold = ctx.hold_state().await;
+    let opened = sessions::open(&options, &main.cwd, ctx).await?;
+    let mut app = App::new(Terminal::open()?, options);
+    app.enter(opened)?;
+    if text.is_empty() || !app.menus.is_empty() {
+        app.editor.set(text);
+    } else {
+        let send = Action::SendMessage { text, pictures: Vec::new(), queue: Queue::NextTurn };
+        ctx.root().emit(&Perform(app.agent.clone(), send))?;
+    }
+    chat.app.borrow_mut().insert(app).terminal.take_over()
 }
 
 /// The host prints the panic's message before it unloads this row.
@@ -97,13 +107,15 @@ async fn read(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
             take_in();
         }
         chat.typed.set(true);
-        let performed = chat.change(|app| {
-            let events = app.terminal.events();
-            app.input(events, ctx.home())
-                .into_iter()
-                .try_for_each(|action| ctx.root().emit(&Perform(app.agent.clone(), action)))
-        });
-        performed.transpose()?;
+        chat.change(|app| act_on_input(app, ctx)).unwrap_or(Ok(()))?;
+    }
+    Ok(())
+}
+
+fn act_on_input(app: &mut App, ctx: &Context) -> Result<()> {
+    let events = app.terminal.events();
+    for action in app.input(events, ctx.home()) {
+        ctx.root().emit(&Perform(app.agent.clone(), action))?;
     }
     Ok(())
 }
@@ -112,32 +124,38 @@ async fn read(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
 async fn draw(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
     loop {
         let dirty = chat.changes.until(|| chat.dirty.get().then_some(()));
-        match chat
-            .look(|app| (app.working_since.is_some() || !app.requests.is_empty()).then_some(()))
-        {
-            Some(()) => _ = ctx.timeout(TICK, dirty).await,
-            None => dirty.await,
+        let ticks = chat.look(|app| Some(app.working_since.is_some() || !app.requests.is_empty()));
+        if ticks == Some(true) {
+            ctx.timeout(TICK, dirty).await;
+        } else {
+            dirty.await;
         }
-        let mut drawn = false;
-        loop {
-            let hold = ctx.hold_state().await;
-            let written =
-                chat.app.borrow_mut().as_mut().filter(|app| app.terminal.is_ours()).is_none_or(
-                    |app| {
-                        if !std::mem::replace(&mut drawn, true) {
-                            chat.dirty.set(false);
-                            app.draw();
-                        }
-                        app.terminal.write()
-                    },
-                );
-            drop(hold);
-            if written {
-                break;
-            }
-            ctx.writable(device).await?;
-        }
+        write_frame(chat, device, ctx).await?;
         ctx.timeout(FRAME, chat.changes.until(|| chat.typed.take().then_some(()))).await;
+    }
+}
+
+/// Draws one frame, and waits until the terminal has taken all of it.
+async fn write_frame(chat: &Chat, device: &Descriptor, ctx: &Context) -> Result<()> {
+    let mut drawn = false;
+    loop {
+        let hold = ctx.hold_state().await;
+        let written = match &mut *chat.app.borrow_mut() {
+            Some(app) if app.terminal.is_ours() => {
+                if !drawn {
+                    drawn = true;
+                    chat.dirty.set(false);
+                    app.draw();
+                }
+                app.terminal.write()
+            }
+            _ => true,
+        };
+        drop(hold);
+        if written {
+            return Ok(());
+        }
+        ctx.writable(device).await?;
     }
 }
 
@@ -160,68 +178,77 @@ async fn follow_size(chat: &Chat, ctx: &Context) -> Result<()> {
 }
 
 async fn refresh(chat: &Chat, ctx: &Context) -> Result<()> {
+    let stale_agent = |app: &App| app.stale.then(|| app.agent.clone());
     loop {
-        let agent =
-            chat.changes.until(|| chat.look(|app| app.stale.then(|| app.agent.clone()))).await;
+        let agent = chat.changes.until(|| chat.look(stale_agent)).await;
         chat.change(|app| app.stale = false);
-        let asked = async {
-            Result::<_>::Ok((
-                ctx.call(&Glance { agent: agent.clone() }).await?,
-                ctx.of_agent(&agent).await?.commands().await?,
-            ))
-        };
         // It fails for a session that has just been left.
-        if let Ok(fresh) = asked.await {
-            chat.change(|app| (app.agent == agent).then(|| (app.overview, app.commands) = fresh));
-        }
+        let _ = update_overview(chat, &agent, ctx).await;
         ctx.sleep(TICK).await?;
     }
+}
+
+async fn update_overview(chat: &Chat, agent: &str, ctx: &Context) -> Result<()> {
+    let overview = ctx.call(&Glance { agent: agent.into() }).await?;
+    let commands = ctx.of_agent(agent).await?.commands().await?;
+    chat.change(|app| {
+        if app.agent == agent {
+            app.overview = overview;
+            app.commands = commands;
+        }
+    });
+    Ok(())
 }
 
 async fn find_files(chat: &Chat, ctx: &Context) -> Result<()> {
     let mut searched = String::new();
     loop {
-        let other_than = |word: &str| {
-            chat.look(|app| {
-                (app.completion.word != word)
-                    .then(|| (app.agent.clone(), app.completion.word.clone()))
-            })
-        };
-        let (agent, word) = chat.changes.until(|| other_than(&searched)).await;
+        let (agent, word) = next_word(chat, &searched).await;
         searched = word.clone();
         let Some(part) = word.strip_prefix('@') else { continue };
-        let search = async {
-            let either_case = |c: char| {
-                if c.is_ascii_alphabetic() {
-                    format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase())
-                } else if "*?[]{}\\".contains(c) {
-                    format!("\\{c}")
-                } else {
-                    c.into()
-                }
-            };
-            let part: String = part.chars().map(either_case).collect();
-            let pattern = if part.is_empty() {
-                "*".into()
-            } else {
-                format!("{{**/*{part}*,**/*{part}*/**}}")
-            };
-            let world = ctx.as_agent(&agent).await?;
-            world.call(&Glob { pattern, path: ".".into(), limit: MAX_FILES, obey_git: true }).await
-        };
-        if let Either::Left((Ok(found), _)) =
-            select(pin!(search), pin!(chat.changes.until(|| other_than(&word)))).await
-        {
-            let named = |path: String| {
-                (
-                    if path.contains(' ') { format!("@\"{path}\"") } else { format!("@{path}") },
-                    String::new(),
-                )
-            };
+        let search = pin!(files_named(part, &agent, ctx));
+        let typed_on = pin!(next_word(chat, &word));
+        if let Either::Left((Ok(paths), _)) = select(search, typed_on).await {
             chat.change(|app| {
-                (app.completion.word == word)
-                    .then(|| app.completion.found = found.results.into_iter().map(named).collect())
+                if app.completion.word == word {
+                    app.completion.found = paths.into_iter().map(file_completion).collect();
+                }
             });
         }
     }
+}
+
+/// Waits until the word at the cursor is not `old`, and gives the agent and the new word.
+async fn next_word(chat: &Chat, old: &str) -> (String, String) {
+    let changed = |app: &App| {
+        if app.completion.word == old {
+            return None;
+        }
+        Some((app.agent.clone(), app.completion.word.clone()))
+    };
+    chat.changes.until(|| chat.look(changed)).await
+}
+
+async fn files_named(part: &str, agent: &str, ctx: &Context) -> Result<Vec<String>> {
+    let part: String = part.chars().map(glob_in_either_case).collect();
+    let pattern =
+        if part.is_empty() { "*".into() } else { format!("{{**/*{part}*,**/*{part}*/**}}") };
+    let world = ctx.as_agent(agent).await?;
+    let glob = Glob { pattern, path: ".".into(), limit: MAX_FILES, obey_git: true };
+    Ok(world.call(&glob).await?.results)
+}
+
+fn glob_in_either_case(c: char) -> String {
+    if c.is_ascii_alphabetic() {
+        format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase())
+    } else if "*?[]{}\\".contains(c) {
+        format!("\\{c}")
+    } else {
+        c.into()
+    }
+}
+
+fn file_completion(path: String) -> (String, String) {
+    let word = if path.contains(' ') { format!("@\"{path}\"") } else { format!("@{path}") };
+    (word, String::new())
 }

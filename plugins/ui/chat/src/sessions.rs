@@ -3,7 +3,7 @@
 use crate::app::{App, Queued};
 use crate::menu::Menu;
 use crate::paint::*;
-use crate::transcript::Transcript;
+
 use dsh_abi::agents::{Close, Wait};
 use dsh_abi::commands::{Glance, Overview};
 use dsh_abi::entry::Entry;
@@ -22,6 +22,7 @@ const TAIL_BYTES: usize = 256 << 10;
 pub struct Opened {
     agent: String,
     overview: Overview,
+    /// The end of the log, if the session is an earlier one.
     past: Vec<Record>,
     inbox: [Vec<Option<Queued>>; 2],
     /// If the model has no key: each provider, with the key that it lacks.
@@ -32,20 +33,15 @@ pub async fn open(options: &Options, cwd: &Path, ctx: &Context) -> Result<Opened
     let agent = options.open(cwd, None, ctx).await?.id;
     let mut overview = ctx.call(&Glance { agent: agent.clone() }).await?;
     let is_default = options.model.is_none() && !options.continues();
-    let remembered = || {
-        serde_json::from_slice::<CallConfig>(&std::fs::read(ctx.home().join(LAST_MODEL)).ok()?).ok()
-    };
-    if let Some(model) = (overview.missing_key.is_some() && is_default).then(remembered).flatten()
-        && ctx
-            .call(&Choose {
-                agent: agent.clone(),
-                model: Some(model),
-                effort: options.effort.clone(),
-            })
-            .await
-            .is_ok()
+    if overview.missing_key.is_some()
+        && is_default
+        && let Some(model) = remembered_model(ctx)
     {
-        overview = ctx.call(&Glance { agent: agent.clone() }).await?;
+        let choice =
+            Choose { agent: agent.clone(), model: Some(model), effort: options.effort.clone() };
+        if ctx.call(&choice).await.is_ok() {
+            overview = ctx.call(&Glance { agent: agent.clone() }).await?;
+        }
     }
     let past =
         if options.continues() { ctx.read_tail(&agent, TAIL_BYTES).await? } else { Vec::new() };
@@ -71,6 +67,11 @@ async fn providers(first: &str, ctx: &Context) -> Result<Vec<(String, Option<Str
     Ok(all)
 }
 
+fn remembered_model(ctx: &Context) -> Option<CallConfig> {
+    let bytes = std::fs::read(ctx.home().join(LAST_MODEL)).ok()?;
+    serde_json::from_slice(&bytes).ok()
+}
+
 pub async fn remember_model(agent: &str, ctx: &Context) -> Result<()> {
     let model = ctx.call(&Choose { agent: agent.into(), ..Choose::default() }).await?;
     Ok(std::fs::write(ctx.home().join(LAST_MODEL), serde_json::to_vec(&model)?)?)
@@ -88,42 +89,64 @@ pub async fn leave(agent: &str, ctx: &Context) -> Result<bool> {
 }
 
 impl App {
+    /// A new session keeps the model and the sandbox, and a stored one has its own.
+    pub fn options_for(&self, session: String) -> Options {
+        let mut options = Options {
+            latest: false,
+            compact: false,
+            effort: None,
+            resume: None,
+            model: None,
+            sandbox: None,
+            ..self.options.clone()
+        };
+        if session.is_empty() {
+            options.model = Some(self.overview.model.clone());
+            options.sandbox = Some(self.overview.mode);
+        } else {
+            options.resume = Some(session);
+        }
+        options
+    }
+
     pub fn enter(&mut self, opened: Opened) -> Result<()> {
         let Opened { agent, overview, past, inbox, providers } = opened;
-        let lines = std::mem::take(&mut self.transcript.lines);
-        let columns = self.transcript.columns;
-        let verbose = self.transcript.verbose;
-        self.transcript = Transcript::default();
-        self.transcript.lines = lines;
-        self.transcript.columns = columns;
-        self.transcript.verbose = verbose;
+        self.transcript.start_over();
+        let name = paint(BOLD, concat!("dsh-host ", env!("CARGO_PKG_VERSION")));
         let place = paint(DIM, &safe(&format!("{} · session {agent:.8}", overview.cwd.display())));
-        self.transcript.paragraph(vec![format!(
-            "{} {place}",
-            paint(BOLD, concat!("dsh-host ", env!("CARGO_PKG_VERSION")))
-        )]);
-
-        let mut entries = past
-            .iter()
-            .filter_map(|event| Entry::of(event).transpose())
-            .collect::<Result<Vec<_>>>()?;
-        entries.retain(|entry| !matches!(entry, Entry::Delta { .. }));
-        let skipped = entries.len().saturating_sub(SHOWN_ENTRIES);
-        if skipped > 0 || past.first().is_some_and(|first| first.seq > 0) {
-            self.transcript.note(
-                "·",
-                DIM,
-                &format!("For what came earlier: dsh-host session show {agent}"),
-            );
-        }
-        entries.into_iter().skip(skipped).for_each(|entry| self.transcript.show(entry));
+        self.transcript.paragraph(vec![format!("{name} {place}")]);
+        self.show_past(&agent, &past)?;
         self.transcript.todos = overview.todos.clone();
         self.agent = agent;
         self.overview = overview;
         self.stale = true;
-        (self.working_since, self.children, self.menus, self.requests) = Default::default();
+        self.working_since = None;
+        self.children.clear();
+        self.menus.clear();
+        self.requests.clear();
         self.inbox = inbox;
-        self.menus.extend((!providers.is_empty()).then(|| Menu::providers(providers)));
+        if !providers.is_empty() {
+            self.menus.push_back(Menu::providers(providers));
+        }
+        Ok(())
+    }
+
+    fn show_past(&mut self, agent: &str, past: &[Record]) -> Result<()> {
+        let mut entries = Vec::new();
+        for event in past {
+            match Entry::of(event)? {
+                None | Some(Entry::Delta { .. }) => {}
+                Some(entry) => entries.push(entry),
+            }
+        }
+        let skipped = entries.len().saturating_sub(SHOWN_ENTRIES);
+        if skipped > 0 || past.first().is_some_and(|first| first.seq > 0) {
+            let text = format!("For what came earlier: dsh-host session show {agent}");
+            self.transcript.note("·", DIM, &text);
+        }
+        for entry in entries.into_iter().skip(skipped) {
+            self.transcript.show(entry);
+        }
         Ok(())
     }
 }

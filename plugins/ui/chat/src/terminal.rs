@@ -12,6 +12,9 @@ use terminput::Event;
 
 const PASTE_START: &[u8] = b"\x1b[200~";
 const PASTE_END: &[u8] = b"\x1b[201~";
+const ESCAPE: u8 = 0x1b;
+const UP: char = 'A';
+const RIGHT: char = 'C';
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Terminal {
@@ -21,11 +24,20 @@ pub struct Terminal {
     cooked: Option<(u64, u64)>,
     /// Standard error, and the file that takes its place meanwhile, with how much of that was read.
     errors: Option<(Descriptor, Descriptor, u64)>,
+    /// Input that is not yet a whole key or paste.
     unparsed: Vec<u8>,
+    /// Output that the terminal has yet to take.
     unwritten: Vec<u8>,
     /// The width of each live row above the cursor, and the cursor's column.
     above: Vec<usize>,
     column: usize,
+}
+
+/// A place in the live rows.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    pub row: usize,
+    pub column: usize,
 }
 
 impl Terminal {
@@ -36,15 +48,23 @@ impl Terminal {
             .custom_flags(nix::libc::O_NONBLOCK)
             .open("/dev/tty");
         let device = device.context(|| "cannot open the terminal")?.into();
-        let (cooked, errors, unparsed, unwritten, above, column) = Default::default();
-        Ok(Self { device, cooked, errors, unparsed, unwritten, above, column })
+        Ok(Self {
+            device,
+            cooked: None,
+            errors: None,
+            unparsed: Vec::new(),
+            unwritten: Vec::new(),
+            above: Vec::new(),
+            column: 0,
+        })
     }
 
     /// Columns and rows.
     pub fn size(&self) -> (usize, usize) {
-        terminal_size::terminal_size_of(&*self.device).map_or((80, 24), |(columns, rows)| {
-            (usize::from(columns.0).max(12), usize::from(rows.0).max(4))
-        })
+        match terminal_size::terminal_size_of(&*self.device) {
+            Some((columns, rows)) => (usize::from(columns.0).max(12), usize::from(rows.0).max(4)),
+            None => (80, 24),
+        }
     }
 
     #[allow(clippy::useless_conversion, reason = "the flags have 64 bits on macOS")]
@@ -71,13 +91,12 @@ impl Terminal {
     pub fn give_back(&mut self, mut last: Vec<String>) {
         let Some((input, local)) = self.cooked.take() else { return };
         last.extend(self.diagnostics().lines().map(crate::paint::safe));
-        self.draw(&last, &[], (0, 0));
+        self.draw(&last, &[], Cursor::default());
         self.unwritten.extend(b"\x1b[?2004l");
-        let _ = self
-            .device
-            .set_blocking(true)
-            .map(|()| self.write())
-            .and(self.device.set_blocking(false));
+        if self.device.set_blocking(true).is_ok() {
+            self.write();
+        }
+        let _ = self.device.set_blocking(false);
         if let Ok(mut modes) = tcgetattr(&*self.device) {
             modes.input_flags = InputFlags::from_bits_retain(input as _);
             modes.local_flags = LocalFlags::from_bits_retain(local as _);
@@ -103,8 +122,10 @@ impl Terminal {
 
     /// Takes in what has been typed, and gives whether the terminal is still there.
     pub fn read(&mut self) -> bool {
-        let read = (&*self.device).take(1 << 20).read_to_end(&mut self.unparsed);
-        read.map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |count| count > 0)
+        match (&*self.device).take(1 << 20).read_to_end(&mut self.unparsed) {
+            Ok(count) => count > 0,
+            Err(error) => error.kind() == ErrorKind::WouldBlock,
+        }
     }
 
     /// Whether the input ends in what may be Esc, or the start of a key that is still arriving.
@@ -122,15 +143,8 @@ impl Terminal {
                 rest = &pasted[end + PASTE_END.len()..];
                 continue;
             }
-            let shortest = if rest[0] == 0x1b && rest.get(1).is_some_and(|next| *next != 0x1b) {
-                2
-            } else {
-                1
-            };
-            let whole = (shortest..=rest.len())
-                .find_map(|length| Some((length, Event::parse_from(&rest[..length]).transpose()?)));
-            let Some((length, event)) = whole else { break };
-            events.extend(event.ok());
+            let Some((length, event)) = first_event(rest) else { break };
+            events.extend(event);
             rest = &rest[length..];
         }
         self.unparsed.drain(..self.unparsed.len() - rest.len());
@@ -139,33 +153,30 @@ impl Terminal {
 
     pub fn clear(&mut self) {
         self.unwritten.extend(b"\x1b[H\x1b[2J");
-        (self.above, self.column) = Default::default();
+        self.above.clear();
+        self.column = 0;
     }
 
-    /// Adds final lines to the scrollback, and replaces the live rows. The cursor is a row and a column.
-    pub fn draw(&mut self, last: &[String], live: &[String], cursor: (usize, usize)) {
+    /// Adds final lines to the scrollback, and replaces the live rows.
+    pub fn draw(&mut self, last: &[String], live: &[String], cursor: Cursor) {
         let (columns, rows) = self.size();
         // Terminals rewrap their rows when they get narrower.
-        let up = self.above.iter().map(|width| width.div_ceil(columns).max(1)).sum::<usize>()
-            + self.column / columns;
-        let step = |count: usize, direction: char| {
-            if count == 0 { String::new() } else { format!("\x1b[{count}{direction}") }
-        };
+        let above: usize = self.above.iter().map(|width| width.div_ceil(columns).max(1)).sum();
+        let to_top = move_cursor(above + self.column / columns, UP);
         // Erasing from the screen's first cell would make some terminals push it into their scrollback.
-        let mut frame = format!("\x1b[?2026h\r{}\x1b[K\x1b[C\x1b[J\r", step(up, 'A'));
-        last.iter().for_each(|line| frame.extend([line, "\n"]));
-        let skipped = live.len().saturating_sub(rows - 1).min(cursor.0);
+        let mut frame = format!("\x1b[?2026h\r{to_top}\x1b[K\x1b[C\x1b[J\r");
+        for line in last {
+            frame.extend([line, "\n"]);
+        }
+        let skipped = live.len().saturating_sub(rows - 1).min(cursor.row);
         let live: Vec<_> =
             live.iter().skip(skipped).take(rows - 1).map(|line| cut(line, columns - 1)).collect();
-        let row = cursor.0 - skipped;
-        frame += &format!(
-            "{}\r{}{}\x1b[?2026l",
-            live.join("\n"),
-            step(live.len().saturating_sub(row + 1), 'A'),
-            step(cursor.1, 'C')
-        );
+        let row = cursor.row - skipped;
+        let to_row = move_cursor(live.len().saturating_sub(row + 1), UP);
+        let to_column = move_cursor(cursor.column, RIGHT);
+        frame += &format!("{}\r{to_row}{to_column}\x1b[?2026l", live.join("\n"));
         self.above = live.iter().take(row).map(|line| width(line)).collect();
-        self.column = cursor.1;
+        self.column = cursor.column;
         self.unwritten.extend(frame.into_bytes());
     }
 
@@ -186,4 +197,22 @@ impl Terminal {
         self.unwritten.drain(..self.unwritten.len() - rest.len());
         self.unwritten.is_empty()
     }
+}
+
+/// The length of the first whole sequence, and its event unless it is invalid.
+fn first_event(input: &[u8]) -> Option<(usize, Option<Event>)> {
+    let starts_sequence = matches!(input, [ESCAPE, next, ..] if *next != ESCAPE);
+    let shortest = if starts_sequence { 2 } else { 1 };
+    for length in shortest..=input.len() {
+        match Event::parse_from(&input[..length]) {
+            Ok(None) => {}
+            Ok(event) => return Some((length, event)),
+            Err(_) => return Some((length, None)),
+        }
+    }
+    None
+}
+
+fn move_cursor(count: usize, direction: char) -> String {
+    if count == 0 { String::new() } else { format!("\x1b[{count}{direction}") }
 }

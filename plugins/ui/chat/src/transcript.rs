@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 const RESULT_LINES: usize = 5;
 const DIFF_LINES: usize = 40;
 const LIVE_LINES: usize = 5;
+const MAX_FOLDED_LINES: usize = 5000;
 const THOUGHT_TAIL_BYTES: usize = 1000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -24,8 +25,11 @@ pub struct Transcript {
     reply: Markdown,
     /// Whether any of the reply has been shown.
     replying: bool,
+    /// The reasoning that has yet to be shown.
     thought: String,
+    /// Those that have no result yet.
     calls: Vec<Call>,
+    /// The last line was blank.
     after_blank: bool,
 }
 
@@ -34,6 +38,7 @@ struct Call {
     id: String,
     name: String,
     subject: String,
+    /// The end of what it has printed so far.
     tail: String,
 }
 
@@ -44,10 +49,22 @@ impl Call {
 }
 
 impl Transcript {
+    /// For another session. The settings stay, and so do the lines that are not yet on the terminal.
+    pub fn start_over(&mut self) {
+        *self = Self {
+            lines: std::mem::take(&mut self.lines),
+            columns: self.columns,
+            verbose: self.verbose,
+            ..Self::default()
+        };
+    }
+
     pub fn push(&mut self, lines: impl IntoIterator<Item = String>) {
         for line in lines {
             let blank = line.trim().is_empty();
-            if !(std::mem::replace(&mut self.after_blank, blank) && blank && !self.replying) {
+            let repeats_blank = blank && self.after_blank;
+            self.after_blank = blank;
+            if self.replying || !repeats_blank {
                 self.lines.push(line);
             }
         }
@@ -55,16 +72,16 @@ impl Transcript {
 
     /// Lines after a blank one.
     pub fn paragraph(&mut self, lines: Vec<String>) {
-        self.push((!self.after_blank).then(String::new).into_iter().chain(lines));
+        if !self.after_blank {
+            self.push([String::new()]);
+        }
+        self.push(lines);
     }
 
     pub fn note(&mut self, mark: &str, style: &str, text: &str) {
-        self.paragraph(wrap(
-            &paint(style, &safe(text.trim_end())),
-            self.columns,
-            &format!("{} ", paint(style, mark)),
-            "  ",
-        ));
+        let text = paint(style, &safe(text.trim_end()));
+        let mark = format!("{} ", paint(style, mark));
+        self.paragraph(wrap(&text, self.columns, &mark, "  "));
     }
 
     pub fn show(&mut self, entry: Entry) {
@@ -72,12 +89,8 @@ impl Transcript {
             Entry::User { text, images } => {
                 self.folded.clear();
                 let text = safe(&text) + &" [image]".repeat(images.len());
-                let lines = wrap(
-                    &paint(BOLD, &text),
-                    self.columns,
-                    &format!("{} ", paint(CYAN, "›")),
-                    "  ",
-                );
+                let prompt = format!("{} ", paint(CYAN, "›"));
+                let lines = wrap(&paint(BOLD, &text), self.columns, &prompt, "  ");
                 let lines = self.fold(lines, DIFF_LINES);
                 self.paragraph(lines);
             }
@@ -98,14 +111,17 @@ impl Transcript {
                 self.calls.push(Call { id, name, subject, tail: String::new() })
             }
             Entry::Result { id, failed, text, summary, diff, .. } => {
-                self.result(&id, failed, summary.filter(|_| !self.verbose).unwrap_or(text), diff)
+                let text = if self.verbose { text } else { summary.unwrap_or(text) };
+                self.result(&id, failed, text, diff);
             }
             Entry::Todos { todos } => self.todos = todos,
             Entry::Note { text } => self.note("·", DIM, &text),
             Entry::TurnEnd { trouble, .. } => {
                 self.end_reply();
                 self.calls.clear();
-                trouble.inspect(|trouble| self.note("✗", RED, trouble));
+                if let Some(trouble) = trouble {
+                    self.note("✗", RED, &trouble);
+                }
             }
         }
     }
@@ -135,77 +151,75 @@ impl Transcript {
         }
         let whole = wrap(&paint("2;3", &thought), self.columns, &paint(DIM, "∴ "), "  ");
         if self.verbose {
-            return self.paragraph(whole);
+            self.paragraph(whole);
+            return;
         }
-        self.folded.extend([String::new()].into_iter().chain(whole));
-        self.paragraph(vec![paint(
-            DIM,
-            &format!("∴ Thought in {} words (ctrl+o)", thought.split_whitespace().count()),
-        )]);
+        self.folded.push(String::new());
+        self.folded.extend(whole);
+        let words = thought.split_whitespace().count();
+        self.paragraph(vec![paint(DIM, &format!("∴ Thought in {words} words (ctrl+o)"))]);
     }
 
     fn result(&mut self, id: &str, failed: bool, text: String, diff: Option<String>) {
-        let Some(call) =
-            self.calls.iter().position(|call| call.id == id).map(|at| self.calls.remove(at))
-        else {
-            return;
+        let Some(at) = self.calls.iter().position(|call| call.id == id) else { return };
+        let call = self.calls.remove(at);
+        let body = if call.name == "todo_write" && !failed {
+            self.todo_lines()
+        } else if let Some(diff) = diff {
+            self.fold(diff_lines(&diff), DIFF_LINES)
+        } else {
+            self.fold(self.output_lines(&call, failed, &text), RESULT_LINES)
         };
-        let body = match diff {
-            _ if call.name == "todo_write" && !failed => self.todo_lines(),
-            Some(diff) => self.fold(diff_lines(&diff), DIFF_LINES),
-            None => {
-                let style = if failed && text.starts_with("Error: ") { RED } else { DIM };
-                // A call that was cut short has no other record of what it printed.
-                let before = if style == RED { &call.tail } else { "" };
-                let text = printed(
-                    format!("{}\n{text}", before.trim_end()).trim_start_matches('\n').trim_end(),
-                );
-                let lines = text
-                    .lines()
-                    .flat_map(|line| wrap(&paint(style, line), self.columns, "  ", "  "))
-                    .collect();
-                self.fold(lines, RESULT_LINES)
-            }
-        };
-        self.paragraph(wrap(&call.title(if failed { RED } else { GREEN }), self.columns, "", "  "));
+        let title = call.title(if failed { RED } else { GREEN });
+        self.paragraph(wrap(&title, self.columns, "", "  "));
         self.push(body);
+    }
+
+    fn output_lines(&self, call: &Call, failed: bool, text: &str) -> Vec<String> {
+        let is_error = failed && text.starts_with("Error: ");
+        let style = if is_error { RED } else { DIM };
+        // A call that was cut short has no other record of what it printed.
+        let before = if is_error { call.tail.trim_end() } else { "" };
+        let whole = format!("{before}\n{text}");
+        let mut lines = Vec::new();
+        for line in printed(whole.trim_start_matches('\n').trim_end()).lines() {
+            lines.extend(wrap(&paint(style, line), self.columns, "  ", "  "));
+        }
+        lines
     }
 
     /// Keeps the start and the end.
     fn fold(&mut self, mut lines: Vec<String>, most: usize) -> Vec<String> {
         if lines.len() > most + 1 && !self.verbose {
-            self.folded.extend([String::new()].into_iter().chain(lines.iter().cloned()));
-            self.folded.drain(..self.folded.len().saturating_sub(5000));
+            self.folded.push(String::new());
+            self.folded.extend_from_slice(&lines);
+            self.folded.drain(..self.folded.len().saturating_sub(MAX_FOLDED_LINES));
             let hidden = lines.len() - most;
             let head = most / 2;
-            lines.splice(
-                head..head + hidden,
-                [paint(DIM, &format!("  … {hidden} more lines (ctrl+o)"))],
-            );
+            let gap = paint(DIM, &format!("  … {hidden} more lines (ctrl+o)"));
+            lines.splice(head..head + hidden, [gap]);
         }
         lines
     }
 
     pub fn toggle_folding(&mut self) {
         self.verbose = !self.verbose;
-        self.note(
-            "·",
-            DIM,
-            if self.verbose {
-                "Reasoning and output are shown whole, until the next ctrl+o."
-            } else {
-                "Folding again."
-            },
-        );
+        let text = if self.verbose {
+            "Reasoning and output are shown whole, until the next ctrl+o."
+        } else {
+            "Folding again."
+        };
+        self.note("·", DIM, text);
         let folded = std::mem::take(&mut self.folded);
         self.push(folded);
     }
 
     pub fn set_tail(&mut self, id: &str, tail: String) {
-        self.calls
-            .iter_mut()
-            .filter(|call| call.id == id)
-            .for_each(|call| call.tail = tail.clone());
+        for call in &mut self.calls {
+            if call.id == id {
+                call.tail = tail.clone();
+            }
+        }
     }
 
     pub fn todo_lines(&self) -> Vec<String> {
@@ -215,32 +229,27 @@ impl Transcript {
                 Progress::InProgress => ("▸", CYAN),
                 Progress::Pending => ("○", ""),
             };
-            paint(style, &format!("  {mark} {}", safe(&todo.content).replace('\n', " ")))
+            paint(style, &format!("  {mark} {}", one_line(&todo.content)))
         };
         self.todos.iter().map(line).collect()
     }
 
     pub fn live(&self) -> Vec<String> {
-        let last =
-            |lines: Vec<String>, count: usize| lines[lines.len().saturating_sub(count)..].to_vec();
         let mut rows = self.reply.preview(self.columns);
         if !self.thought.is_empty() {
-            let tail = &self.thought[self
-                .thought
-                .ceil_char_boundary(self.thought.len().saturating_sub(THOUGHT_TAIL_BYTES))..];
+            let start = self.thought.len().saturating_sub(THOUGHT_TAIL_BYTES);
+            let tail = &self.thought[self.thought.ceil_char_boundary(start)..];
             let words = safe(tail).split_whitespace().collect::<Vec<_>>().join(" ");
-            rows.extend(
-                [String::new()]
-                    .into_iter()
-                    .chain(last(wrap(&paint("2;3", &words), self.columns, "  ", "  "), 2)),
-            );
+            let lines = wrap(&paint("2;3", &words), self.columns, "  ", "  ");
+            rows.push(String::new());
+            rows.extend_from_slice(last(&lines, 2));
         }
         for call in &self.calls {
             rows.extend([String::new(), call.title(YELLOW)]);
-            rows.extend(last(
-                printed(&call.tail).lines().map(|line| paint(DIM, &format!("  {line}"))).collect(),
-                LIVE_LINES,
-            ));
+            let output = printed(&call.tail);
+            let lines: Vec<_> =
+                output.lines().map(|line| paint(DIM, &format!("  {line}"))).collect();
+            rows.extend_from_slice(last(&lines, LIVE_LINES));
         }
         rows
     }
@@ -253,12 +262,12 @@ fn diff_lines(diff: &str) -> Vec<String> {
     let mut new = 0;
     for line in diff.lines() {
         if let Some(head) = line.strip_prefix("@@ ") {
-            let mut starts = head
-                .split(' ')
-                .filter_map(|range| range.get(1..)?.split(',').next()?.parse::<u64>().ok());
+            let mut starts = head.split(' ').filter_map(range_start);
             old = starts.next().unwrap_or(0);
             new = starts.next().unwrap_or(0);
-            lines.extend((!lines.is_empty()).then(|| paint(DIM, "      ⋮")));
+            if !lines.is_empty() {
+                lines.push(paint(DIM, "      ⋮"));
+            }
             continue;
         }
         let (style, number) = match line.chars().next() {
@@ -269,11 +278,17 @@ fn diff_lines(diff: &str) -> Vec<String> {
         };
         old += u64::from(line.starts_with([' ', '-']));
         new += u64::from(line.starts_with([' ', '+']));
-        lines.push(format!(
-            "{} {}",
-            paint(DIM, &format!("{number:>7}")),
-            paint(style, &safe(line))
-        ));
+        let number = paint(DIM, &format!("{number:>7}"));
+        lines.push(format!("{number} {}", paint(style, &safe(line))));
     }
     lines
+}
+
+/// Of a range in a hunk's header, such as `-12,3`.
+fn range_start(range: &str) -> Option<u64> {
+    range.get(1..)?.split(',').next()?.parse().ok()
+}
+
+fn last(lines: &[String], count: usize) -> &[String] {
+    &lines[lines.len().saturating_sub(count)..]
 }

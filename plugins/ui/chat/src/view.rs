@@ -4,6 +4,7 @@
 use crate::app::App;
 use crate::menu;
 use crate::paint::*;
+use crate::terminal::Cursor;
 use dsh_abi::commands::Overview;
 use dsh_abi::questions::Progress;
 use dsh_abi::session::now;
@@ -22,94 +23,86 @@ impl App {
         if !diagnostics.trim().is_empty() {
             self.transcript.note("!", YELLOW, diagnostics.trim());
         }
-        if let Some(preface) = self
-            .menus
-            .front_mut()
-            .map(|menu| std::mem::take(&mut menu.preface))
-            .filter(|it| !it.is_empty())
+        if let Some(menu) = self.menus.front_mut()
+            && !menu.preface.is_empty()
         {
-            self.transcript.paragraph(preface);
+            self.transcript.paragraph(std::mem::take(&mut menu.preface));
         }
         let mut rows = match self.menus.front() {
             Some(menu) => [vec![String::new()], menu.rows(columns)].concat(),
             None => [self.transcript.live(), self.activity()].concat(),
         };
         rows.push(String::new());
+        let cursor = self.add_editor(&mut rows, columns);
+        rows.push(String::new());
+        self.add_footer(&mut rows);
+        let last = std::mem::take(&mut self.transcript.lines);
+        self.terminal.draw(&last, &rows, cursor);
+    }
 
-        let layout = self
-            .editor
-            .layout(columns - 2, self.menus.front().is_some_and(|menu| menu.is_secret()));
+    fn add_editor(&self, rows: &mut Vec<String>, columns: usize) -> Cursor {
+        let layout = self.editor.layout(columns - 2, self.is_typing_secret());
         let first = (layout.row + 1).saturating_sub(EDITOR_ROWS);
-        let cursor = (rows.len() + layout.row - first, layout.column + 2);
-        let lead = |at| if at == 0 { paint("1;36", "› ") } else { "  ".into() };
-        rows.extend(
-            layout
-                .rows
-                .iter()
-                .enumerate()
-                .skip(first)
-                .take(EDITOR_ROWS)
-                .map(|(at, row)| lead(at) + row),
-        );
+        let cursor = Cursor { row: rows.len() + layout.row - first, column: layout.column + 2 };
+        for (at, row) in layout.rows.iter().enumerate().skip(first).take(EDITOR_ROWS) {
+            let prompt = if at == 0 { paint("1;36", "› ") } else { "  ".into() };
+            rows.push(prompt + row);
+        }
         if self.editor.text.is_empty() && self.menus.is_empty() {
-            let invitation = if self.working_since.is_some() {
+            let placeholder = if self.working_since.is_some() {
                 "Enter steers, Tab queues"
             } else {
                 "Ask anything, @ for files, / for commands"
             };
-            rows[cursor.0] += &paint(DIM, invitation);
+            rows[cursor.row] += &paint(DIM, placeholder);
         }
-        rows.push(String::new());
-        let found =
-            self.completion.found.iter().map(|(word, about)| {
-                format!("{:12} {}", safe(word).replace('\n', " "), safe(about))
-            });
-        match self.hint.as_deref().or(self.menus.front().map(|menu| menu.hint())) {
-            _ if !self.completion.found.is_empty() => {
-                rows.extend(menu::list(found.collect(), self.completion.chosen))
+        cursor
+    }
+
+    /// The completions, or else a hint, or else the status line.
+    fn add_footer(&self, rows: &mut Vec<String>) {
+        if !self.completion.found.is_empty() {
+            let mut labels = Vec::new();
+            for (word, about) in &self.completion.found {
+                labels.push(format!("{:12} {}", one_line(word), safe(about)));
             }
+            rows.extend(menu::list(labels, self.completion.chosen));
+            return;
+        }
+        let menu_hint = self.menus.front().map(|menu| menu.hint());
+        match self.hint.as_deref().or(menu_hint) {
             Some(hint) => rows.push(paint(DIM, &format!("  {hint}"))),
             None => rows.push(status(&self.overview)),
         }
-        let last = std::mem::take(&mut self.transcript.lines);
-        self.terminal.draw(&last, &rows, cursor);
+    }
+
+    /// The spinner, and the list of todos from just before the first open one.
+    fn add_progress(&self, rows: &mut Vec<String>, since: u64) {
+        let elapsed = now().saturating_sub(since);
+        let spinner = paint(CYAN, SPINNER[(elapsed / 100 % 10) as usize]);
+        let about = paint(DIM, &format!("({}s · esc stops)", elapsed / 1000));
+        rows.push(format!("{spinner} Working {about}"));
+        let todos = &self.transcript.todos;
+        if let Some(open) = todos.iter().position(|todo| todo.status != Progress::Completed) {
+            let lines = self.transcript.todo_lines();
+            rows.extend(lines.into_iter().skip(open.saturating_sub(1)).take(TODO_ROWS));
+        }
     }
 
     fn activity(&self) -> Vec<String> {
         let mut rows = Vec::new();
         if let Some(since) = self.working_since {
-            let elapsed = now().saturating_sub(since);
-            let about = paint(DIM, &format!("({}s · esc stops)", elapsed / 1000));
-            rows.push(format!(
-                "{} Working {about}",
-                paint(CYAN, SPINNER[(elapsed / 100 % 10) as usize])
-            ));
-            let open =
-                self.transcript.todos.iter().position(|todo| todo.status != Progress::Completed);
-            rows.extend(
-                open.map(|at| {
-                    self.transcript
-                        .todo_lines()
-                        .into_iter()
-                        .skip(at.saturating_sub(1))
-                        .take(TODO_ROWS)
-                })
-                .into_iter()
-                .flatten(),
-            );
+            self.add_progress(&mut rows, since);
         }
-        let first_line = |text: &str| safe(text.lines().next().unwrap_or_default());
-        rows.extend(
-            self.children
-                .iter()
-                .map(|(id, last)| paint(DIM, &format!("  subagent {id:.4}: {}", first_line(last)))),
-        );
-        for (queue, when) in
-            self.inbox.iter().zip(["steers the next step", "queued for the next turn"])
-        {
-            rows.extend(queue.iter().flatten().map(|queued| {
-                format!("  {} {}", paint(MAGENTA, &format!("↳ {when}:")), first_line(&queued.text))
-            }));
+        for (id, last) in &self.children {
+            rows.push(paint(DIM, &format!("  subagent {id:.4}: {}", first_line(last))));
+        }
+        let labels = ["steers the next step", "queued for the next turn"];
+        for (queue, label) in self.inbox.iter().zip(labels) {
+            for queued in queue.iter().flatten() {
+                let label = paint(MAGENTA, &format!("↳ {label}:"));
+                rows.push(format!("  {label} {}", first_line(&queued.text)));
+            }
         }
         if self.inbox.iter().flatten().any(Option::is_some) {
             rows.push(paint(DIM, "    ↑ edits the last · /queue removes one"));
@@ -130,6 +123,10 @@ impl App {
     }
 }
 
+fn first_line(text: &str) -> String {
+    safe(text.lines().next().unwrap_or_default())
+}
+
 fn status(overview: &Overview) -> String {
     let Overview { model, loop_name, mode, context_tokens, context_window, cost, .. } = overview;
     let context = match context_window {
@@ -137,12 +134,17 @@ fn status(overview: &Overview) -> String {
         None => format!("{:.1}k tokens", *context_tokens as f64 / 1e3),
     };
     let about = if overview.estimated { "~" } else { "" };
+    let cost = match cost {
+        Some(cost) => format!("{about}${cost:.2}"),
+        None => "$?".into(),
+    };
+    let mode_style = if *mode == SandboxMode::DangerFullAccess { RED } else { DIM };
     let parts = [
         paint(DIM, &safe(&model.to_string())),
         paint(DIM, &safe(loop_name.trim_start_matches("loop-"))),
-        paint(if *mode == SandboxMode::DangerFullAccess { RED } else { DIM }, &mode.to_string()),
+        paint(mode_style, &mode.to_string()),
         paint(DIM, &context),
-        paint(DIM, &cost.map_or("$?".into(), |cost| format!("{about}${cost:.2}"))),
+        paint(DIM, &cost),
     ];
     format!("  {}", parts.join(&paint(DIM, " · ")))
 }

@@ -1,21 +1,17 @@
 //! Commands about one agent.
 
 use dsh_abi::agents::Withdraw;
-use dsh_abi::budget::{CompactionRequested, cost};
-use dsh_abi::commands::{Command, Reply};
+use dsh_abi::budget::{CompactionRequested, Price, cost};
+use dsh_abi::commands::{About, Command, Reply};
 use dsh_abi::log::SandboxChosen;
+use dsh_abi::message::Usage;
 use dsh_abi::models::{Choose, Generate};
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{Context, Error, Result, bail, code, session};
 use std::collections::BTreeMap;
 
 pub fn register(ctx: &Context) -> Result<()> {
-    ctx.command("help", "List the commands", async |_, ctx| {
-        let line = |(name, about): (String, dsh_abi::commands::About)| {
-            format!("{:34}{}", format!("/{name} {}", about.hint), about.description)
-        };
-        Ok(ctx.commands().await?.into_iter().map(line).collect::<Vec<_>>().join("\n"))
-    })?;
+    ctx.command("help", "List the commands", help)?;
     ctx.command(
         "model [PROVIDER/MODEL] [EFFORT]",
         "Switch the model, or how hard it thinks",
@@ -30,6 +26,15 @@ pub fn register(ctx: &Context) -> Result<()> {
     })
 }
 
+async fn help(_: Command, ctx: Context) -> Result<String> {
+    let mut lines = Vec::new();
+    for (name, About { hint, description, .. }) in ctx.commands().await? {
+        let usage = format!("/{name} {hint}");
+        lines.push(format!("{usage:34}{description}"));
+    }
+    Ok(lines.join("\n"))
+}
+
 async fn model(Command { agent, words }: Command, ctx: Context) -> Result<Reply> {
     let chosen = ctx.call(&Choose::from_words(&agent, &words)?).await?;
     if !words.is_empty() {
@@ -39,14 +44,14 @@ async fn model(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
     let mut providers = Vec::new();
     let mut choices = Vec::new();
     for provider in ctx.members::<Generate>().await?.into_iter().map(|it| it.name) {
-        if ctx.missing_secret(ctx.about_provider(&provider).await?.required_key).await?.is_none() {
-            let own = known.iter().filter(|(name, _)| name.split('/').next() == Some(&provider));
-            choices.extend(own.map(|(name, price)| {
-                (
-                    format!("{name:40}${} in, ${} out", price.input, price.output),
-                    format!("/model {name}"),
-                )
-            }));
+        let key = ctx.about_provider(&provider).await?.required_key;
+        if ctx.missing_secret(key).await?.is_none() {
+            for (name, price) in &known {
+                if name.split('/').next() == Some(&provider) {
+                    let label = format!("{name:40}${} in, ${} out", price.input, price.output);
+                    choices.push((label, format!("/model {name}")));
+                }
+            }
         }
         providers.push(provider);
     }
@@ -78,12 +83,11 @@ async fn queue(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
         [] => {}
         [verb, id] if verb == "remove" => {
             let withdraw = Withdraw { agent: agent.clone(), message: Some(id.clone()) };
-            match ctx.call(&withdraw).await?.first() {
-                Some(message) => lines.push(format!("Removed: {}", message.text())),
-                None => {
-                    bail!(code::USAGE => "that message is not waiting; the model may have read it")
-                }
-            }
+            let withdrawn = ctx.call(&withdraw).await?;
+            let Some(message) = withdrawn.first() else {
+                bail!(code::USAGE => "that message is not waiting; the model may have read it");
+            };
+            lines.push(format!("Removed: {}", message.text()));
         }
         _ => bail!(code::USAGE => "use /queue, and choose from its list"),
     }
@@ -91,10 +95,8 @@ async fn queue(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
     for (_, message) in ctx.call(&session::Peek { session: agent }).await?.queued {
         if message.is_persons() {
             lines.push(format!("Waiting: {}", message.text()));
-            choices.push((
-                format!("Remove: {:.60}", message.text()),
-                format!("/queue remove {}", message.id),
-            ));
+            let label = format!("Remove: {:.60}", message.text());
+            choices.push((label, format!("/queue remove {}", message.id)));
         }
     }
     if lines.is_empty() {
@@ -106,21 +108,24 @@ async fn queue(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
 async fn spent(Command { agent, .. }: Command, ctx: Context) -> Result<String> {
     let used = ctx.call(&session::Used { session: agent }).await?;
     let prices = ctx.prices().await;
-    let line = |(model, usage): (String, dsh_abi::message::Usage)| {
-        let price = cost(&BTreeMap::from([(model.clone(), usage)]), &prices)
-            .map_or("no known price".into(), |cost| {
-                format!("{}${cost:.4}", if usage.estimated { "~" } else { "" })
-            });
-        let input = usage.total() - usage.output_tokens;
-        let about = if usage.estimated { "about " } else { "" };
-        format!(
-            "{model}: {about}{input} tokens in ({} from the cache), {} out, {price}",
-            usage.cache_read_tokens, usage.output_tokens
-        )
+    if used.is_empty() {
+        return Ok("Nothing has been used yet.".into());
+    }
+    let lines: Vec<_> =
+        used.into_iter().map(|(model, usage)| usage_line(&model, usage, &prices)).collect();
+    Ok(lines.join("\n"))
+}
+
+fn usage_line(model: &str, usage: Usage, prices: &BTreeMap<String, Price>) -> String {
+    let price = match cost(&BTreeMap::from([(model.to_owned(), usage)]), prices) {
+        Ok(cost) if usage.estimated => format!("~${cost:.4}"),
+        Ok(cost) => format!("${cost:.4}"),
+        Err(_) => "no known price".into(),
     };
-    Ok(if used.is_empty() {
-        "Nothing has been used yet.".into()
-    } else {
-        used.into_iter().map(line).collect::<Vec<_>>().join("\n")
-    })
+    let input = usage.total() - usage.output_tokens;
+    let about = if usage.estimated { "about " } else { "" };
+    format!(
+        "{model}: {about}{input} tokens in ({} from the cache), {} out, {price}",
+        usage.cache_read_tokens, usage.output_tokens
+    )
 }

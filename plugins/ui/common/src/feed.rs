@@ -10,9 +10,10 @@ use dsh_abi::{Context, Result};
 
 pub fn register(ctx: &Context) {
     ctx.listen(async |Appended { session, events }, ctx| {
-        events
-            .into_iter()
-            .try_for_each(|event| ctx.emit(&Update::Event { session_id: session.clone(), event }))
+        for event in events {
+            ctx.emit(&Update::Event { session_id: session.clone(), event })?;
+        }
+        Ok(())
     });
     ctx.listen(async |Status { agent, running, fault }, ctx| {
         let status = if running { Activity::Running } else { Activity::Idle };
@@ -37,7 +38,8 @@ pub fn register(ctx: &Context) {
 }
 
 async fn finished(Closed { agent, parent }: Closed, ctx: Context) -> Result<()> {
-    let (Some(parent), log) = (parent, ctx.log(&agent)) else { return Ok(()) };
+    let Some(parent) = parent else { return Ok(()) };
+    let log = ctx.log(&agent);
     let stop_reason = match log.latest::<TurnEnd>().await?.map(|end| end.reason) {
         Some(EndReason::Completed) => "completed",
         Some(EndReason::MaxTokens) => "max-tokens",

@@ -30,21 +30,15 @@ pub async fn glance(Glance { agent }: Glance, call: Call<Glance>) -> Result<Over
 }
 
 pub async fn loop_row(ctx: &Context) -> Result<String> {
-    Ok(ctx
-        .members::<Advance>()
-        .await?
-        .into_iter()
-        .find(|it| it.name.is_empty())
-        .map(|it| it.row)
-        .unwrap_or_default())
+    let loops = ctx.members::<Advance>().await?;
+    let unnamed = loops.into_iter().find(|it| it.name.is_empty());
+    Ok(unnamed.map(|it| it.row).unwrap_or_default())
 }
 
 /// Nothing for a preset's loop, which is no row of the host's.
 async fn loop_name(ctx: &Context) -> Result<Option<String>> {
     let id = loop_row(ctx).await?;
     let rows = ctx.call(&Describe {}).await?.rows;
-    Ok(rows
-        .into_iter()
-        .find(|row| row.id == id)
-        .and_then(|row| Some(row.name.rsplit('/').next()?.into())))
+    let Some(row) = rows.iter().find(|row| row.id == id) else { return Ok(None) };
+    Ok(row.name.rsplit('/').next().map(String::from))
 }

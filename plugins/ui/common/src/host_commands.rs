@@ -10,20 +10,27 @@ pub fn register(ctx: &Context) -> Result<()> {
     ctx.command("reload", "Apply changed layers and libraries, held ones too", async |_, ctx| {
         ctx.call(&Reload {}).await
     })?;
-    ctx.command("plugins", "List the rows and their states", async |_, ctx| {
-        let status = ctx.call(&Inspect {}).await?;
-        let rows = status["rows"].as_array().into_iter().flatten().map(|row| {
-            let [id, name, state, error] =
-                ["id", "name", "state", "error"].map(|key| row[key].as_str().unwrap_or_default());
-            format!("{id:12} {name:20} {state} {error}").trim_end().to_owned()
-        });
-        let held = status["held"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|path| format!("held until /reload: {path}"));
-        Ok(rows.chain(held).collect::<Vec<_>>().join("\n"))
-    })
+    ctx.command("plugins", "List the rows and their states", list_rows)
+}
+
+async fn list_rows(_: Command, ctx: Context) -> Result<String> {
+    let status = ctx.call(&Inspect {}).await?;
+    let mut lines = Vec::new();
+    for row in status["rows"].as_array().into_iter().flatten() {
+        let field = |key: &str| row[key].as_str().unwrap_or_default();
+        let line = format!(
+            "{:12} {:20} {} {}",
+            field("id"),
+            field("name"),
+            field("state"),
+            field("error")
+        );
+        lines.push(line.trim_end().to_owned());
+    }
+    for path in status["held"].as_array().into_iter().flatten() {
+        lines.push(format!("held until /reload: {path}"));
+    }
+    Ok(lines.join("\n"))
 }
 
 async fn swap_loop(Command { words, .. }: Command, ctx: Context) -> Result<Reply> {
@@ -32,22 +39,21 @@ async fn swap_loop(Command { words, .. }: Command, ctx: Context) -> Result<Reply
         bail!("this agent's loop comes from its preset");
     }
     let name = match &*words.join(" ") {
-        "" => {
-            let loops = [
-                ("react", "ask the model, run its tools, repeat"),
-                ("plan", "plan without writing, execute, verify"),
-            ];
-            let choices = loops
-                .map(|(name, about)| (format!("{name:8}{about}"), format!("/loop {name}")))
-                .into();
-            return Ok(Reply {
-                text: "`/loop PATH` takes a library of your own.".into(),
-                choices,
-                session: None,
-            });
-        }
+        "" => return Ok(bundled_loops()),
         short @ ("react" | "plan") => format!("loop-{short}"),
         name => name.into(),
     };
     ctx.call(&Set { row, name }).await.map(Into::into)
+}
+
+fn bundled_loops() -> Reply {
+    let choice = |name: &str, about: &str| (format!("{name:8}{about}"), format!("/loop {name}"));
+    Reply {
+        text: "`/loop PATH` takes a library of your own.".into(),
+        choices: vec![
+            choice("react", "ask the model, run its tools, repeat"),
+            choice("plan", "plan without writing, execute, verify"),
+        ],
+        session: None,
+    }
 }

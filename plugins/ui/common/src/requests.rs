@@ -26,33 +26,40 @@ pub fn register(ctx: &Context) {
         let agent = question.agent.clone();
         let update =
             Update::Approval { session_id: agent.clone(), id: id.clone(), request: question };
-        Ok(put(&all, agent, id, update, &ctx).await?.and_then(|response| response.approval))
+        Ok(ask_person(&all, agent, id, update, &ctx).await?.and_then(|response| response.approval))
     });
     let all = requests.clone();
     ctx.reattaching().listen(async move |Ask { agent, id, questions }, ctx| {
         let update = Update::Questions { session_id: agent.clone(), id: id.clone(), questions };
-        Ok(put(&all, agent, id, update, &ctx).await?.and_then(|response| response.answers))
+        Ok(ask_person(&all, agent, id, update, &ctx).await?.and_then(|response| response.answers))
     });
     let all = requests.clone();
     ctx.provide(async move |Waiting {}, _| {
         Ok(all.borrow().iter().map(|it| it.update.clone()).collect())
     });
-    ctx.provide(async move |response: Respond, _| {
-        let mut all = requests.borrow_mut();
-        let Some(at) = all.iter().position(|it| it.id == response.id) else {
-            bail!(code::USAGE => "that request has been answered or withdrawn");
-        };
-        match (&all[at].update, &response.answers) {
-            (Update::Approval { .. }, _) if response.approval.is_none() => bail!(code::USAGE => "an approval needs an `outcome`"),
-            (Update::Questions { questions, .. }, Some(answers)) if answers.len() != questions.len() => {
-                bail!(code::USAGE => "give {} answers, each a number or words in quotes", questions.len())
-            }
-            _ => all.remove(at).answer.send(response).or(Ok(())),
-        }
-    });
+    ctx.provide(async move |response, _| respond(&requests, response));
 }
 
-async fn put(
+fn respond(requests: &Requests, response: Respond) -> Result<()> {
+    let mut all = requests.borrow_mut();
+    let Some(at) = all.iter().position(|it| it.id == response.id) else {
+        bail!(code::USAGE => "that request has been answered or withdrawn");
+    };
+    let update = &all[at].update;
+    if matches!(update, Update::Approval { .. }) && response.approval.is_none() {
+        bail!(code::USAGE => "an approval needs an `outcome`");
+    }
+    if let Update::Questions { questions, .. } = update
+        && let Some(answers) = &response.answers
+        && answers.len() != questions.len()
+    {
+        bail!(code::USAGE => "give {} answers, each a number or words in quotes", questions.len());
+    }
+    let _ = all.remove(at).answer.send(response);
+    Ok(())
+}
+
+async fn ask_person(
     all: &Requests,
     agent: String,
     id: String,
@@ -66,25 +73,26 @@ async fn put(
     let (answer, answered) = oneshot::channel();
     ctx.emit(&update)?;
     all.borrow_mut().push(Request { id: id.clone(), update, answer });
-    let _open = Open { all, agent, id, ctx: ctx.root() };
+    let _pending = Pending { all, agent, id, ctx: ctx.root() };
     Ok(answered.await.ok())
 }
 
-struct Open<'a> {
+/// Withdraws the request when the wait ends, in whatever way.
+struct Pending<'a> {
     all: &'a Requests,
     agent: String,
     id: String,
     ctx: Context,
 }
 
-impl Drop for Open<'_> {
+impl Drop for Pending<'_> {
     fn drop(&mut self) {
         self.all.borrow_mut().retain(|it| it.id != self.id);
         let settled = Update::Settled { session_id: self.agent.clone(), id: self.id.clone() };
-        let ctx = self.ctx.clone();
+
         // If this row has been replaced, the request has only moved to its successor.
-        if !ctx.handed_over() {
-            let _ = ctx.emit(&settled);
+        if !self.ctx.handed_over() {
+            let _ = self.ctx.emit(&settled);
         }
     }
 }

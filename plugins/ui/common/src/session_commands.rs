@@ -33,12 +33,11 @@ async fn resume(Command { agent, words }: Command, call: Call<Command>) -> Resul
     if let Some(id) = words.first() {
         return Ok(go_to(call.find_session(id).await?));
     }
-    let sessions = call.conversations(Some(call.log(&agent).state().await?.cwd)).await?;
+    let cwd = call.log(&agent).state().await?.cwd;
+    let sessions = call.conversations(Some(cwd)).await?;
     let choice = |it: &Summary| {
-        (
-            format!("{:>4}  {}", transcript::age(now().saturating_sub(it.updated_at)), it.title),
-            format!("/resume {}", it.id),
-        )
+        let age = transcript::age(now().saturating_sub(it.updated_at));
+        (format!("{age:>4}  {}", it.title), format!("/resume {}", it.id))
     };
     let choices: Vec<_> =
         sessions.iter().filter(|it| it.id != agent).take(MAX_CHOICES).map(choice).collect();
@@ -47,10 +46,10 @@ async fn resume(Command { agent, words }: Command, call: Call<Command>) -> Resul
 }
 
 async fn fork(Command { agent, words }: Command, call: Call<Command>) -> Result<Reply> {
-    let turn = words
-        .first()
-        .map(|word| word.parse())
-        .transpose()
-        .map_err(|_| Error::new(code::USAGE, "give the number of a turn"))?;
+    let turn = match words.first().map(|word| word.parse()) {
+        None => None,
+        Some(Ok(turn)) => Some(turn),
+        Some(Err(_)) => return Err(Error::new(code::USAGE, "give the number of a turn")),
+    };
     call.fork_for_person(&agent, turn).await
 }

@@ -25,16 +25,16 @@ pub async fn call_tool(
         bail!(code::USAGE => "{unknown}{USAGE}, with one of these tools: {}", names.join(", "));
     };
     let arguments = arguments(&args[1..], &serde_json::from_str(tool.parameters.get())?)?;
-    let output = ctx
-        .call(&Dispatch(Invoke {
-            agent: agent.id,
-            call_id: new_id(),
-            name: tool.name.clone(),
-            arguments,
-            parent: None,
-        }))
-        .await?;
-    call.send(&transcript::plain(text_of(&output.content).trim_end())).await.map(|()| 0)
+    let invoke = Invoke {
+        agent: agent.id,
+        call_id: new_id(),
+        name: tool.name.clone(),
+        arguments,
+        parent: None,
+    };
+    let output = ctx.call(&Dispatch(invoke)).await?;
+    call.send(&transcript::plain(text_of(&output.content).trim_end())).await?;
+    Ok(0)
 }
 
 fn arguments(words: &[String], schema: &Value) -> Result<Value> {
@@ -47,10 +47,11 @@ fn arguments(words: &[String], schema: &Value) -> Result<Value> {
     let mut arguments = json!({});
     for word in words {
         let Some((key, text)) = word.split_once('=') else { bail!(code::USAGE => "{USAGE}") };
-        let parsed = serde_json::from_str(text)
-            .ok()
-            .filter(|_| schema["properties"][key]["type"] != "string");
-        arguments[key] = parsed.unwrap_or_else(|| text.into());
+        let wants_text = schema["properties"][key]["type"] == "string";
+        arguments[key] = match serde_json::from_str(text) {
+            Ok(value) if !wants_text => value,
+            _ => text.into(),
+        };
     }
     Ok(arguments)
 }

@@ -23,8 +23,15 @@ const RECENT_EVENT_BYTES: usize = 16 << 10;
 #[derive(Default)]
 struct Remote {
     saved: RefCell<Saved>,
-    tails: RefCell<BTreeMap<String, (Call<Control>, bool)>>,
+    /// By the id of their request.
+    tails: RefCell<BTreeMap<String, Tail>>,
+    /// Keeps two requests from each opening an agent.
     opening: Mutex<()>,
+}
+
+struct Tail {
+    call: Call<Control>,
+    json: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -39,7 +46,10 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.needs::<dsh_abi::agents::Advance>();
     let remote = ctx.stateful(Remote::default());
     remote.listen(async |this, Appended { events, .. }, _| {
-        events.into_iter().try_for_each(|event| this.pass_on(event))
+        for event in events {
+            this.pass_on(event)?;
+        }
+        Ok(())
     });
     let this = Rc::clone(&remote);
     ctx.provide_member("send", &(), async move |request, call| this.send(request, call).await)?;
@@ -52,16 +62,17 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         .provide_member("tail", &(), async move |request, call| this.tail(request, call).await)?;
     let this = Rc::clone(&remote);
     ctx.provide_member("compact", &(), async move |_: Control, call| {
-        call.log(&this.agent(&call).await?.id)
-            .append(&dsh_abi::budget::CompactionRequested {})
-            .await?;
-        call.send(&"the history will be compacted before the next request".into()).await.map(|()| 0)
+        let agent = this.agent(&call).await?;
+        call.log(&agent.id).append(&dsh_abi::budget::CompactionRequested {}).await?;
+        call.send(&"the history will be compacted before the next request".into()).await?;
+        Ok(0)
     })?;
     let this = Rc::clone(&remote);
     ctx.provide_member("model", &(), async move |request, call| this.model(request, call).await)?;
     let this = Rc::clone(&remote);
     ctx.provide_member("cancel", &(), async move |_: Control, call| {
-        for message in call.stop_agent(&this.agent(&call).await?.id).await? {
+        let agent = this.agent(&call).await?;
+        for message in call.stop_agent(&agent.id).await? {
             call.send(&transcript::plain(&format!("not sent: {}", message.text()))).await?;
         }
         Ok(0)
@@ -88,21 +99,19 @@ impl Remote {
         }
         let agent = self.agent(&call).await?.id;
         let line = format!("queued in session {agent}; follow it with `dsh-host ctl tail`");
-        call.call(&SendMessage {
-            agent,
-            message: Message::user(task),
-            queue: Queue::NextTurn,
-            wake: true,
-        })
-        .await?;
-        call.send(&line).await.map(|()| 0)
+        let message = Message::user(task);
+        call.call(&SendMessage { agent, message, queue: Queue::NextTurn, wake: true }).await?;
+        call.send(&line).await?;
+        Ok(0)
     }
 
     async fn model(&self, Control { args, .. }: Control, call: Call<Control>) -> Result<u8> {
         let agent = self.agent(&call).await?;
         let choice = Choose::from_words(&agent.id, &args)
             .context(|| "use: dsh-host ctl model [PROVIDER/MODEL] [EFFORT]")?;
-        call.send(&call.in_scope(agent.scope).call(&choice).await?.to_string()).await.map(|()| 0)
+        let chosen = call.in_scope(agent.scope).call(&choice).await?;
+        call.send(&chosen.to_string()).await?;
+        Ok(0)
     }
 
     async fn tail(&self, Control { id, args, .. }: Control, call: Call<Control>) -> Result<u8> {
@@ -111,15 +120,19 @@ impl Remote {
             bail!(code::USAGE => "use: dsh-host ctl tail [--json]");
         }
         if !self.saved.borrow().reattaching.contains(&id) {
-            self.saved.borrow().recent.iter().try_for_each(|event| show(event, json, &call))?;
+            for event in &self.saved.borrow().recent {
+                show(event, json, &call)?;
+            }
         }
-        self.tails.borrow_mut().insert(id.clone(), (call, json));
-        let _following = Following(self, id);
+        self.tails.borrow_mut().insert(id.clone(), Tail { call, json });
+        let _following = Following { remote: self, id };
         std::future::pending().await
     }
 
     fn pass_on(&self, event: Record) -> Result<()> {
-        self.tails.borrow().values().try_for_each(|(call, json)| show(&event, *json, call))?;
+        for tail in self.tails.borrow().values() {
+            show(&event, tail.json, &tail.call)?;
+        }
         if event.kind != AssistantChunk::TYPE && event.data.get().len() <= RECENT_EVENT_BYTES {
             let recent = &mut self.saved.borrow_mut().recent;
             recent.push_back(event);
@@ -129,39 +142,51 @@ impl Remote {
     }
 }
 
-struct Following<'a>(&'a Remote, String);
+/// Forgets a tail when its call ends.
+struct Following<'a> {
+    remote: &'a Remote,
+    id: String,
+}
 
 impl Drop for Following<'_> {
     fn drop(&mut self) {
-        self.0.tails.borrow_mut().remove(&self.1);
+        self.remote.tails.borrow_mut().remove(&self.id);
     }
 }
 
 fn show(event: &Record, json: bool, call: &Call<Control>) -> Result<()> {
-    let line = match event.kind.as_str() {
-        _ if json => Some(event.to_line()?),
-        _ if event.mask().is_some() => None,
+    if json {
+        return call.push(&event.to_line()?);
+    }
+    match describe(event)? {
+        Some(line) => call.push(&line),
+        None => Ok(()),
+    }
+}
+
+fn describe(event: &Record) -> Result<Option<String>> {
+    if event.mask().is_some() {
+        return Ok(None);
+    }
+    match event.kind.as_str() {
         UserMessage::TYPE => {
             let UserMessage(message) = event.payload()?;
-            match message.source.kind == "user" {
-                true => Some(format!("# {}", transcript::plain(&message.text()))),
-                false => transcript::progress(event)?,
+            if message.source.kind != "user" {
+                return transcript::progress(event);
             }
+            Ok(Some(format!("# {}", transcript::plain(&message.text()))))
         }
         AssistantMessage::TYPE => {
-            Some(transcript::plain(&event.payload::<AssistantMessage>()?.message.text()))
-                .filter(|text| !text.is_empty())
+            let text = transcript::plain(&event.payload::<AssistantMessage>()?.message.text());
+            Ok(if text.is_empty() { None } else { Some(text) })
         }
         TurnEnd::TYPE => {
             let TurnEnd { turn, reason } = event.payload()?;
-            Some(format!(
-                "* turn {turn}: {}",
-                transcript::trouble(&reason).unwrap_or_else(|| "completed".into())
-            ))
+            let outcome = transcript::trouble(&reason).unwrap_or_else(|| "completed".into());
+            Ok(Some(format!("* turn {turn}: {outcome}")))
         }
-        _ => transcript::progress(event)?,
-    };
-    line.map_or(Ok(()), |line| call.push(&line))
+        _ => transcript::progress(event),
+    }
 }
 
 impl Handover for Remote {

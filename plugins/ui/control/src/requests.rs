@@ -8,7 +8,9 @@ use dsh_abi::{Call, Context, Result, bail, code, transcript};
 pub fn register(ctx: &Context) -> Result<()> {
     // Beside another interface, that one decides whether there is a person to wait for.
     ctx.listen(async |_: Attended, ctx| {
-        Ok(ctx.members::<Main>().await?.iter().all(|it| !it.name.is_empty()).then_some(true))
+        let mains = ctx.members::<Main>().await?;
+        let has_interface = mains.iter().any(|it| it.name.is_empty());
+        Ok(if has_interface { None } else { Some(true) })
     });
     ctx.provide_member("approve", &(), async |Control { args, .. }, call| {
         let outcome = match &*args.join(" ") {
@@ -23,7 +25,8 @@ pub fn register(ctx: &Context) -> Result<()> {
         let reason = (!args.is_empty()).then(|| args.join(" "));
         decide(Answer { outcome: Decision::Rejected, reason }, call).await
     })?;
-    ctx.provide_member("answer", &(), answer).map(drop)
+    ctx.provide_member("answer", &(), answer)?;
+    Ok(())
 }
 
 async fn decide(answer: Answer, call: Call<Control>) -> Result<u8> {
@@ -32,7 +35,8 @@ async fn decide(answer: Answer, call: Call<Control>) -> Result<u8> {
         let verb = if answer.outcome == Decision::Rejected { "refused" } else { "approved" };
         call.call(&Respond { id, approval: Some(answer), answers: None }).await?;
         let line = format!("{verb} `{}` for: {}", request.permission, request.action);
-        return call.send(&transcript::plain(&line)).await.map(|()| 0);
+        call.send(&transcript::plain(&line)).await?;
+        return Ok(0);
     }
     bail!("no approval is waiting")
 }
@@ -41,11 +45,13 @@ async fn answer(Control { args, .. }: Control, call: Call<Control>) -> Result<u8
     for update in call.call(&Waiting {}).await? {
         let Update::Questions { id, questions, .. } = update else { continue };
         let args = if questions.len() == 1 && args.len() > 1 { vec![args.join(" ")] } else { args };
-        let read = |(at, typed): (usize, &String)| {
-            questions.get(at).map(|it| it.interpret(typed)).unwrap_or_default()
-        };
-        let answers = Some(args.iter().enumerate().map(read).collect());
-        return call.call(&Respond { id, approval: None, answers }).await.map(|()| 0);
+        let mut answers = Vec::new();
+        for (at, typed) in args.iter().enumerate() {
+            let answer = questions.get(at).map(|question| question.interpret(typed));
+            answers.push(answer.unwrap_or_default());
+        }
+        call.call(&Respond { id, approval: None, answers: Some(answers) }).await?;
+        return Ok(0);
     }
     bail!("no question is waiting")
 }

@@ -17,7 +17,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 const LAYER: &str = "live.yml";
-const PATIENCE: Duration = Duration::from_secs(20);
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize, JsonSchema)]
 struct Config {
@@ -41,6 +41,7 @@ struct Cue {
 
 struct Demo {
     config: Config,
+    /// Wakes the cue that waits for the host to notice its edit.
     reloaded: Cell<Option<oneshot::Sender<()>>>,
 }
 
@@ -51,7 +52,9 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     let this = demo.clone();
     ctx.intercept(async move |call, next| this.cue(call, next).await);
     ctx.listen(async move |_: Reloaded, _| {
-        let _ = demo.reloaded.take().map(|waiting| waiting.send(()));
+        if let Some(waiting) = demo.reloaded.take() {
+            let _ = waiting.send(());
+        }
         Ok(())
     });
     Ok(())
@@ -71,7 +74,8 @@ Example:
 impl Demo {
     async fn stage(&self, mut main: Received<Main>, next: Next<Main>) -> Result<Received<u8>> {
         if main.args == ["--help"] || main.args == ["-h"] {
-            return Ok((&*main.stdout).write_all(HELP.as_bytes()).map(|()| 0.into())?);
+            (&*main.stdout).write_all(HELP.as_bytes())?;
+            return Ok(0.into());
         }
         if main.args.iter().any(|word| word != "--json") {
             bail!(code::USAGE => "the demo follows a script, and takes only --json; for a task of your own, use `dsh-host headless`");
@@ -110,9 +114,10 @@ impl Demo {
         let (reloaded, reload) = oneshot::channel();
         self.reloaded.set(Some(reloaded));
         fs::write(&path, layer).context(|| path.display())?;
-        next.timeout(PATIENCE, reload)
-            .await
-            .ok_or_else(|| Error::msg("the host did not notice the edit"))??;
+        let Some(noticed) = next.timeout(RELOAD_TIMEOUT, reload).await else {
+            return Err(Error::msg("the host did not notice the edit"));
+        };
+        noticed?;
         output
     }
 }

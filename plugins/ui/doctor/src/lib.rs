@@ -29,7 +29,10 @@ dsh_abi::plugin!(apply, shared);
 async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     match &*main.args.join(" ") {
         "" => {}
-        "-h" | "--help" => return Ok((&*main.stdout).write_all(HELP.as_bytes()).map(|()| 0)?),
+        "-h" | "--help" => {
+            (&*main.stdout).write_all(HELP.as_bytes())?;
+            return Ok(0);
+        }
         _ => bail!(code::USAGE => "`doctor` takes no arguments"),
     }
     let grant = Restriction { workspace: Some(main.cwd.clone()), ..Restriction::default() };
@@ -39,49 +42,56 @@ async fn main(main: Main, call: Call<Main>) -> Result<u8> {
         call.home().display(),
         main.cwd.display()
     );
-    trials.iter().try_for_each(|trial| describe(trial, &mut report))?;
+    for trial in &trials {
+        describe_sandbox(trial, &mut report)?;
+    }
     let works = trials.iter().any(|trial| trial.chosen);
     if !works {
         report += "  None works, so no command will run. Mend one of the causes above, or use --sandbox danger-full-access.\n";
     }
-    let withheld: Vec<_> = call.call(&Withheld {}).await.into_iter().flatten().collect();
-    if !withheld.is_empty() {
-        let advice = "`passEnv` in row `world` lets one through";
-        writeln!(
-            report,
-            "\nVariables that commands do not get ({advice})\n  {}",
-            withheld.join(", ")
-        )?;
+    describe_withheld(&mut report, &call).await?;
+    describe_providers(&mut report, &call).await?;
+    (&*main.stdout).write_all(transcript::plain(&report).as_bytes())?;
+    Ok(u8::from(!works))
+}
+
+async fn describe_withheld(report: &mut String, ctx: &Context) -> std::fmt::Result {
+    let withheld = Vec::from_iter(ctx.call(&Withheld {}).await.unwrap_or_default());
+    if withheld.is_empty() {
+        return Ok(());
     }
-    report += "\nBundled providers\n";
-    for provider in call.members::<Generate>().await? {
+    let advice = "`passEnv` in row `world` lets one through";
+    writeln!(report, "\nVariables that commands do not get ({advice})\n  {}", withheld.join(", "))
+}
+
+async fn describe_providers(report: &mut String, ctx: &Context) -> Result<()> {
+    report.push_str("\nBundled providers\n");
+    for provider in ctx.members::<Generate>().await? {
         let about: Option<AboutProvider> = serde_json::from_str(provider.about.get())?;
         let state = match about.and_then(|about| about.required_key) {
             None => "needs no key".into(),
-            Some(name) if call.call(&secrets::Get { name: name.clone() }).await?.is_some() => {
+            Some(name) if ctx.call(&secrets::Get { name: name.clone() }).await?.is_some() => {
                 format!("has its key, {name}")
             }
             Some(name) => format!("has no key: export {name}, or run `dsh-host secret set {name}`"),
         };
         writeln!(report, "  {:10} {state}", provider.name)?;
     }
-    (&*main.stdout).write_all(transcript::plain(&report).as_bytes())?;
-    Ok(u8::from(!works))
+    Ok(())
 }
 
-fn describe(
-    Trial { sandbox, failure, gaps, chosen }: &Trial,
-    report: &mut String,
-) -> std::fmt::Result {
+fn describe_sandbox(trial: &Trial, report: &mut String) -> std::fmt::Result {
+    let Trial { sandbox, failure, gaps, chosen } = trial;
     let used = if *chosen { " (in use)" } else { "" };
     match failure {
         Some(cause) => writeln!(report, "  {sandbox:10} unavailable: {cause}"),
         None if gaps.is_empty() => writeln!(report, "  {sandbox:10} full{used}: {FULL}"),
         None => {
             writeln!(report, "  {sandbox:10} partial{used}")?;
-            gaps.iter().try_for_each(|gap| {
-                writeln!(report, "{:13}gap: {}\n{:13}fix: {}", "", gap.what, "", gap.remedy)
-            })
+            for gap in gaps {
+                writeln!(report, "{:13}gap: {}\n{:13}fix: {}", "", gap.what, "", gap.remedy)?;
+            }
+            Ok(())
         }
     }
 }

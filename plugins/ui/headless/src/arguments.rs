@@ -30,8 +30,10 @@ pub struct Arguments {
     pub options: Options,
     pub json: bool,
     pub images: Vec<std::path::PathBuf>,
+    /// How long to wait for jobs after the answer.
     pub linger_ms: u64,
     pub task: String,
+    /// Standard input is the task, or the rest of it.
     pub reads_input: bool,
 }
 
@@ -50,9 +52,9 @@ impl Arguments {
             }
             Ok(true)
         })?;
-        Ok(parsed.map(|(options, mut task)| {
-            let reads_input = task.pop_if(|last| last == "-").is_some() || task.is_empty();
-            Self { options, json, images, linger_ms, task: task.join(" "), reads_input }
-        }))
+        let Some((options, mut task)) = parsed else { return Ok(None) };
+        let ends_in_dash = task.pop_if(|last| last == "-").is_some();
+        let reads_input = ends_in_dash || task.is_empty();
+        Ok(Some(Self { options, json, images, linger_ms, task: task.join(" "), reads_input }))
     }
 }

@@ -9,7 +9,7 @@ use dsh_abi::agents::{Advance, Background, Cancel, Open, Outstanding, SendMessag
 use dsh_abi::host::{Main, Reloaded};
 use dsh_abi::images::{self, Prepare};
 use dsh_abi::log::Queue;
-use dsh_abi::message::{Block, Message};
+use dsh_abi::message::{Block, Image, Message};
 use dsh_abi::{
     Bytes, Call, Context, Descriptor, Error, Handover, Notify, Result, ResultExt, bail, code,
 };
@@ -19,6 +19,7 @@ use report::Run;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::io::{IsTerminal, Read, Write};
+use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -53,9 +54,17 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 
 dsh_abi::plugin!(apply, shared);
 
-/// Of the work that may never end.
-fn names(work: impl IntoIterator<Item = Background>) -> String {
-    work.into_iter().filter(|it| !it.ends).map(|it| it.name).collect::<Vec<_>>().join(", ")
+/// The names of the work that may never end.
+fn endless_jobs(work: impl IntoIterator<Item = Background>) -> String {
+    let names: Vec<_> = work.into_iter().filter(|it| !it.ends).map(|it| it.name).collect();
+    names.join(", ")
+}
+
+async fn read_image(path: &Path, ctx: &Context) -> Result<Image> {
+    let file = std::fs::File::open(path)?;
+    let mut bytes = Vec::new();
+    file.take(images::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ctx.call(&Prepare { file: bytes.into() }).await
 }
 
 fn is_pipe(file: &Descriptor) -> bool {
@@ -66,10 +75,13 @@ impl Headless {
     async fn main(&self, main: Main, call: Call<Main>) -> Result<u8> {
         if self.saved.borrow().run.is_none() {
             let Some(mut arguments) = Arguments::parse(&main.args)? else {
-                return Ok((&*main.stdout).write_all(arguments::help().as_bytes()).map(|()| 0)?);
+                (&*main.stdout).write_all(arguments::help().as_bytes())?;
+                return Ok(0);
             };
             if arguments.reads_input {
-                arguments.task += if arguments.task.is_empty() { "" } else { "\n\n" };
+                if !arguments.task.is_empty() {
+                    arguments.task += "\n\n";
+                }
                 arguments.task += &self.read_task(&main.stdin, &call).await?;
             } else if is_pipe(&main.stdin) {
                 // Reading it unasked would hang under a parent that leaves it open.
@@ -80,7 +92,8 @@ impl Headless {
             let _hold = call.hold_state().await;
             self.begin(arguments, main, &call).await?;
         }
-        let unread = |run: &Run| run.agent.clone().filter(|_| run.output.closed);
+        // Once nobody reads the output, the agent is stopped.
+        let unread = |run: &Run| if run.output.closed { run.agent.clone() } else { None };
         let ended =
             select(pin!(self.wait(unread, &call)), pin!(self.linger(&call))).await.factor_first().0;
         if let Some(agent) = ended? {
@@ -93,26 +106,22 @@ impl Headless {
 
     /// A turn that completes is the last only if no background work will start another.
     async fn linger(&self, ctx: &Context) -> Result<Option<String>> {
-        loop {
-            let answered = || {
-                self.inspect(|run| {
-                    Some((run.agent.clone()?, run.linger_ms)).filter(|_| run.answered)
-                })
-            };
-            let (agent, patience) = self.changes.until(answered).await;
-            let ctx = ctx.in_scope(ctx.of_agent(&agent).await?.scope());
-            let patience = Duration::from_millis(patience);
-            let jobs = names(
-                ctx.parallel(&Outstanding { agent: agent.clone() }).await?.into_iter().flatten(),
-            );
-            if !jobs.is_empty() && !patience.is_zero() {
-                self.update(|run| {
-                    run.say(format!(
-                        "* waiting up to {patience:?} for {jobs}; --linger changes that"
-                    ))
-                })?;
+        let answered = |run: &Run| {
+            if !run.answered {
+                return None;
             }
-            let left = names(ctx.until_quiet(&agent, patience).await?);
+            Some((run.agent.clone()?, Duration::from_millis(run.linger_ms)))
+        };
+        loop {
+            let (agent, timeout) = self.changes.until(|| self.inspect(answered)).await;
+            let ctx = ctx.in_scope(ctx.of_agent(&agent).await?.scope());
+            let work = ctx.parallel(&Outstanding { agent: agent.clone() }).await?;
+            let jobs = endless_jobs(work.into_iter().flatten());
+            if !jobs.is_empty() && !timeout.is_zero() {
+                let line = format!("* waiting up to {timeout:?} for {jobs}; --linger changes that");
+                self.update(|run| run.say(line))?;
+            }
+            let left = endless_jobs(ctx.until_quiet(&agent, timeout).await?);
             let _hold = ctx.hold_state().await;
             self.update(|run| run.conclude(&left))?;
         }
@@ -136,32 +145,23 @@ impl Headless {
     }
 
     async fn begin(&self, arguments: Arguments, main: Main, ctx: &Context) -> Result<()> {
-        let Arguments { task, json, options, images, linger_ms, .. } = arguments;
-        let task = match (task.trim().is_empty(), options.continues()) {
-            (true, false) => {
-                bail!(code::USAGE => "there is no task; give it as an argument, or on standard input")
+        let Arguments { mut task, json, options, images, linger_ms, .. } = arguments;
+        if task.trim().is_empty() {
+            if !options.continues() {
+                bail!(code::USAGE => "there is no task; give it as an argument, or on standard input");
             }
-            (true, _) => "Continue.".into(),
-            (false, _) => task,
-        };
+            task = "Continue.".into();
+        }
         let mut message = Message::user(task);
         for path in &images {
-            let prepared = async {
-                let file = std::fs::File::open(main.cwd.join(path))?;
-                let mut bytes = Vec::new();
-                file.take(images::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-                ctx.call(&Prepare { file: bytes.into() }).await
-            };
-            let image = prepared
+            let image = read_image(&main.cwd.join(path), ctx)
                 .await
                 .context(|| path.display())
                 .map_err(|error| Error::new(code::USAGE, error))?;
             message.content.push(Block::Image(image));
         }
-        self.saved.replace(Saved {
-            input: Vec::new(),
-            run: Some(Run::new(Output::new(main.stdout)?, json, linger_ms)),
-        });
+        let run = Run::new(Output::new(main.stdout)?, json, linger_ms);
+        self.saved.replace(Saved { input: Vec::new(), run: Some(run) });
         let agent = options.open(&main.cwd, None, ctx).await?;
         self.update(|run| run.follow(&agent.id))?;
         let ctx = ctx.in_scope(agent.scope);
@@ -178,7 +178,10 @@ impl Headless {
         while !stdin.is_terminal() {
             ctx.readable(stdin).await?;
             let _hold = ctx.hold_state().await;
-            let count @ 1.. = (&**stdin).read(&mut piece)? else { break };
+            let count = (&**stdin).read(&mut piece)?;
+            if count == 0 {
+                break;
+            }
             self.saved.borrow_mut().input.push(piece[..count].to_vec().into());
             size += count;
             if size > MAX_TASK_BYTES {

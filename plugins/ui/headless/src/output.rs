@@ -15,6 +15,7 @@ const STDERR: usize = 1;
 pub struct Output {
     /// Each with the most that can be written at once, when it is writable, without blocking.
     streams: [(Descriptor, usize); 2],
+    /// What has yet to be written, each with the index of its stream.
     queue: VecDeque<(usize, Bytes)>,
     /// Standard output takes nothing any more.
     pub closed: bool,
@@ -57,26 +58,27 @@ impl Output {
         self.queue.front().map(|(stream, _)| self.streams[*stream].0.clone())
     }
 
+    fn write_some(&self, stream: usize, bytes: &[u8]) -> std::io::Result<usize> {
+        let (file, most) = &self.streams[stream];
+        let mut polled = [PollFd::new(file.as_fd(), PollFlags::POLLOUT)];
+        if poll(&mut polled, PollTimeout::ZERO) == Ok(0) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        (&**file).write(&bytes[..bytes.len().min(*most)])
+    }
+
     /// Writes as much as the readers take now.
     pub fn write(&mut self) {
         while let Some((stream, bytes)) = self.queue.pop_front() {
-            let (file, most) = &self.streams[stream];
-            let writable =
-                poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO)
-                    != Ok(0);
-            let written = if writable {
-                (&**file).write(&bytes[..bytes.len().min(*most)])
-            } else {
-                Err(ErrorKind::WouldBlock.into())
-            };
-            match written {
+            match self.write_some(stream, &bytes) {
                 Ok(count) if count < bytes.len() => {
                     self.queue.push_front((stream, bytes.slice(count..bytes.len())))
                 }
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
                 {
-                    return self.queue.push_front((stream, bytes));
+                    self.queue.push_front((stream, bytes));
+                    return;
                 }
                 Err(error) if stream == STDOUT => {
                     self.closed = true;

@@ -31,70 +31,85 @@ pub struct Run {
 
 impl Run {
     pub fn new(output: Output, json: bool, linger_ms: u64) -> Self {
-        let (agent, early, answer, end, unanswered, exit_code) = Default::default();
         Self {
             output,
             json,
             linger_ms,
             answered: false,
-            agent,
-            early,
-            answer,
-            end,
-            unanswered,
-            exit_code,
+            agent: None,
+            early: Vec::new(),
+            answer: String::new(),
+            end: None,
+            unanswered: BTreeSet::new(),
+            exit_code: None,
         }
     }
 
     pub fn follow(&mut self, agent: &str) -> Result<()> {
         self.agent = Some(agent.into());
-        let mut early = std::mem::take(&mut self.early).into_iter();
-        early.try_for_each(|(session, events)| self.show(Appended { session, events }))
+        for (session, events) in std::mem::take(&mut self.early) {
+            self.show(Appended { session, events })?;
+        }
+        Ok(())
     }
 
     pub fn show(&mut self, Appended { session, events }: Appended) -> Result<()> {
-        match &self.agent {
-            Some(agent) if *agent == session => {}
-            Some(_) => return events.iter().try_for_each(|event| self.show_child(&session, event)),
-            None => {
-                self.early.push((session, events));
-                return Ok(());
-            }
-        }
+        let Some(agent) = &self.agent else {
+            self.early.push((session, events));
+            return Ok(());
+        };
+        let is_own = *agent == session;
         for event in &events {
-            if let Some(line) = transcript::progress(event)? {
-                self.output.say(line);
-            }
-            if let Some(text) = event
-                .read::<AssistantMessage>()?
-                .map(|reply| reply.message.text())
-                .filter(|it| !it.trim().is_empty())
-            {
-                self.answer = text;
-            }
-            self.note_refusal(event)?;
-            if event.kind == TurnStart::TYPE {
-                self.print_answer();
-                self.answered = false;
-            }
-            self.end = event.read::<TurnEnd>()?.map(|end| end.reason).or(self.end.take());
-            if self.json {
-                self.output.print(event.to_line()?);
+            if is_own {
+                self.show_own(event)?;
+            } else {
+                self.show_child(&session, event)?;
             }
         }
         Ok(())
     }
 
+    fn show_own(&mut self, event: &Record) -> Result<()> {
+        if let Some(line) = transcript::progress(event)? {
+            self.output.say(line);
+        }
+        if let Some(reply) = event.read::<AssistantMessage>()? {
+            let text = reply.message.text();
+            if !text.trim().is_empty() {
+                self.answer = text;
+            }
+        }
+        self.note_refusal(event)?;
+        if event.kind == TurnStart::TYPE {
+            self.print_answer();
+            self.answered = false;
+        }
+        if let Some(end) = event.read::<TurnEnd>()? {
+            self.end = Some(end.reason);
+        }
+        if self.json {
+            self.output.print(event.to_line()?);
+        }
+        Ok(())
+    }
+
     fn show_child(&mut self, session: &str, event: &Record) -> Result<()> {
-        if let Some(lines) = transcript::progress(event)?.filter(|_| event.kind != Reloaded::TYPE) {
-            lines.lines().for_each(|line| self.output.say(format!("  {session:.4}| {line}")));
+        if let Some(lines) = transcript::progress(event)?
+            && event.kind != Reloaded::TYPE
+        {
+            for line in lines.lines() {
+                self.output.say(format!("  {session:.4}| {line}"));
+            }
         }
         self.note_refusal(event)
     }
 
     fn note_refusal(&mut self, event: &Record) -> Result<()> {
-        let unanswered = event.read::<Decided>()?.filter(|it| it.outcome == Decision::Unavailable);
-        self.unanswered.extend(unanswered.map(|decided| decided.permission));
+        if let Some(decided) = event.read::<Decided>()?
+            && decided.outcome == Decision::Unavailable
+        {
+            self.unanswered.insert(decided.permission);
+        }
         Ok(())
     }
 
@@ -106,23 +121,21 @@ impl Run {
     /// Only a whole answer is printed, so a retry never repeats text.
     fn print_answer(&mut self) {
         let answer = std::mem::take(&mut self.answer);
-        if matches!(self.end, Some(EndReason::Completed | EndReason::MaxTokens))
-            && !self.json
-            && !answer.is_empty()
-        {
-            self.output.print(if self.output.is_terminal() {
-                transcript::plain(&answer)
-            } else {
-                answer
-            });
+        let is_whole = matches!(self.end, Some(EndReason::Completed | EndReason::MaxTokens));
+        if !is_whole || self.json || answer.is_empty() {
+            return;
         }
+        let text = if self.output.is_terminal() { transcript::plain(&answer) } else { answer };
+        self.output.print(text);
     }
 
     pub fn finish(&mut self, status: Status) -> Result<()> {
         if status.running || self.agent.as_ref() != Some(&status.agent) {
             return Ok(());
         }
-        self.end = status.fault.map(|error| EndReason::Error { error }).or(self.end.take());
+        if let Some(error) = status.fault {
+            self.end = Some(EndReason::Error { error });
+        }
         self.print_answer();
         self.answered = self.end == Some(EndReason::Completed);
         if !self.answered {
@@ -148,7 +161,11 @@ impl Run {
     }
 
     fn close(&mut self) {
-        let (None, Some(agent)) = (self.exit_code, self.agent.clone()) else { return };
+        if self.exit_code.is_some() {
+            return;
+        }
+        let Some(agent) = &self.agent else { return };
+        let resume = format!("dsh-host headless --resume {agent}");
         let end = self.end.take().unwrap_or(EndReason::Interrupted);
         let exit_code = match &end {
             EndReason::Completed if self.unanswered.is_empty() => 0,
@@ -159,18 +176,15 @@ impl Run {
             EndReason::Error { .. } | EndReason::MaxTokens => 1,
         };
         if let Some(trouble) = transcript::trouble(&end) {
-            self.output.say(format!(
-                "dsh-host: {trouble}\nTo go on from here: dsh-host headless --resume {}",
-                agent
-            ));
+            self.output.say(format!("dsh-host: {trouble}\nTo go on from here: {resume}"));
         }
         if !self.unanswered.is_empty() {
             let quoted =
                 |permission: &String| format!(" --allow '{}'", permission.replace('\'', "'\\''"));
             let flags = transcript::plain(&self.unanswered.iter().map(quoted).collect::<String>());
-            let resume = format!("dsh-host headless --resume {}{flags}", agent);
+
             self.output.say(format!(
-                "dsh-host: nobody could give an approval, so it was refused. To permit it: {resume}"
+                "dsh-host: nobody could give an approval, so it was refused. To permit it: {resume}{flags}"
             ));
         }
         self.exit_code = Some(exit_code);
@@ -178,7 +192,10 @@ impl Run {
 
     /// Known once the turn has ended and all has been written.
     pub fn exit_code(&self) -> Option<u8> {
-        let code = self.exit_code.filter(|_| self.output.blocked_on().is_none())?;
+        let code = self.exit_code?;
+        if self.output.blocked_on().is_some() {
+            return None;
+        }
         Some(if self.output.failed { 1 } else { code })
     }
 }

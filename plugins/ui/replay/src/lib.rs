@@ -36,6 +36,7 @@ struct Replay {
     recording: RefCell<Recording>,
     /// Whether each request that has yet to reach the model is on the side, oldest first.
     sides: RefCell<Vec<bool>>,
+    /// Wakes `main` when the turn has ended.
     idle: Cell<Option<oneshot::Sender<()>>>,
 }
 
@@ -46,11 +47,18 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         Rc::new(Replay { config, recording, sides: RefCell::default(), idle: Cell::default() });
     let this = replay.clone();
     ctx.listen(async move |Appended { events, .. }, _| {
-        events.iter().try_for_each(|event| this.recording.borrow_mut().compare(event))
+        for event in &events {
+            this.recording.borrow_mut().compare(event)?;
+        }
+        Ok(())
     });
     let this = replay.clone();
     ctx.listen(async move |status: Status, _| {
-        let _ = (!status.running).then(|| this.idle.take()).flatten().map(|idle| idle.send(()));
+        if !status.running
+            && let Some(idle) = this.idle.take()
+        {
+            let _ = idle.send(());
+        }
         Ok(())
     });
     let this = replay.clone();
@@ -71,8 +79,10 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.intercept(async move |_: Received<Stream>, next| this.answer(next).await);
     let this = replay.clone();
     ctx.intercept(async move |call: Received<Dispatch>, next| {
-        let recorded =
-            this.recording.borrow().result(&call.0.call_id).filter(|_| !this.config.run_tools);
+        if this.config.run_tools {
+            return next.run(&call).await;
+        }
+        let recorded = this.recording.borrow().result(&call.0.call_id);
         match recorded {
             Some(result) => result.map(Into::into),
             None => next.run(&call).await,
@@ -111,19 +121,16 @@ impl Replay {
         }
         call.call(&store::Delete { session: agent }).await?;
         let verdict = self.recording.borrow().verdict();
-        writeln!(
-            &*main.stdout,
-            "{}",
-            transcript::plain(verdict.as_ref().unwrap_or_else(|difference| difference))
-        )?;
+        let (Ok(text) | Err(text)) = &verdict;
+        writeln!(&*main.stdout, "{}", transcript::plain(text))?;
         Ok(verdict.is_err().into())
     }
 
     async fn answer(&self, next: Next<Stream>) -> Result<Received<Generated>> {
-        let side = self.sides.borrow_mut().drain(..1).any(|side| side);
+        let side = self.sides.borrow_mut().remove(0);
         let reply = self.recording.borrow_mut().reply(side)?;
         for (index, block) in reply.message.content.into_iter().enumerate() {
-            next.send(&match block {
+            let chunk = match block {
                 Block::Text { text } => Chunk::TextDelta { index, text },
                 Block::Reasoning { text } => Chunk::ReasoningDelta { index, text },
                 Block::ToolCall(call) => Chunk::ToolCallDelta {
@@ -133,8 +140,8 @@ impl Replay {
                     arguments_delta: call.arguments,
                 },
                 _ => continue,
-            })
-            .await?;
+            };
+            next.send(&chunk).await?;
         }
         if let Some(usage) = reply.usage {
             next.send(&Chunk::Usage { usage }).await?;

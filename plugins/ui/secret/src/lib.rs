@@ -32,15 +32,17 @@ async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     let printed = match words[..] {
         ["set", name] if is_name(name) => {
             let value = Some(read_value(name, &main.stdin, &call).await?);
-            call.call(&Set { name: name.into(), value })
-                .await
-                .map(|()| format!("Stored {name}.\n"))?
+            call.call(&Set { name: name.into(), value }).await?;
+            format!("Stored {name}.\n")
         }
-        ["remove", name] if call.call(&Names {}).await?.contains(name) => call
-            .call(&Set { name: name.into(), value: None })
-            .await
-            .map(|()| format!("Removed {name}.\n"))?,
-        ["remove", name] => bail!("no secret `{name}` is stored; see `dsh-host secret list`"),
+        ["remove", name] => {
+            if !call.call(&Names {}).await?.contains(name) {
+                bail!("no secret `{name}` is stored; see `dsh-host secret list`");
+            }
+            call.call(&Set { name: name.into(), value: None }).await?;
+            format!("Removed {name}.\n")
+        }
+
         ["list"] => call.call(&Names {}).await?.iter().map(|name| format!("{name}\n")).collect(),
         ["-h" | "--help"] => HELP.into(),
         ["set", _, _] => {
@@ -48,7 +50,8 @@ async fn main(main: Main, call: Call<Main>) -> Result<u8> {
         }
         _ => bail!(code::USAGE => "{}", HELP.trim_end()),
     };
-    Ok((&*main.stdout).write_all(printed.as_bytes()).map(|()| 0)?)
+    (&*main.stdout).write_all(printed.as_bytes())?;
+    Ok(0)
 }
 
 async fn read_value(name: &str, stdin: &Descriptor, ctx: &Context) -> Result<String> {
@@ -60,32 +63,42 @@ async fn read_value(name: &str, stdin: &Descriptor, ctx: &Context) -> Result<Str
     let mut piece = [0; 4096];
     while !(silent.is_some() && bytes.ends_with(b"\n")) {
         ctx.readable(stdin).await?;
-        let count @ 1.. = (&**stdin).read(&mut piece)? else { break };
+        let count = (&**stdin).read(&mut piece)?;
+        if count == 0 {
+            break;
+        }
         bytes.extend_from_slice(&piece[..count]);
         if bytes.len() > MAX_BYTES {
             bail!(code::USAGE => "a secret may have {} KiB", MAX_BYTES >> 10);
         }
     }
-    match str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim()) {
-        Ok(value) if !value.is_empty() && !value.contains('\0') => Ok(value.into()),
-        _ => bail!(code::USAGE => "the value is empty or not UTF-8, so nothing was stored"),
+    let text = str::from_utf8(&bytes).unwrap_or_default();
+    let value = text.trim_start_matches('\u{feff}').trim();
+    if value.is_empty() || value.contains('\0') {
+        bail!(code::USAGE => "the value is empty or not UTF-8, so nothing was stored");
     }
+    Ok(value.into())
 }
 
 /// A terminal that does not show what is typed.
-struct Silent<'a>(&'a Descriptor, Termios);
+struct Silent<'a> {
+    terminal: &'a Descriptor,
+    /// The modes to go back to.
+    before: Termios,
+}
 
 impl<'a> Silent<'a> {
     fn begin(terminal: &'a Descriptor) -> Option<Self> {
         let before = tcgetattr(&**terminal).ok()?;
         let mut silent = before.clone();
         silent.local_flags = (silent.local_flags - LocalFlags::ECHO) | LocalFlags::ECHONL;
-        tcsetattr(&**terminal, SetArg::TCSANOW, &silent).ok().map(|()| Self(terminal, before))
+        tcsetattr(&**terminal, SetArg::TCSANOW, &silent).ok()?;
+        Some(Self { terminal, before })
     }
 }
 
 impl Drop for Silent<'_> {
     fn drop(&mut self) {
-        let _ = tcsetattr(&**self.0, SetArg::TCSANOW, &self.1);
+        let _ = tcsetattr(&**self.terminal, SetArg::TCSANOW, &self.before);
     }
 }

@@ -47,69 +47,69 @@ pub async fn import(
     if !store::is_id(&header.id) || same_id.iter().any(|session| session.id == header.id) {
         header.id = dsh_abi::message::new_id();
     }
-    // A file may be anybody's, so it brings neither permissions nor work that is waiting to run.
-    if log.events.iter().any(|event| [SandboxChosen::TYPE, Granted::TYPE].contains(&&*event.kind)) {
-        let mode = log
-            .events
-            .iter()
-            .rev()
-            .find_map(|event| event.read::<SandboxChosen>().ok()?)
-            .map(|chosen| chosen.mode);
-        log.append(&SandboxChosen { mode: mode.unwrap_or_default().min(SandboxMode::default()) })?;
-        log.append(&Granted::default())?;
-    }
+    withdraw_permissions(&mut log)?;
     let id = header.id.clone();
-    ctx.call(&Restore { header, events: log.events, replace: false })
-        .await
-        .context(|| file.display())
-        .map(|_| id)
+    let restore = Restore { header, events: log.events, replace: false };
+    ctx.call(&restore).await.context(|| file.display())?;
+    Ok(id)
 }
 
-pub fn read(file: &Path, main: &Main) -> Result<String> {
+/// A file may be anybody's, so it brings neither permissions nor work that is waiting to run.
+fn withdraw_permissions(log: &mut Rebuild) -> Result<()> {
+    let is_permission =
+        |event: &Record| [SandboxChosen::TYPE, Granted::TYPE].contains(&&*event.kind);
+    if !log.events.iter().any(is_permission) {
+        return Ok(());
+    }
+    let latest = log.events.iter().rev().find_map(|event| event.read::<SandboxChosen>().ok()?);
+    let mode = latest.map(|chosen| chosen.mode).unwrap_or_default();
+    log.append(&SandboxChosen { mode: mode.min(SandboxMode::default()) })?;
+    log.append(&Granted::default())
+}
+
+/// The one whose name comes last, if the path is a folder with logs.
+fn log_in(folder: &Path) -> Option<PathBuf> {
     let is_log = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.to_string_lossy().contains(".jsonl"))
     };
+    let entries = folder.read_dir().ok()?.flatten();
+    entries.map(|entry| entry.path()).filter(is_log).max()
+}
+
+/// Decompresses it if need be.
+fn open(file: &Path, main: &Main) -> Result<Box<dyn Read>> {
     let path = main.cwd.join(file);
-    let inside = path
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .filter(is_log)
-        .max();
     if path.metadata().is_ok_and(|about| about.len() >= MAX_BYTES) {
         bail!("a log may have {} GiB", MAX_BYTES >> 30);
     }
-    let mut source = BufReader::new(if file == Path::new("-") {
+    let opened = if file == Path::new("-") {
         main.stdin.try_clone()?
     } else {
-        File::open(inside.unwrap_or(path))?
-    });
-    let source: Box<dyn Read> = if source.fill_buf()?.starts_with(&ZSTD_MAGIC) {
-        Box::new(zstd::Decoder::with_buffer(source)?)
-    } else {
-        Box::new(source)
+        File::open(log_in(&path).unwrap_or(path))?
     };
-    let mut source = BufReader::new(source);
-    let mut bytes = Vec::new();
+    let mut source = BufReader::new(opened);
+    if source.fill_buf()?.starts_with(&ZSTD_MAGIC) {
+        return Ok(Box::new(zstd::Decoder::with_buffer(source)?));
+    }
+    Ok(Box::new(source))
+}
+
+pub fn read(file: &Path, main: &Main) -> Result<String> {
+    let mut source = BufReader::new(open(file, main)?);
     let start = source.fill_buf()?;
-    if start
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(start)
-        .trim_ascii_start()
-        .first()
-        .is_some_and(|first| *first != b'{')
-    {
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+    if !start.is_empty() && !start.starts_with(b"{") {
         bail!("{NO_LOG}");
     }
+    let mut bytes = Vec::new();
     match source.take(MAX_BYTES).read_to_end(&mut bytes) {
         // Its writer was killed, or is still at work.
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
             bytes.truncate(bytes.iter().rposition(|it| *it == b'\n').unwrap_or(0))
         }
         Ok(count) if count as u64 == MAX_BYTES => bail!("a log may have {} GiB", MAX_BYTES >> 30),
-        read => _ = read?,
+        Ok(_) => {}
+        Err(error) => return Err(error.into()),
     }
     String::from_utf8(bytes).context(|| "it is neither zstd nor UTF-8")
 }
@@ -127,14 +127,15 @@ fn convert(text: &str, main: &Main) -> Result<(SessionHeader, Rebuild)> {
         bail!("{NO_LOG}");
     };
     if theirs["version"] == FORMAT_VERSION {
-        let events = lines.zip(0..).map(|((line, number), seq)| {
-            Record::parse(line, seq)
-                .map_err(|_| dsh_abi::Error::msg(format_args!("line {number} is not event {seq}")))
-        });
-        return Ok((
-            SessionHeader::parse(first)?,
-            Rebuild::of_sound(events.collect::<Result<_>>()?),
-        ));
+        let header = SessionHeader::parse(first)?;
+        let mut events = Vec::new();
+        for ((line, number), seq) in lines.zip(0..) {
+            let Ok(event) = Record::parse(line, seq) else {
+                bail!("line {number} is not event {seq}")
+            };
+            events.push(event);
+        }
+        return Ok((header, Rebuild::of_sound(events)));
     }
     if theirs["version"] != 0 && theirs["version"] != 4 {
         bail!(
@@ -167,8 +168,8 @@ fn add(line: &str, log: &mut Rebuild) -> Result<()> {
     if CHUNKS.contains(&&*kind) {
         return Ok(());
     }
-    if let Some((start, end)) =
-        event["surfaceOp"]["startSeq"].as_u64().zip(event["surfaceOp"]["endSeq"].as_u64())
+    if let Some(start) = event["surfaceOp"]["startSeq"].as_u64()
+        && let Some(end) = event["surfaceOp"]["endSeq"].as_u64()
     {
         event["surfaceOp"] = json!(Mask { start, end });
     }
@@ -176,21 +177,20 @@ fn add(line: &str, log: &mut Rebuild) -> Result<()> {
     if let Some(message) = data.get_mut("message").filter(|message| message.is_object()) {
         adapt(message);
     }
-    data.as_object_mut().map(|data| data.remove("stream"));
+    if let Some(data) = data.as_object_mut() {
+        data.remove("stream");
+    }
     if kind == "developer/message" {
         kind = UserMessage::TYPE.into();
         data = data.get("message").unwrap_or(&data).clone();
     }
     event["data"] = data;
     let mut record: Record = serde_json::from_str(&event.to_string())?;
-    (record.ignorable, record.kind) =
-        if SHARED.contains(&&*kind) { (false, kind) } else { (true, format!("imported/{kind}")) };
+    record.ignorable = !SHARED.contains(&&*kind);
+    record.kind = if record.ignorable { format!("imported/{kind}") } else { kind };
     if record.kind == TurnEnd::TYPE && record.payload::<TurnEnd>().is_err() {
-        record.data = Record::new(&TurnEnd {
-            turn: record.payload::<TurnStart>()?.turn,
-            reason: EndReason::Interrupted,
-        })?
-        .data;
+        let turn = record.payload::<TurnStart>()?.turn;
+        record.data = Record::new(&TurnEnd { turn, reason: EndReason::Interrupted })?.data;
     }
     // Our own system prompt and tools take the place of theirs.
     if record.ignorable && record.surface_op.is_some() {
@@ -209,6 +209,11 @@ fn adapt(message: &mut Value) {
         let failed = message["isError"] == true;
         let block =
             json!({"type": "tool-result", "toolCallId": id, "content": content, "isError": failed});
-        *message = json!({"id": message["id"], "role": "user", "content": [block], "source": message["source"]});
+        *message = json!({
+            "id": message["id"],
+            "role": "user",
+            "content": [block],
+            "source": message["source"],
+        });
     }
 }

@@ -88,14 +88,22 @@ dsh_abi::plugin!(apply, shared);
 
 async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     let mut out = Out::new(main.stdout.clone());
-    let ended = match Command::try_parse_from(&main.args) {
-        Ok(command) => run(command, &main, &mut out, &call).await,
-        Err(error) if error.use_stderr() => {
-            Err(Error::new(code::USAGE, error.to_string().trim_start_matches("error: ").trim_end()))
-        }
-        Err(help) => out.text(help.to_string().trim_end()).map(|()| 0),
-    };
+    let ended = parse_and_run(&main, &mut out, &call).await;
     out.finish(ended)
+}
+
+async fn parse_and_run(main: &Main, out: &mut Out, ctx: &Context) -> Result<u8> {
+    match Command::try_parse_from(&main.args) {
+        Ok(command) => run(command, main, out, ctx).await,
+        Err(error) if error.use_stderr() => {
+            let text = error.to_string();
+            Err(Error::new(code::USAGE, text.trim_start_matches("error: ").trim_end()))
+        }
+        Err(help) => {
+            out.text(help.to_string().trim_end())?;
+            Ok(0)
+        }
+    }
 }
 
 async fn run(command: Command, main: &Main, out: &mut Out, ctx: &Context) -> Result<u8> {
@@ -117,11 +125,14 @@ async fn run(command: Command, main: &Main, out: &mut Out, ctx: &Context) -> Res
             ctx.read_lines(&request, |line| out.json(line)).await?;
         }
         Command::Import { file, cwd } => out.text(&import::import(&file, cwd, main, ctx).await?)?,
-        Command::Fork { id, turn } => out.text(
-            &ctx.call(&session::Fork { session: ctx.find_session(&id).await?, turn }).await?,
-        )?,
+        Command::Fork { id, turn } => {
+            let session = ctx.find_session(&id).await?;
+            let copy = ctx.call(&session::Fork { session, turn }).await?;
+            out.text(&copy)?;
+        }
         Command::Repair { id } => {
-            out.text(&repair::repair(&ctx.find_session(&id).await?, main, ctx).await?)?
+            let session = ctx.find_session(&id).await?;
+            out.text(&repair::repair(&session, main, ctx).await?)?;
         }
         Command::Replay(options) => return replay::run(options, main, ctx).await,
         Command::Delete { id } => {

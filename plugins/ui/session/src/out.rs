@@ -26,19 +26,21 @@ impl Out {
     }
 
     fn flush(&mut self) -> Result<()> {
-        (&*self.stdout).write_all(std::mem::take(&mut self.buffer).as_bytes()).map_err(|error| {
-            match error.kind() {
-                ErrorKind::BrokenPipe => Error::new(CLOSED, error),
-                _ => Error::msg(format_args!("cannot write to standard output: {error}")),
-            }
-        })
+        let text = std::mem::take(&mut self.buffer);
+        match (&*self.stdout).write_all(text.as_bytes()) {
+            Ok(()) => Ok(()),
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Error::new(CLOSED, error)),
+            Err(error) => Err(Error::msg(format_args!("cannot write to standard output: {error}"))),
+        }
     }
 
     /// A reader that has seen enough is no fault.
     pub fn finish(mut self, ended: Result<u8>) -> Result<u8> {
         let flushed = self.flush();
-        ended
-            .and_then(|code| flushed.map(|()| code))
-            .or_else(|error| if error.is(CLOSED) { Ok(0) } else { Err(error) })
+        let error = match (ended, flushed) {
+            (Ok(code), Ok(())) => return Ok(code),
+            (Err(error), _) | (_, Err(error)) => error,
+        };
+        if error.is(CLOSED) { Ok(0) } else { Err(error) }
     }
 }

@@ -3,7 +3,7 @@
 use crate::out::Out;
 use dsh_abi::budget::{add_to, cost, used_by};
 use dsh_abi::log::*;
-use dsh_abi::message::Usage;
+use dsh_abi::message::{Message, Usage};
 use dsh_abi::session::SessionHeader;
 use dsh_abi::store::{List, Summary};
 use dsh_abi::{Context, Result, session, transcript};
@@ -16,12 +16,18 @@ const CONTEXT_CHARS: usize = 50;
 
 fn total(usage: &BTreeMap<String, Usage>) -> Usage {
     let mut total = Usage::default();
-    usage.values().for_each(|usage| total.add(usage));
+    for part in usage.values() {
+        total.add(part);
+    }
     total
 }
 
 fn dollars(cost: Option<f64>, estimated: bool) -> String {
-    cost.map_or("?".into(), |cost| format!("{}${cost:.4}", if estimated { "~" } else { "" }))
+    match cost {
+        Some(cost) if estimated => format!("~${cost:.4}"),
+        Some(cost) => format!("${cost:.4}"),
+        None => "?".into(),
+    }
 }
 
 pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Context) -> Result<()> {
@@ -52,7 +58,7 @@ pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Cont
             out.json(&serde_json::to_string(&Line { summary, tokens, cost, estimated })?)?;
             continue;
         }
-        let age = dsh_abi::transcript::age(now.saturating_sub(summary.updated_at));
+        let age = transcript::age(now.saturating_sub(summary.updated_at));
         let Summary { id, title, cwd, .. } = summary;
         out.text(&format!(
             "{id:width$}  {age:>4}  {tokens:>9}  {:>9}  {title:40.40}  {}",
@@ -103,18 +109,20 @@ impl Stats {
             if counts_subagents || event.kind != session::Delegated::TYPE {
                 add_to(&mut self.usage, &used_by(event)?);
             }
-            running.extend(
-                event.read::<ToolCalled>()?.map(|call| (call.call_id, (call.name, event.time))),
-            );
+            if let Some(call) = event.read::<ToolCalled>()? {
+                running.insert(call.call_id, (call.name, event.time));
+            }
             if let Some(result) = event.read::<ToolResult>()?
-                && let Some((name, started)) =
-                    result.message.answer().and_then(|(id, _)| running.remove(id))
+                && let Some((id, _)) = result.message.answer()
+                && let Some((name, started)) = running.remove(id)
             {
                 let tool = self.tools.entry(name).or_default();
                 // A call that a crash cut off got its result only when the session was next opened.
                 let known =
                     result.error.as_ref().is_none_or(|error| error.code != "TOOL_OUTCOME_UNKNOWN");
-                tool.milliseconds += if known { event.time.saturating_sub(started) } else { 0 };
+                if known {
+                    tool.milliseconds += event.time.saturating_sub(started);
+                }
                 tool.calls += 1;
                 tool.errors += u64::from(result.error.is_some());
             }
@@ -126,7 +134,10 @@ impl Stats {
 pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Context) -> Result<()> {
     let mut stats = Stats::default();
     match id {
-        Some(id) => stats.add(&ctx.read_log(&ctx.find_session(&id).await?).await?.1, true)?,
+        Some(id) => {
+            let (_, events) = ctx.read_log(&ctx.find_session(&id).await?).await?;
+            stats.add(&events, true)?;
+        }
         // A subagent is a session of its own, and what a fork has inherited is its original's.
         None => {
             let add = |header: &SessionHeader, events: &[Record]| {
@@ -157,14 +168,11 @@ pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Conte
         dollars(cost, used.estimated)
     ))?;
     out.text(&format!("\n{:20} {:>7} {:>7} {:>10}", "TOOL", "CALLS", "ERRORS", "SECONDS"))?;
-    tools.iter().try_for_each(|(name, it)| {
-        out.text(&format!(
-            "{name:20} {:>7} {:>7} {:>10.2}",
-            it.calls,
-            it.errors,
-            it.milliseconds as f64 / 1e3
-        ))
-    })
+    for (name, ToolStats { calls, errors, milliseconds }) in tools {
+        let seconds = *milliseconds as f64 / 1e3;
+        out.text(&format!("{name:20} {calls:>7} {errors:>7} {seconds:>10.2}"))?;
+    }
+    Ok(())
 }
 
 /// Exits with 1 if nothing is found, as grep does.
@@ -176,26 +184,27 @@ pub async fn search(wanted: &str, out: &mut Out, ctx: &Context) -> Result<u8> {
         for event in events.iter().filter(|event| event.mask().is_none()) {
             turn += u32::from(event.kind == TurnStart::TYPE);
             let Some(message) = event.message()? else { continue };
-            let parts = crate::show::parts(&message);
-            let lines = parts.iter().flat_map(|(label, text)| {
-                text.lines().map(move |line| (label, line, line.to_lowercase()))
-            });
-            if let Some((label, line, at)) = lines
-                .filter_map(|(label, line, lower)| {
-                    Some((label, line, lower[..lower.find(&wanted)?].chars().count()))
-                })
-                .next()
-            {
-                let excerpt: String = line
-                    .chars()
-                    .skip(at.saturating_sub(CONTEXT_CHARS))
-                    .take(2 * CONTEXT_CHARS + wanted.len())
-                    .collect();
+            if let Some((label, excerpt)) = first_match(&message, &wanted) {
                 out.text(&format!("{id}  turn {turn}  {label}: {}", excerpt.trim()))?;
                 found = true;
             }
         }
         Ok(())
     };
-    each_log(ctx, search).await.map(|()| u8::from(!found))
+    each_log(ctx, search).await?;
+    Ok(u8::from(!found))
+}
+
+/// The label of the part that has `wanted`, which is in lower case, and the text around it.
+fn first_match(message: &Message, wanted: &str) -> Option<(String, String)> {
+    for (label, text) in crate::show::parts(message) {
+        for line in text.lines() {
+            let lower = line.to_lowercase();
+            let Some(offset) = lower.find(wanted) else { continue };
+            let start = lower[..offset].chars().count().saturating_sub(CONTEXT_CHARS);
+            let excerpt = line.chars().skip(start).take(2 * CONTEXT_CHARS + wanted.len()).collect();
+            return Some((label, excerpt));
+        }
+    }
+    None
 }

@@ -2,17 +2,29 @@
 //! with each call answered, and with masks that name messages that are there.
 
 use dsh_abi::log::*;
+use dsh_abi::message::Message;
 use dsh_abi::{Error, Result};
+use std::ops::Range;
 
 #[derive(Default)]
 pub struct Rebuild {
     pub events: Vec<Record>,
     /// How many were of no use.
     pub dropped: usize,
-    /// The model's history: each message's old `seq`, if it had one, and its new one, if it is kept.
-    surface: Vec<(Option<u64>, Option<u64>)>,
+    /// The model's history.
+    surface: Vec<Seqs>,
+    /// The ids of the calls that have no result yet.
     open_calls: Vec<String>,
+    /// The latest step.
     at: Position,
+}
+
+/// Where a message stands in each log.
+struct Seqs {
+    /// Nothing for a message of our own.
+    old: Option<u64>,
+    /// Nothing for a message that is not kept.
+    new: Option<u64>,
 }
 
 impl Rebuild {
@@ -35,21 +47,29 @@ impl Rebuild {
 
     /// Notes a message that masks may name, but that the new log does not have.
     pub fn skip_message(&mut self, seq: u64, mask: Option<Mask>) {
-        let place =
-            mask.and_then(|mask| self.surface.iter().position(|(old, _)| *old == Some(mask.start)));
-        match place.filter(|at| self.surface[*at].1.is_none()) {
-            Some(at) => self.surface[at].0 = Some(seq),
-            None => self.surface.push((Some(seq), None)),
+        if let Some(mask) = mask
+            && let Some(at) = self.place_of(mask.start)
+            && self.surface[at].new.is_none()
+        {
+            self.surface[at].old = Some(seq);
+        } else {
+            self.surface.push(Seqs { old: Some(seq), new: None });
         }
     }
 
-    pub fn add(&mut self, mut event: Record) -> Result<()> {
-        let (old, Ok(message)) = (Some(event.seq), event.message()) else {
+    fn place_of(&self, old_seq: u64) -> Option<usize> {
+        self.surface.iter().position(|seqs| seqs.old == Some(old_seq))
+    }
+
+    pub fn add(&mut self, event: Record) -> Result<()> {
+        let Ok(message) = event.message() else {
             self.dropped += 1;
             return Ok(());
         };
         let Some(message) = message else {
-            self.at = event.read::<StepStart>().ok().flatten().map_or(self.at, |start| start.at);
+            if let Ok(Some(start)) = event.read::<StepStart>() {
+                self.at = start.at;
+            }
             self.push(Record { surface_op: None, ..event });
             return Ok(());
         };
@@ -59,48 +79,64 @@ impl Rebuild {
             return Ok(());
         }
         if let Some(mask) = event.mask() {
-            let place = |seq| self.surface.iter().position(|(old, _)| *old == Some(seq));
-            let run = place(mask.start)
-                .zip(place(mask.end))
-                .map(|(start, end)| start..end + 1)
-                .filter(|run| !run.is_empty());
-            let kept: Vec<_> = run
-                .iter()
-                .flat_map(|run| &self.surface[run.clone()])
-                .filter_map(|(_, new)| *new)
-                .collect();
-            // Without it the model only sees more.
-            let Some((run, (&start, &end))) = run.zip(kept.first().zip(kept.last())) else {
+            self.add_mask(event, mask);
+            return Ok(());
+        }
+        self.add_message(event, &message)
+    }
+
+    fn add_mask(&mut self, mut event: Record, mask: Mask) {
+        // Without it the model only sees more.
+        let Some((places, renumbered)) = self.renumber(mask) else {
+            self.dropped += 1;
+            return;
+        };
+        event.surface_op = Some(SurfaceOp::Mask(renumbered));
+        let old = Some(event.seq);
+        let new = Some(self.push(event));
+        self.surface.splice(places, [Seqs { old, new }]);
+    }
+
+    /// The part of the history that a mask covers, and the same mask for the new log.
+    fn renumber(&self, mask: Mask) -> Option<(Range<usize>, Mask)> {
+        let places = self.place_of(mask.start)?..self.place_of(mask.end)? + 1;
+        let covered = self.surface.get(places.clone())?;
+        let start = covered.iter().find_map(|seqs| seqs.new)?;
+        let end = covered.iter().rev().find_map(|seqs| seqs.new)?;
+        Some((places, Mask { start, end }))
+    }
+
+    fn add_message(&mut self, event: Record, message: &Message) -> Result<()> {
+        let old = Some(event.seq);
+        if let Some((id, _)) = message.answer() {
+            let Some(at) = self.open_calls.iter().position(|open| open == id) else {
                 self.dropped += 1;
+                self.surface.push(Seqs { old, new: None });
                 return Ok(());
             };
-            event.surface_op = Some(SurfaceOp::Mask(Mask { start, end }));
-            let new = self.push(event);
-            self.surface.splice(run, [(old, Some(new))]);
-            return Ok(());
+            self.fail_oldest_calls(at)?;
+            self.open_calls.remove(0);
+        } else {
+            self.fail_oldest_calls(self.open_calls.len())?;
         }
-        let answered =
-            message.answer().map(|(id, _)| self.open_calls.iter().position(|open| open == id));
-        if answered == Some(None) {
-            self.dropped += 1;
-            self.surface.push((old, None));
-            return Ok(());
-        }
-        let lost: Vec<_> =
-            self.open_calls.drain(..answered.flatten().unwrap_or(self.open_calls.len())).collect();
+        self.open_calls.extend(message.tool_calls().map(|call| call.id.clone()));
+        let seq =
+            self.push(Record { surface_op: Some(SurfaceOp::Append(Append::Append)), ..event });
+        let new = if message.content.is_empty() { None } else { Some(seq) };
+        self.surface.push(Seqs { old, new });
+        Ok(())
+    }
+
+    fn fail_oldest_calls(&mut self, count: usize) -> Result<()> {
+        let lost: Vec<_> = self.open_calls.drain(..count).collect();
         for id in lost {
             let error = Error::new(
                 "TOOL_OUTCOME_UNKNOWN",
                 "the result of this call is lost; check for its effects before you repeat it",
             );
-            self.surface.push((None, Some(self.events.len() as u64)));
+            self.surface.push(Seqs { old: None, new: Some(self.events.len() as u64) });
             self.append(&ToolResult::failed(self.at, &id, &error))?;
         }
-        self.open_calls.drain(..usize::from(answered.is_some()));
-        self.open_calls.extend(message.tool_calls().map(|call| call.id.clone()));
-        let new =
-            self.push(Record { surface_op: Some(SurfaceOp::Append(Append::Append)), ..event });
-        self.surface.push((old, (!message.content.is_empty()).then_some(new)));
         Ok(())
     }
 }

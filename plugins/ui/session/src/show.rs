@@ -9,17 +9,18 @@ use dsh_abi::{Result, transcript};
 /// A label and a text for each block of a message.
 pub fn parts(message: &Message) -> Vec<(String, String)> {
     let source = &message.source;
-    let speaker = source.plugin.as_deref().unwrap_or(if source.kind == "model" {
-        "assistant"
-    } else {
-        &source.kind
-    });
+    let speaker = match source.plugin.as_deref() {
+        Some(plugin) => plugin,
+        None if source.kind == "model" => "assistant",
+        None => &source.kind,
+    };
     let part = |block: &Block| match block {
         Block::Text { text } => (speaker.into(), text.clone()),
         Block::Reasoning { text } => ("reasoning".into(), text.clone()),
         Block::ToolCall(call) => (format!("call {}", call.name), call.arguments.clone()),
         Block::ToolResult { content, is_error, .. } => {
-            (if *is_error { "error" } else { "result" }.into(), text_of(content))
+            let label = if *is_error { "error" } else { "result" };
+            (label.into(), text_of(content))
         }
         Block::Image(image) => ("image".into(), image.mime_type.clone()),
         Block::Unknown(_) => (speaker.into(), "(content of a kind that cannot be shown)".into()),
@@ -37,16 +38,24 @@ fn print(label: &str, text: &str, markdown: bool, out: &mut Out) -> Result<()> {
     out.text(&format!("**{label}**\n\n{}\n", transcript::fenced(text)))
 }
 
+fn print_message(message: &Message, markdown: bool, out: &mut Out) -> Result<()> {
+    for (label, text) in parts(message) {
+        print(&label, &text, markdown, out)?;
+    }
+    Ok(())
+}
+
 pub fn conversation(
     (header, events): &(SessionHeader, Vec<Record>),
     markdown: bool,
     out: &mut Out,
 ) -> Result<()> {
-    let (title, heading) = if markdown { ("# ", "## ") } else { ("", "=== ") };
+    let title = if markdown { "# " } else { "" };
+    let heading = if markdown { "## " } else { "=== " };
     out.text(&format!("{title}Session {}\n", header.id))?;
     print("workspace", &header.cwd.display().to_string(), markdown, out)?;
     for event in events.iter().filter(|event| event.mask().is_none()) {
-        let said = match event.kind.as_str() {
+        let note = match event.kind.as_str() {
             TurnStart::TYPE => {
                 out.text(&format!("{heading}Turn {}\n", event.payload::<TurnStart>()?.turn))?;
                 continue;
@@ -55,9 +64,11 @@ pub fn conversation(
             AssistantMessage::TYPE | ToolCalled::TYPE | ToolResult::TYPE => None,
             _ => transcript::progress(event)?,
         };
-        let parts = event.message()?.as_ref().map(parts).unwrap_or_default();
-        for (label, text) in parts.into_iter().chain(said.map(|note| ("note".into(), note))) {
-            print(&label, &text, markdown, out)?;
+        if let Some(message) = event.message()? {
+            print_message(&message, markdown, out)?;
+        }
+        if let Some(note) = note {
+            print("note", &note, markdown, out)?;
         }
     }
     Ok(())
@@ -74,5 +85,8 @@ pub fn request(events: &[Record], step: usize, out: &mut Out) -> Result<()> {
             .map(|tool| format!("{}: {}\n  {}\n", tool.name, tool.description, tool.parameters));
         print("tools", &tools.collect::<String>(), false, out)?;
     }
-    messages.iter().flat_map(parts).try_for_each(|(label, text)| print(&label, &text, false, out))
+    for message in &messages {
+        print_message(message, false, out)?;
+    }
+    Ok(())
 }

@@ -14,12 +14,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use tokio::sync::{mpsc, oneshot};
 
-pub struct Asked {
+pub struct PageRequest {
     pub method: String,
     pub params: Value,
     pub answer: oneshot::Sender<Result<Value>>,
 }
 
+/// The parameters that many methods share. What `name` and `number` mean depends on the method.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct About {
@@ -29,12 +30,12 @@ struct About {
 }
 
 pub async fn answer_all(
-    mut asked: mpsc::UnboundedReceiver<Asked>,
+    mut asked: mpsc::UnboundedReceiver<PageRequest>,
     site: Rc<RefCell<Option<Site>>>,
     ctx: Context,
 ) -> Result<()> {
     let changing = Mutex::new(());
-    let each = async |Asked { method, params, answer: sender }| {
+    let each = async |PageRequest { method, params, answer: sender }| {
         let Some(site) = site.borrow().clone() else { return };
         let _ = sender.send(answer(&method, params, &site, &changing, &ctx).await);
     };
@@ -61,7 +62,8 @@ async fn answer(
         "stop" => json!(ctx.stop_agent(&session).await?),
         "withdraw" => json!(sessions::withdraw(session, name, site, changing, ctx).await?),
         "fork" => {
-            json!(ctx.fork_for_person(&session, number.map(u32::try_from).transpose()?).await?)
+            let turn = number.map(u32::try_from).transpose()?;
+            json!(ctx.fork_for_person(&session, turn).await?)
         }
         "requests" => sessions::requests(ctx).await?,
         "set-aside" => json!(rows::set_aside(ctx)?),
@@ -73,11 +75,15 @@ async fn answer(
         "configuration" => json!(ctx.call(&Configuration { row: name }).await?),
         "change" => json!(rows::change(params(given)?, changing, ctx).await?),
         "reload" => json!(ctx.call(&Reload {}).await?),
-        "panel" => json!(markdown::html(
-            &ctx.call_member(&name, &Panel { session: Some(session).filter(|id| !id.is_empty()) })
-                .await?
-        )),
-        "card" => json!(markdown::html(&ctx.call_member(&name, &params::<Card>(given)?).await?)),
+        "panel" => {
+            let session = if session.is_empty() { None } else { Some(session) };
+            let text = ctx.call_member(&name, &Panel { session }).await?;
+            json!(markdown::html(&text))
+        }
+        "card" => {
+            let text = ctx.call_member(&name, &params::<Card>(given)?).await?;
+            json!(markdown::html(&text))
+        }
         _ => bail!("there is no method `{method:.100}`"),
     })
 }

@@ -14,8 +14,10 @@ const OVERVIEW: [&str; 5] =
     [Granted::TYPE, InboxSpliced::TYPE, StepEnd::TYPE, SandboxChosen::TYPE, ModelChosen::TYPE];
 
 pub fn pass_on(update: Update, pages: &Sender<Arc<str>>) -> Result<()> {
-    let told = match update {
-        _ if pages.receiver_count() == 0 => return Ok(()),
+    if pages.receiver_count() == 0 {
+        return Ok(());
+    }
+    let message = match update {
         Update::Event { session_id, event } => match Item::of(&event)? {
             Some(item) => {
                 json!({ "type": "item", "sessionId": session_id, "item": item.rendered() })
@@ -39,6 +41,6 @@ pub fn pass_on(update: Update, pages: &Sender<Arc<str>>) -> Result<()> {
         }
         Update::Reloaded { reload } => json!({ "type": "reloaded", "reload": reload }),
     };
-    let _ = pages.send(told.to_string().into());
+    let _ = pages.send(message.to_string().into());
     Ok(())
 }

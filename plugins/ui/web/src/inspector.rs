@@ -15,6 +15,7 @@ struct Step {
     loop_name: String,
     model: String,
     started: u64,
+    /// By model. `usage` is their sum.
     #[serde(skip)]
     used: BTreeMap<String, Usage>,
     usage: Usage,
@@ -28,7 +29,8 @@ pub async fn steps(session: &str, ctx: &Context) -> Result<Value> {
     let prices = ctx.prices().await;
     let mut steps = Vec::new();
     let mut model = String::new();
-    for event in &ctx.read_log(session).await?.1 {
+    let (_, events) = ctx.read_log(session).await?;
+    for event in &events {
         if let Some(StepStart { at, loop_name }) = event.read()? {
             steps.push(Step { turn: at.turn, loop_name, started: event.time, ..Step::default() });
         }
@@ -42,17 +44,21 @@ pub async fn steps(session: &str, ctx: &Context) -> Result<Value> {
             step.model_ms = elapsed;
         }
         if event.kind == StepEnd::TYPE {
-            (step.model, step.tools_ms) = (model.clone(), elapsed.saturating_sub(step.model_ms));
+            step.model = model.clone();
+            step.tools_ms = elapsed.saturating_sub(step.model_ms);
         }
     }
     for step in &mut steps {
-        step.used.values().for_each(|used| step.usage.add(used));
+        for used in step.used.values() {
+            step.usage.add(used);
+        }
         step.cost = cost(&step.used, &prices).ok();
     }
     Ok(json!(steps))
 }
 
 pub async fn sent(session: &str, step: usize, ctx: &Context) -> Result<Value> {
-    let (header, messages) = sent_in_step(&ctx.read_log(session).await?.1, step)?;
+    let (_, events) = ctx.read_log(session).await?;
+    let (header, messages) = sent_in_step(&events, step)?;
     Ok(json!({ "header": header, "messages": messages }))
 }

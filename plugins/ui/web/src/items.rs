@@ -37,40 +37,52 @@ pub async fn page(session: &str, before: Option<u64>, ctx: &Context) -> Result<V
     let mut bytes = FIRST_BYTES;
     loop {
         let events = ctx.read_tail(session, bytes).await?;
-        let mut items = Vec::new();
-        let mut shown = 0;
-        let mut full = false;
-        let mut streaming = before.is_none();
-        for event in
-            events.iter().rev().filter(|event| before.is_none_or(|before| event.seq < before))
-        {
-            let Some(item) = Item::of(event)? else { continue };
-            let is_delta = matches!(item.entry, Entry::Delta { .. });
-            // Only a reply that is still streaming needs its parts.
-            streaming &= !matches!(
-                item.entry,
-                Entry::Reply { .. } | Entry::Retry { .. } | Entry::TurnEnd { .. }
-            );
-            if is_delta && !streaming {
-                continue;
-            }
-            shown += usize::from(!is_delta);
-            // A page does not start between a call and its result.
-            full = shown >= PAGE && matches!(item.entry, Entry::Reply { .. } | Entry::User { .. });
-            items.push(item.rendered());
-            if full {
-                break;
-            }
-        }
-        if full
-            || events.first().is_some_and(|first| first.seq == 0)
-            || (events.is_empty() && bytes > 1 << 30)
-        {
-            items.reverse();
+        let Page { items, full } = last_page(&events, before)?;
+        let read_all = match events.first() {
+            Some(first) => first.seq == 0,
+            None => bytes > 1 << 30,
+        };
+        if full || read_all {
             let next = events.last().map_or(0, |last| last.seq + 1);
-            let earlier = items.first().filter(|_| full).map(|it| it.seq);
+            let earlier = if full { items.first().map(|it| it.seq) } else { None };
             return Ok(json!({ "items": items, "next": next, "earlier": earlier }));
         }
         bytes = bytes.saturating_mul(8);
     }
+}
+
+struct Page {
+    items: Vec<Item>,
+    /// It ended for its size, so there may be earlier items.
+    full: bool,
+}
+
+fn last_page(events: &[Record], before: Option<u64>) -> Result<Page> {
+    let mut items = Vec::new();
+    let mut shown = 0;
+    let mut full = false;
+    let mut streaming = before.is_none();
+    for event in events.iter().rev() {
+        if before.is_some_and(|before| event.seq >= before) {
+            continue;
+        }
+        let Some(item) = Item::of(event)? else { continue };
+        // Only a reply that is still streaming needs its parts.
+        if matches!(item.entry, Entry::Reply { .. } | Entry::Retry { .. } | Entry::TurnEnd { .. }) {
+            streaming = false;
+        }
+        match item.entry {
+            Entry::Delta { .. } if !streaming => continue,
+            Entry::Delta { .. } => {}
+            _ => shown += 1,
+        }
+        // A page does not start between a call and its result.
+        full = shown >= PAGE && matches!(item.entry, Entry::Reply { .. } | Entry::User { .. });
+        items.push(item.rendered());
+        if full {
+            break;
+        }
+    }
+    items.reverse();
+    Ok(Page { items, full })
 }

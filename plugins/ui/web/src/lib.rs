@@ -2,7 +2,7 @@
 //! from the logs, so a reload hands over little more than the port.
 
 mod api;
-mod door;
+mod auth;
 mod feed;
 mod inspector;
 mod items;
@@ -11,7 +11,7 @@ mod rows;
 mod server;
 mod sessions;
 
-use door::Keys;
+use auth::Keys;
 use dsh_abi::agents::Open;
 use dsh_abi::feed::{Attended, Update, Waiting};
 use dsh_abi::host::Main;
@@ -78,8 +78,10 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         let mut ticket = None;
         if site.borrow().is_none() {
             let hold = call.hold_state().await;
-            let Some((new, opens)) = begin(&main)? else { return Ok(0) };
-            ticket = opens.then(|| open_browser(&new)).transpose()?;
+            let Some((new, opens_browser)) = begin(&main)? else { return Ok(0) };
+            if opens_browser {
+                ticket = Some(open_browser(&new)?);
+            }
             site.replace(Some(new));
             drop(hold);
             rows::apply_saved(&call).await;
@@ -105,44 +107,43 @@ dsh_abi::plugin!(apply, shared);
 /// Gives the site and whether to open the browser, or nothing after `--help`.
 fn begin(main: &Main) -> Result<Option<(Site, bool)>> {
     let mut port = PORT;
-    let mut opens = true;
+    let mut opens_browser = true;
     let parsed = Options::parse("web", &main.args, |name, value| {
         match name {
             "--port" => port = value()?.parse()?,
-            "--no-open" => opens = false,
+            "--no-open" => opens_browser = false,
             "--continue" | "-c" | "--resume" => bail!("pick the session in the page"),
             _ => return Ok(false),
         }
         Ok(true)
     })?;
     let Some((options, _)) = parsed else {
-        return Ok(write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP).map(|()| None)?);
+        write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP)?;
+        return Ok(None);
     };
-    let listener = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
-        Ok(listener) => listener,
+    let listener = listen(port)?;
+    let keys = Keys::new(listener.local_addr()?.port())?;
+    writeln!(&*main.stdout, "{}", keys.address(&keys.token))?;
+    let listener = Descriptor::from(listener).nonblocking()?;
+    let site = Site { listener, keys, options, cwd: main.cwd.clone() };
+    Ok(Some((site, opens_browser)))
+}
+
+fn listen(port: u16) -> Result<TcpListener> {
+    match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+        Ok(listener) => Ok(listener),
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
             bail!(code::USAGE => "port {port} is in use, perhaps by another `dsh-host web`; stop that, or add `--port 0` for a free one")
         }
         Err(error) => {
             bail!(code::USAGE => "cannot listen on port {port}: {error}; add `--port 0` for a free one")
         }
-    };
-    let keys = Keys::new(listener.local_addr()?.port())?;
-    writeln!(&*main.stdout, "{}", keys.address(&keys.token))?;
-    Ok(Some((
-        Site {
-            listener: Descriptor::from(listener).nonblocking()?,
-            keys,
-            options,
-            cwd: main.cwd.clone(),
-        },
-        opens,
-    )))
+    }
 }
 
 /// Other users can read a browser's command line, so that gets a ticket which works once.
 fn open_browser(site: &Site) -> Result<String> {
-    let ticket = door::secret()?;
+    let ticket = auth::secret()?;
     if let Err(error) = open::that_detached(site.keys.address(&ticket)) {
         tracing::warn!("no browser could be started ({error}); open the address yourself");
     }

@@ -25,15 +25,14 @@ pub fn html(text: &str) -> String {
                 let is_web =
                     ["https://", "http://"].iter().any(|start| dest_url.starts_with(start));
                 links.push(is_web);
-                events.extend(is_web.then_some(Event::Start(Tag::Link {
-                    link_type,
-                    dest_url,
-                    title,
-                    id,
-                })));
+                if is_web {
+                    events.push(Event::Start(Tag::Link { link_type, dest_url, title, id }));
+                }
             }
             Event::End(TagEnd::Link | TagEnd::Image) => {
-                events.extend((links.pop() == Some(true)).then_some(Event::End(TagEnd::Link)))
+                if links.pop() == Some(true) {
+                    events.push(Event::End(TagEnd::Link));
+                }
             }
             // Alignment would be an inline style, which the page's policy forbids.
             Event::Start(Tag::Table(_)) => events.push(Event::Start(Tag::Table(Vec::new()))),
@@ -64,8 +63,10 @@ pub fn html(text: &str) -> String {
 }
 
 fn highlight(code: &str, language: &str) -> Option<Vec<Event<'static>>> {
-    let mut highlighter = synoptic::from_extension(extension(language), 4)
-        .filter(|_| code.len() <= MAX_HIGHLIGHTED_BYTES && !code.contains('\t'))?;
+    if code.len() > MAX_HIGHLIGHTED_BYTES || code.contains('\t') {
+        return None;
+    }
+    let mut highlighter = synoptic::from_extension(extension(language), 4)?;
     let lines = code.lines().map(String::from).collect::<Vec<_>>();
     let mut events = Vec::new();
     highlighter.run(&lines);
@@ -94,8 +95,11 @@ pub fn so_far(text: &str) -> Value {
         if depth == 0 {
             last = text[..range.start].rfind('\n').map_or(0, |at| at + 1);
         }
-        depth +=
-            i32::from(matches!(event, Event::Start(_))) - i32::from(matches!(event, Event::End(_)));
+        match event {
+            Event::Start(_) => depth += 1,
+            Event::End(_) => depth -= 1,
+            _ => {}
+        }
     }
     let (done, open) = text.split_at(last);
     json!({ "done": html(done), "open": html(open), "used": done.encode_utf16().count() })

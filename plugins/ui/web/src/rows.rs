@@ -53,26 +53,36 @@ pub async fn change(change: Change, changing: &Mutex<()>, ctx: &Context) -> Resu
         return Ok(());
     }
     let mut entries = saved(ctx)?;
-    let place = |entries: &[Entry]| {
-        entries.iter().rposition(|it| it.get("id").is_some_and(|it| *it == *id))
-    };
-    let before = place(&entries).map(|at| entries[at].clone());
-    let at = place(&entries).unwrap_or_else(|| {
+    let found = last_entry_for(&id, &entries);
+    let before = found.map(|at| entries[at].clone());
+    let at = found.unwrap_or(entries.len());
+    if found.is_none() {
         entries.push(Entry::from_iter([("id".into(), id.clone().into())]));
-        entries.len() - 1
-    });
+    }
     // A config is its plugin's.
-    entries[at].retain(|key, _| key != "config" || !change.contains_key("name"));
+    if change.contains_key("name") {
+        entries[at].retain(|key, _| key != "config");
+    }
     entries[at].extend(change);
     save(&entries, ctx)?;
     let applied = apply(Some(&id), ctx).await;
     // Others may have been set aside meanwhile.
     let mut entries = saved(ctx)?;
-    if let Some(at) = place(&entries).filter(|_| applied.is_err()) {
+    if applied.is_err()
+        && let Some(at) = last_entry_for(&id, &entries)
+    {
         entries.splice(at..=at, before);
         save(&entries, ctx)?;
     }
     applied
+}
+
+fn is_for(id: &str, entry: &Entry) -> bool {
+    entry.get("id").is_some_and(|it| it == id)
+}
+
+fn last_entry_for(id: &str, entries: &[Entry]) -> Option<usize> {
+    entries.iter().rposition(|entry| is_for(id, entry))
 }
 
 /// What really differs from the row as it is now.
@@ -100,7 +110,9 @@ async fn entry_for(change: Change, ctx: &Context) -> Result<Entry> {
     if !entry.is_empty() && disabled.unwrap_or(row["state"] == "disabled") {
         bail!("`{id}` is switched off, so nothing could check this; switch it on with the change");
     }
-    entry.extend(disabled.map(|disabled| ("disabled".into(), disabled.into())));
+    if let Some(disabled) = disabled {
+        entry.insert("disabled".into(), disabled.into());
+    }
     Ok(entry)
 }
 
@@ -114,17 +126,21 @@ async fn apply(changed: Option<&str>, ctx: &Context) -> Result<()> {
         let text = read(&ctx.home().join(LAYER))?.unwrap_or_default();
         let Some(at) = blamed(&entries, &text, &error) else { return Err(error) };
         let entry = entries.remove(at);
-        if changed.is_some_and(|id| entry.get("id").is_some_and(|it| it == id)) {
+        if changed.is_some_and(|id| is_for(id, &entry)) {
             return Err(error);
         }
-        let path = ctx.home().join(SET_ASIDE);
-        tracing::warn!("{error}; that entry is now in {}", path.display());
-        let mut text = read(&path)?.unwrap_or_default();
-        text.extend(error.message.lines().map(|line| format!("# {line}\n")));
-        text += &serde_yaml::to_string(&[entry])?;
-        save_privately(&path, text.as_bytes())?;
+        put_aside(entry, &error, ctx)?;
         save(&entries, ctx)?;
     }
+}
+
+fn put_aside(entry: Entry, error: &Error, ctx: &Context) -> Result<()> {
+    let path = ctx.home().join(SET_ASIDE);
+    tracing::warn!("{error}; that entry is now in {}", path.display());
+    let mut text = read(&path)?.unwrap_or_default();
+    text.extend(error.message.lines().map(|line| format!("# {line}\n")));
+    text += &serde_yaml::to_string(&[entry])?;
+    save_privately(&path, text.as_bytes())
 }
 
 /// An error about one of our entries has its line, or else names its row before any other.
@@ -135,9 +151,16 @@ fn blamed(entries: &[Entry], text: &str, error: &Error) -> Option<usize> {
     if entries_in(usize::MAX) == entries.len() {
         return entries_in(line).checked_sub(1);
     }
-    let place = |entry: &Entry| error.message.find(&format!("`{}`", entry.get("id")?.as_str()?));
-    let named = entries.iter().enumerate().filter_map(|(at, entry)| Some((place(entry)?, at)));
-    named.min().map(|(_, at)| at)
+    let mut mentions = Vec::new();
+    for (at, entry) in entries.iter().enumerate() {
+        if let Some(id) = entry.get("id").and_then(Value::as_str)
+            && let Some(offset) = error.message.find(&format!("`{id}`"))
+        {
+            mentions.push((offset, at));
+        }
+    }
+    let (_, at) = mentions.into_iter().min()?;
+    Some(at)
 }
 
 fn read(path: &Path) -> Result<Option<String>> {

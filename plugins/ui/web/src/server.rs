@@ -1,7 +1,7 @@
 //! The routes. Nothing here runs on the host's thread.
 
-use crate::api::Asked;
-use crate::door::{self, Keys};
+use crate::api::PageRequest;
+use crate::auth::{self, Keys};
 use crate::markdown;
 use axum::extract::ws::{Message, WebSocket};
 use axum::extract::{DefaultBodyLimit, Path, State, WebSocketUpgrade};
@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
-use dsh_abi::{Error, Result};
+use dsh_abi::Result;
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
@@ -28,9 +28,11 @@ const ASSETS: &[(&str, &str)] = assets! {
 
 pub struct Server {
     pub keys: Keys,
+    /// Stands in for the token once, for the browser that was started.
     pub ticket: Mutex<Option<String>>,
-    pub requests: mpsc::UnboundedSender<Asked>,
+    pub requests: mpsc::UnboundedSender<PageRequest>,
     pub feed: broadcast::Sender<Arc<str>>,
+    /// Its sender is dropped to stop the server.
     pub stopped: watch::Receiver<()>,
 }
 
@@ -40,23 +42,22 @@ impl Server {
         let server = Arc::new(self);
         let routes = Router::new()
             .route("/api/feed", get(feed))
-            .route(
-                "/api/markdown",
-                post(async |Json(text): Json<String>| {
-                    Json(json!({ "ok": markdown::so_far(&text) }))
-                }),
-            )
+            .route("/api/markdown", post(render))
             .route("/api/{method}", post(call))
             .fallback(get(asset))
             .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-            .layer(middleware::from_fn_with_state(server.clone(), door::guard))
+            .layer(middleware::from_fn_with_state(server.clone(), auth::guard))
             .with_state(server);
         let listener = tokio::net::TcpListener::from_std(listener)?
             .tap_io(|socket| _ = socket.set_nodelay(true));
-        Ok(axum::serve(listener, routes)
-            .with_graceful_shutdown(async move { _ = stopped.changed().await })
-            .await?)
+        let shutdown = async move { _ = stopped.changed().await };
+        axum::serve(listener, routes).with_graceful_shutdown(shutdown).await?;
+        Ok(())
     }
+}
+
+async fn render(Json(text): Json<String>) -> Json<Value> {
+    Json(json!({ "ok": markdown::so_far(&text) }))
 }
 
 async fn asset(uri: Uri) -> Response {
@@ -80,16 +81,12 @@ async fn call(
     Json(params): Json<Value>,
 ) -> Json<Value> {
     let (answer, answered) = oneshot::channel();
-    let _ = server.requests.send(Asked { method, params, answer });
-    Json(
-        match answered
-            .await
-            .unwrap_or_else(|_| Err(Error::msg("the web interface is being reloaded; try again")))
-        {
-            Ok(result) => json!({ "ok": result }),
-            Err(error) => json!({ "error": error.message }),
-        },
-    )
+    let _ = server.requests.send(PageRequest { method, params, answer });
+    match answered.await {
+        Ok(Ok(result)) => Json(json!({ "ok": result })),
+        Ok(Err(error)) => Json(json!({ "error": error.message })),
+        Err(_) => Json(json!({ "error": "the web interface is being reloaded; try again" })),
+    }
 }
 
 async fn feed(State(server): State<Arc<Server>>, upgrade: WebSocketUpgrade) -> Response {

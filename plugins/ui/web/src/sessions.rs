@@ -44,7 +44,9 @@ pub async fn list(query: &str, ctx: &Context) -> Result<Value> {
     all.retain(|it| !it.is_blank() && fits(it));
     all.truncate(MAX_LISTED);
     for Agent { id, .. } in ctx.call(&List {}).await? {
-        running.extend(ctx.log(&id).state().await?.turn_open.then_some(id));
+        if ctx.log(&id).state().await?.turn_open {
+            running.push(id);
+        }
     }
     Ok(json!({ "all": all, "running": running }))
 }
@@ -53,24 +55,23 @@ pub async fn list(query: &str, ctx: &Context) -> Result<Value> {
 pub async fn overview(session: String, site: &Site, ctx: &Context) -> Result<Value> {
     let Peeked { state, mut queued, used } = ctx.call(&Peek { session: session.clone() }).await?;
     queued.retain(|(_, message)| message.is_persons());
-    if ctx.live_agent(&session).await?.is_some() {
-        let glance = ctx.call(&Glance { agent: session }).await?;
-        let running = state.turn_open;
-        return Ok(
-            json!({ "glance": glance, "running": running, "queued": queued, "granted": state.granted }),
-        );
-    }
-    let glance = Overview {
-        cost: cost(&used, &ctx.prices().await).ok(),
-        estimated: used.values().any(|usage| usage.estimated),
-        model: site.options.model.clone().unwrap_or(state.model),
-        mode: site.options.sandbox.unwrap_or(state.mode),
-        cwd: state.cwd,
-        loop_name: state.last_loop,
-        context_tokens: state.context_tokens,
-        ..Overview::default()
+    let is_open = ctx.live_agent(&session).await?.is_some();
+    let running = is_open && state.turn_open;
+    let glance = if is_open {
+        ctx.call(&Glance { agent: session }).await?
+    } else {
+        Overview {
+            cost: cost(&used, &ctx.prices().await).ok(),
+            estimated: used.values().any(|usage| usage.estimated),
+            model: site.options.model.clone().unwrap_or(state.model),
+            mode: site.options.sandbox.unwrap_or(state.mode),
+            cwd: state.cwd,
+            loop_name: state.last_loop,
+            context_tokens: state.context_tokens,
+            ..Overview::default()
+        }
     };
-    Ok(json!({ "glance": glance, "running": false, "queued": queued, "granted": state.granted }))
+    Ok(json!({ "glance": glance, "running": running, "queued": queued, "granted": state.granted }))
 }
 
 /// Each with the conversation and the folder that an answer is for.
@@ -104,7 +105,7 @@ pub async fn withdraw(
 
 /// With no session, the message starts one.
 #[derive(Deserialize)]
-pub struct Sending {
+pub struct Submission {
     #[serde(default)]
     session: String,
     content: Vec<Block>,
@@ -116,35 +117,31 @@ pub struct Sending {
 }
 
 pub async fn send(
-    mut sending: Sending,
+    mut submission: Submission,
     site: &Site,
     changing: &Mutex<()>,
     ctx: &Context,
 ) -> Result<Value> {
-    let message = Message {
-        content: ctx.prepare_content(std::mem::take(&mut sending.content)).await?,
-        ..Message::user("")
-    };
+    let content = ctx.prepare_content(std::mem::take(&mut submission.content)).await?;
+    let message = Message { content, ..Message::user("") };
     if message.content.is_empty() {
         bail!("the message is empty");
     }
     let opening = changing.lock().await;
-    let Agent { id: agent, scope, .. } = open(&sending, site, ctx).await?;
+    let Agent { id: agent, scope, .. } = open(&submission, site, ctx).await?;
     drop(opening);
     if commands::split(&message.text()).is_some() {
-        return Ok(
-            json!({ "session": agent, "reply": ctx.run_command(&agent, &message.text()).await? }),
-        );
+        let reply = ctx.run_command(&agent, &message.text()).await?;
+        return Ok(json!({ "session": agent, "reply": reply }));
     }
     if message.images().next().is_some() {
         let ctx = ctx.in_scope(scope);
         ctx.check_takes_images(&agent).await?;
     }
     let queue =
-        if ctx.log(&agent).state().await?.turn_open { sending.queue } else { Queue::NextTurn };
-    ctx.call(&SendMessage { agent: agent.clone(), message, queue, wake: true })
-        .await
-        .map(|()| json!({ "session": agent }))
+        if ctx.log(&agent).state().await?.turn_open { submission.queue } else { Queue::NextTurn };
+    ctx.call(&SendMessage { agent: agent.clone(), message, queue, wake: true }).await?;
+    Ok(json!({ "session": agent }))
 }
 
 async fn resume(session: &str, site: &Site, ctx: &Context) -> Result<Agent> {
@@ -155,22 +152,24 @@ async fn resume(session: &str, site: &Site, ctx: &Context) -> Result<Agent> {
     options.open(&site.cwd, None, ctx).await
 }
 
-async fn open(sending: &Sending, site: &Site, ctx: &Context) -> Result<Agent> {
-    if !sending.session.is_empty() {
-        return resume(&sending.session, site, ctx).await;
+async fn open(submission: &Submission, site: &Site, ctx: &Context) -> Result<Agent> {
+    if !submission.session.is_empty() {
+        return resume(&submission.session, site, ctx).await;
     }
-    let usual = site.options.clone();
-    let in_home = |path: &PathBuf| site.cwd.join(dsh_abi::in_home(path));
-    let cwd = sending.cwd.as_ref().map_or(site.cwd.clone(), in_home);
-    let cwd = cwd
-        .read_dir()
-        .and(cwd.canonicalize())
-        .context(|| format!("the workspace {}", cwd.display()))?;
-    let options = Options {
-        model: sending.model.as_deref().map(str::parse).transpose()?.or(usual.model.clone()),
-        sandbox: sending.sandbox.or(usual.sandbox),
-        preset: sending.preset.as_ref().map(in_home).or(usual.preset.clone()),
-        ..usual
-    };
+    let resolve = |path: &PathBuf| site.cwd.join(dsh_abi::in_home(path));
+    let cwd = submission.cwd.as_ref().map_or(site.cwd.clone(), resolve);
+    let about = || format!("the workspace {}", cwd.display());
+    cwd.read_dir().context(about)?;
+    let cwd = cwd.canonicalize().context(about)?;
+    let mut options = site.options.clone();
+    if let Some(model) = &submission.model {
+        options.model = Some(model.parse()?);
+    }
+    if let Some(sandbox) = submission.sandbox {
+        options.sandbox = Some(sandbox);
+    }
+    if let Some(preset) = &submission.preset {
+        options.preset = Some(resolve(preset));
+    }
     options.open(&cwd, None, ctx).await
 }

@@ -7,23 +7,25 @@ use dsh_abi::{Error, Result, ResultExt};
 /// After so many in a row, it is not worth going on.
 const MAX_IN_A_ROW: usize = 8;
 
-pub struct Doubts {
+pub struct ProviderFailures {
     /// The provider has taken a request of some task.
     provider_works: bool,
     /// Those that it refused before that.
     refused: Vec<Outcome>,
+    /// How many tasks it failed to serve.
     unserved: usize,
+    /// Its failures and refusals since it last answered.
     in_a_row: usize,
     last_error: Option<Error>,
 }
 
-impl Doubts {
+impl ProviderFailures {
     pub fn new(provider_works: bool) -> Self {
         Self { provider_works, refused: Vec::new(), unserved: 0, in_a_row: 0, last_error: None }
     }
 
     /// Gives the outcomes that can be recorded now.
-    pub fn weigh(&mut self, ended: Ended) -> Result<Vec<Outcome>> {
+    pub fn add(&mut self, ended: Ended) -> Result<Vec<Outcome>> {
         let error = match ended {
             Ended::Refused(outcome, _) if self.provider_works => return Ok(vec![outcome]),
             Ended::Judged(outcome) if !outcome.was_answered() => return Ok(vec![outcome]),
@@ -51,10 +53,12 @@ impl Doubts {
 
     pub fn finish(self) -> Result<()> {
         let left = self.unserved + self.refused.len();
-        match self.last_error.filter(|_| left > 0) {
-            Some(error) => Err(error)
-                .context(|| format!("{left} task(s) have no result; the same command goes on")),
-            None => Ok(()),
+        if left > 0
+            && let Some(error) = self.last_error
+        {
+            return Err(error)
+                .context(|| format!("{left} task(s) have no result; the same command goes on"));
         }
+        Ok(())
     }
 }

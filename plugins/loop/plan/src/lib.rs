@@ -74,29 +74,40 @@ async fn advance(step: Step, config: &Config) -> Result<Outcome> {
     if outcome != Outcome::Stop(EndReason::Completed) {
         return Ok(outcome);
     }
-    let (next, instruction) = match progress.phase {
-        Phase::Plan => (Progress { phase: Phase::Execute, ..progress }, EXECUTE.into()),
-        Phase::Execute => (Progress { phase: Phase::Verify, ..progress }, VERIFY.into()),
+    match progress.phase {
+        Phase::Plan => {
+            enter(&step, Progress { phase: Phase::Execute, ..progress }, EXECUTE.into()).await?;
+        }
+        Phase::Execute => {
+            enter(&step, Progress { phase: Phase::Verify, ..progress }, VERIFY.into()).await?;
+        }
         Phase::Verify => {
             let Some(evidence) = failure(&step, &reply.message.text(), config).await? else {
                 return Ok(outcome);
             };
-            let failures = progress.failures + 1;
-            if failures >= config.max_rounds {
-                let message = format!(
-                    "the work failed verification {failures} times; continue the session to try again"
-                );
-                return Ok(Outcome::Stop(EndReason::Error {
-                    error: Error::new("VERIFICATION_FAILED", message),
-                }));
-            }
-            (
-                Progress { phase: Phase::Execute, failures, ..progress },
-                format!("{REWORK}{evidence}"),
-            )
+            return rework(&step, progress, &evidence, config).await;
         }
-    };
-    enter(&step, next, instruction).await?;
+    }
+    Ok(Outcome::Continue)
+}
+
+/// Goes back to work after a failed verification, unless there have been too many.
+async fn rework(
+    step: &Step,
+    progress: Progress,
+    evidence: &str,
+    config: &Config,
+) -> Result<Outcome> {
+    let failures = progress.failures + 1;
+    if failures >= config.max_rounds {
+        let message = format!(
+            "the work failed verification {failures} times; continue the session to try again"
+        );
+        let error = Error::new("VERIFICATION_FAILED", message);
+        return Ok(Outcome::Stop(EndReason::Error { error }));
+    }
+    let next = Progress { phase: Phase::Execute, failures, ..progress };
+    enter(step, next, format!("{REWORK}{evidence}")).await?;
     Ok(Outcome::Continue)
 }
 
@@ -105,13 +116,15 @@ async fn resume(step: &Step) -> Result<Progress> {
     let log = step.log();
     let turn = step.at.turn;
     let ours = log.state().await?.loop_instructed;
-    if let Some(progress) =
-        log.latest::<Progress>().await?.filter(|progress| ours && progress.turn == turn)
+    if let Some(progress) = log.latest::<Progress>().await?
+        && ours
+        && progress.turn == turn
     {
         return Ok(progress);
     }
     let progress = Progress { turn, phase: Phase::Plan, failures: 0 };
-    enter(step, progress, PLAN.into()).await.map(|()| progress)
+    enter(step, progress, PLAN.into()).await?;
+    Ok(progress)
 }
 
 async fn enter(step: &Step, progress: Progress, instruction: String) -> Result<()> {
@@ -126,28 +139,24 @@ async fn enter(step: &Step, progress: Progress, instruction: String) -> Result<(
         Record::new(&UserMessage(Message::from_plugin(step.plugin(), instruction)))?,
         Record::new(&Notice { text: format!("{}: {doing}", step.plugin()) })?,
     ];
-    step.log().write(events, false).await.map(drop)
+    step.log().write(events, false).await?;
+    Ok(())
+}
+
+/// Whatever its case and its markup.
+fn is_failing_verdict(line: &str) -> bool {
+    let letters = line.chars().filter(char::is_ascii_alphabetic).collect::<String>().to_uppercase();
+    letters.starts_with("VERDICTFAIL") || letters.ends_with("VERDICTFAIL")
 }
 
 /// If the verification failed: what the model does not yet know about that.
 async fn failure(step: &Step, verdict: &str, config: &Config) -> Result<Option<String>> {
-    let letters = |line: &str| {
-        line.chars().filter(char::is_ascii_alphabetic).collect::<String>().to_uppercase()
-    };
-    if verdict.lines().any(|line| {
-        letters(line).starts_with("VERDICTFAIL") || letters(line).ends_with("VERDICTFAIL")
-    }) {
+    if verdict.lines().any(is_failing_verdict) {
         return Ok(Some(String::new()));
     }
     let Some(command) = &config.check else { return Ok(None) };
-    step.log()
-        .write(
-            vec![Record::new(&Notice {
-                text: format!("{}: checking with `{command}`", step.plugin()),
-            })?],
-            true,
-        )
-        .await?;
+    let notice = Notice { text: format!("{}: checking with `{command}`", step.plugin()) };
+    step.log().write(vec![Record::new(&notice)?], true).await?;
     let arguments = serde_json::json!({ "command": command, "description": "Verify the work" });
     let check = Invoke {
         agent: step.agent.clone(),
@@ -157,6 +166,8 @@ async fn failure(step: &Step, verdict: &str, config: &Config) -> Result<Option<S
         parent: None,
     };
     let output = step.call(&Dispatch(check)).await?;
-    let passed = output.meta["exitCode"] == 0 && output.meta["timedOut"] != true;
-    Ok((!passed).then(|| format!("\n\nThe check `{command}` gave:\n{}", text_of(&output.content))))
+    if output.meta["exitCode"] == 0 && output.meta["timedOut"] != true {
+        return Ok(None);
+    }
+    Ok(Some(format!("\n\nThe check `{command}` gave:\n{}", text_of(&output.content))))
 }

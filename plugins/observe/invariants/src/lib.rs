@@ -18,21 +18,32 @@ struct Seen {
     length: u64,
     messages: Vec<(u64, Option<Mask>, Message)>,
     headers: Vec<Record>,
-    /// The position and the messages of the last request.
-    last: Option<(u64, Vec<u64>)>,
+    last_request: Option<Request>,
+}
+
+struct Request {
+    /// How many events the log had.
+    before: u64,
+    /// The numbers of the events that were its messages.
+    seqs: Vec<u64>,
 }
 
 impl Seen {
-    fn add(&mut self, event: &Record) -> Result<()> {
-        if event.seq == self.length {
+    /// Passes over each event that is not the next.
+    fn add(&mut self, events: &[Record]) -> Result<()> {
+        for event in events {
+            if event.seq != self.length {
+                continue;
+            }
             self.length += 1;
-            self.messages.extend(
-                event
-                    .message()?
-                    .filter(|it| !it.content.is_empty())
-                    .map(|it| (event.seq, event.mask(), it)),
-            );
-            self.headers.extend((event.kind == RequestHeader::TYPE).then(|| event.clone()));
+            if let Some(message) = event.message()?
+                && !message.content.is_empty()
+            {
+                self.messages.push((event.seq, event.mask(), message));
+            }
+            if event.kind == RequestHeader::TYPE {
+                self.headers.push(event.clone());
+            }
         }
         Ok(())
     }
@@ -43,18 +54,16 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let sessions = Rc::new(RefCell::new(HashMap::<String, Seen>::new()));
     let heard = sessions.clone();
     ctx.listen(async move |Appended { session, events }, _| {
-        heard
-            .borrow_mut()
-            .get_mut(&session)
-            .map_or(Ok(()), |seen| events.iter().try_for_each(|event| seen.add(event)))
+        if let Some(seen) = heard.borrow_mut().get_mut(&session) {
+            seen.add(&events)?;
+        }
+        Ok(())
     });
     ctx.intercept(async move |stream: Received<Stream>, next| {
         let Generate { session, before, .. } = &stream.0;
         if sessions.borrow_mut().entry(session.clone()).or_default().length < *before {
             let (_, events) = next.read_log(session).await?;
-            events.iter().try_for_each(|event| {
-                sessions.borrow_mut().entry(session.clone()).or_default().add(event)
-            })?;
+            sessions.borrow_mut().entry(session.clone()).or_default().add(&events)?;
         }
         let given = History::whole(&next.log(session), *before).await?;
         check(&stream.0, &given, sessions.borrow_mut().entry(session.clone()).or_default())?;
@@ -70,27 +79,26 @@ fn check(request: &Generate, given: &[(u64, Message)], seen: &mut Seen) -> Resul
     if seen.length < before {
         bail!(BROKEN => "the request is for {before} events, and the store has only {}", seen.length);
     }
-    let folded = visible(
-        seen.messages
-            .iter()
-            .filter(|(seq, ..)| *seq < before)
-            .map(|(seq, mask, message)| (*seq, *mask, message)),
-    );
+    let earlier = seen.messages.iter().filter(|(seq, ..)| *seq < before);
+    let folded = visible(earlier.map(|(seq, mask, message)| (*seq, *mask, message)));
     if !folded.iter().copied().eq(given.iter().map(|(seq, message)| (*seq, message))) {
         bail!(BROKEN => "the history at event {before} is not the fold of the log");
     }
     let header = seen.headers.iter().rfind(|header| header.seq < before);
-    let logged =
-        header.map(|event| event.payload::<RequestHeader>()).transpose()?.map(|it| it.header);
+    let logged = match header {
+        Some(event) => Some(event.payload::<RequestHeader>()?.header),
+        None => None,
+    };
     if serde_json::to_value(logged)? != serde_json::to_value(&request.header)? {
         bail!(BROKEN => "the request's model, prompt or tools are not those that are logged");
     }
     check_pairs(given)?;
 
     let seqs: Vec<_> = given.iter().map(|(seq, _)| *seq).collect();
-    if let Some((then, earlier)) = seen.last.replace((before, seqs.clone())) {
-        let masked = seen.messages.iter().any(|(seq, mask, _)| *seq >= then && mask.is_some());
-        if then <= before && !masked && !seqs.starts_with(&earlier) {
+    if let Some(last) = seen.last_request.replace(Request { before, seqs: seqs.clone() }) {
+        let masked =
+            seen.messages.iter().any(|(seq, mask, _)| *seq >= last.before && mask.is_some());
+        if last.before <= before && !masked && !seqs.starts_with(&last.seqs) {
             bail!(BROKEN => "the request at event {before} does not extend the one before it");
         }
     }

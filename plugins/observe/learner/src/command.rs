@@ -31,47 +31,14 @@ type Sessions = BTreeMap<PathBuf, Vec<Session>>;
 
 pub async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     let path = call.home().join(LESSONS);
-    let mut landed = match std::fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        bytes => {
-            serde_json::from_slice::<Config>(&bytes?)
-                .context(|| format!("{} is damaged; mend or delete it", path.display()))?
-                .lessons
-        }
-    };
-    let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
-    let text = match main.args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    let landed = load(&path)?;
+    let words: Vec<_> = main.args.iter().map(String::as_str).collect();
+    let text = match words[..] {
         ["-h" | "--help"] => HELP.into(),
-        [] | ["propose"] => or(
-            proposals(&facts::read_all(&call).await?, &landed).map(propose).collect(),
-            "There is nothing to propose.\n",
-        ),
-        ["approve", id] => {
-            let found = proposals(&facts::read_all(&call).await?, &landed)
-                .find(|(lesson, _)| lesson.id() == id);
-            let Some((lesson, _)) = found else {
-                bail!(code::USAGE => "there is no proposal `{id}`; see `dsh-host learn`")
-            };
-            let text = format!(
-                "Landed {}\nLater, `dsh-host learn report` tells whether it has helped.\n",
-                lesson.describe()
-            );
-            landed.push(Lesson { landed_at: session::now(), ..lesson });
-            save(&path, landed).map(|()| text)?
-        }
-        ["revert", id] => {
-            let Some(lesson) = landed.extract_if(.., |it| it.id() == id).next() else {
-                bail!(code::USAGE => "no lesson `{id}` has landed; see `dsh-host learn report`")
-            };
-            save(&path, landed).map(|()| format!("Reverted {}\n", lesson.describe()))?
-        }
-        ["report"] => {
-            let sessions = facts::read_all(&call).await?;
-            or(
-                landed.iter().map(|lesson| report(lesson, &sessions)).collect(),
-                "No lesson has landed.\n",
-            )
-        }
+        [] | ["propose"] => propose(&facts::read_all(&call).await?, &landed),
+        ["approve", id] => approve(id, &facts::read_all(&call).await?, landed, &path)?,
+        ["revert", id] => revert(id, landed, &path)?,
+        ["report"] => report(&facts::read_all(&call).await?, &landed),
         _ => bail!(code::USAGE => "{}", HELP.trim_end()),
     };
     match (&*main.stdout).write_all(transcript::plain(&text).as_bytes()) {
@@ -80,53 +47,96 @@ pub async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     }
 }
 
-fn proposals(sessions: &Sessions, landed: &[Lesson]) -> impl Iterator<Item = (Lesson, Evidence)> {
-    let all = sessions.iter().flat_map(|(workspace, sessions)| {
-        patterns::find(sessions).into_iter().map(|(pattern, evidence)| {
-            (Lesson { workspace: workspace.clone(), pattern, landed_at: 0 }, evidence)
-        })
-    });
-    all.filter(|(lesson, _)| landed.iter().all(|it| it.id() != lesson.id()))
+fn proposals(sessions: &Sessions, landed: &[Lesson]) -> Vec<(Lesson, Evidence)> {
+    let mut proposals = Vec::new();
+    for (workspace, sessions) in sessions {
+        for (pattern, evidence) in patterns::find(sessions) {
+            let lesson = Lesson { workspace: workspace.clone(), pattern, landed_at: 0 };
+            if landed.iter().all(|it| it.id() != lesson.id()) {
+                proposals.push((lesson, evidence));
+            }
+        }
+    }
+    proposals
 }
 
-fn propose((lesson, evidence): (Lesson, Evidence)) -> String {
-    let place = |(session, seq): (&String, &Option<u64>)| {
-        format!(
-            "\n    session {session}{}",
-            seq.map(|seq| format!(", event {seq}")).unwrap_or_default()
-        )
-    };
-    let places: String = evidence.iter().take(SHOWN_EVIDENCE).map(place).collect();
-    format!(
-        "{}\n  Seen in {} sessions, among them:{places}\n  To land it: dsh-host learn approve {}\n\n",
-        lesson.describe(),
-        evidence.len(),
-        lesson.id()
-    )
+fn propose(sessions: &Sessions, landed: &[Lesson]) -> String {
+    let proposals = proposals(sessions, landed);
+    if proposals.is_empty() {
+        return "There is nothing to propose.\n".into();
+    }
+    let mut text = String::new();
+    for (lesson, evidence) in proposals {
+        text += &lesson.describe();
+        text += &format!("\n  Seen in {} sessions, among them:", evidence.len());
+        for (session, seq) in evidence.iter().take(SHOWN_EVIDENCE) {
+            text += &format!("\n    session {session}");
+            if let Some(seq) = seq {
+                text += &format!(", event {seq}");
+            }
+        }
+        text += &format!("\n  To land it: dsh-host learn approve {}\n\n", lesson.id());
+    }
+    text
 }
 
-fn report(lesson: &Lesson, sessions: &Sessions) -> String {
-    let (before, after): (Vec<_>, Vec<_>) = sessions
-        .get(&lesson.workspace)
-        .into_iter()
-        .flatten()
-        .partition(|it| it.began < lesson.landed_at);
-    let mean = |sessions: Vec<&Session>| match sessions.len() {
-        0 => "no session".into(),
-        count => format!(
-            "{:.2} (n = {count})",
-            sessions.iter().map(|it| lesson.pattern.measure(it)).sum::<usize>() as f64
-                / count as f64
-        ),
+fn approve(id: &str, sessions: &Sessions, mut landed: Vec<Lesson>, path: &Path) -> Result<String> {
+    let found = proposals(sessions, &landed).into_iter().find(|(lesson, _)| lesson.id() == id);
+    let Some((lesson, _)) = found else {
+        bail!(code::USAGE => "there is no proposal `{id}`; see `dsh-host learn`")
     };
-    format!(
-        "{}\n  Mean {}: before {}, after {}\n  To take it back: dsh-host learn revert {}\n\n",
-        lesson.describe(),
-        lesson.pattern.measure_name(),
-        mean(before),
-        mean(after),
-        lesson.id()
-    )
+    let described = lesson.describe();
+    landed.push(Lesson { landed_at: session::now(), ..lesson });
+    save(path, landed)?;
+    Ok(format!("Landed {described}\nLater, `dsh-host learn report` tells whether it has helped.\n"))
+}
+
+fn revert(id: &str, mut landed: Vec<Lesson>, path: &Path) -> Result<String> {
+    let Some(at) = landed.iter().position(|lesson| lesson.id() == id) else {
+        bail!(code::USAGE => "no lesson `{id}` has landed; see `dsh-host learn report`")
+    };
+    let lesson = landed.remove(at);
+    save(path, landed)?;
+    Ok(format!("Reverted {}\n", lesson.describe()))
+}
+
+fn report(sessions: &Sessions, landed: &[Lesson]) -> String {
+    if landed.is_empty() {
+        return "No lesson has landed.\n".into();
+    }
+    let mut text = String::new();
+    for lesson in landed {
+        let own = sessions.get(&lesson.workspace).into_iter().flatten();
+        let (before, after): (Vec<_>, Vec<_>) = own.partition(|it| it.began < lesson.landed_at);
+        text += &format!(
+            "{}\n  Mean {}: before {}, after {}\n  To take it back: dsh-host learn revert {}\n\n",
+            lesson.describe(),
+            lesson.pattern.measure_name(),
+            mean(lesson, &before),
+            mean(lesson, &after),
+            lesson.id()
+        );
+    }
+    text
+}
+
+fn mean(lesson: &Lesson, sessions: &[&Session]) -> String {
+    if sessions.is_empty() {
+        return "no session".into();
+    }
+    let count = sessions.len();
+    let sum: usize = sessions.iter().map(|it| lesson.pattern.measure(it)).sum();
+    format!("{:.2} (n = {count})", sum as f64 / count as f64)
+}
+
+fn load(path: &Path) -> Result<Vec<Lesson>> {
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        bytes => bytes?,
+    };
+    let config: Config = serde_json::from_slice(&bytes)
+        .context(|| format!("{} is damaged; mend or delete it", path.display()))?;
+    Ok(config.lessons)
 }
 
 fn save(path: &Path, lessons: Vec<Lesson>) -> Result<()> {
@@ -136,18 +146,15 @@ fn save(path: &Path, lessons: Vec<Lesson>) -> Result<()> {
 impl Lesson {
     /// It names the content, so what is approved is what was shown.
     fn id(&self) -> String {
-        hex::encode(
-            &Sha256::digest(
-                serde_json::to_vec(&(&self.workspace, &self.pattern)).unwrap_or_default(),
-            )[..4],
-        )
+        let content = serde_json::to_vec(&(&self.workspace, &self.pattern)).unwrap_or_default();
+        hex::encode(&Sha256::digest(content)[..4])
     }
 
     fn describe(&self) -> String {
-        let effect = self.pattern.instruction().map_or_else(
-            || format!("Hide these unused tools: {}", self.pattern.hidden().join(", ")),
-            |text| format!("Tell the model: {text}"),
-        );
+        let effect = match self.pattern.instruction() {
+            Some(text) => format!("Tell the model: {text}"),
+            None => format!("Hide these unused tools: {}", self.pattern.hidden().join(", ")),
+        };
         format!("{}, for {}\n  {effect}", self.id(), self.workspace.display())
     }
 }

@@ -27,16 +27,20 @@ pub struct Call {
     pub command: Option<String>,
     /// Nothing if it has no result.
     pub failed: Option<bool>,
-    /// What the person was asked, and whether they agreed.
-    pub asked: Option<(String, bool)>,
+    pub asked: Option<Approval>,
+}
+
+/// What the person was asked about a call, and their answer.
+pub struct Approval {
+    pub permission: String,
+    pub agreed: bool,
 }
 
 /// By workspace, and oldest first. What a fork inherits is left out, or it would count twice.
 pub async fn read_all(ctx: &Context) -> Result<BTreeMap<PathBuf, Vec<Session>>> {
     let mut all = BTreeMap::<_, Vec<_>>::new();
-    for summary in
-        ctx.call(&store::List::default()).await?.into_iter().rev().filter(|it| it.turns > 0)
-    {
+    let summaries = ctx.call(&store::List::default()).await?;
+    for summary in summaries.into_iter().rev().filter(|it| it.turns > 0) {
         match read(&summary.id, ctx).await {
             Ok(session) => all.entry(summary.cwd).or_default().push(session),
             Err(error) => {
@@ -51,19 +55,15 @@ async fn read(id: &str, ctx: &Context) -> Result<Session> {
     let (header, events) = ctx.read_log(id).await?;
     let mut session = Session { id: id.into(), began: header.created_at, ..Session::default() };
     let mut turn = 0;
+    // By the id of a call, or of a question about it: its place in `session.calls`.
     let mut open = BTreeMap::new();
-    for event in events
-        .iter()
-        .skip(header.seed_length.unwrap_or(0) as usize)
-        .filter(|it| it.kind != AssistantChunk::TYPE)
-    {
+    let own_events = events.iter().skip(header.seed_length.unwrap_or(0) as usize);
+    for event in own_events.filter(|it| it.kind != AssistantChunk::TYPE) {
         if let Some(RequestHeader { header, .. }) = event.read()? {
-            session.offered.extend(
-                header
-                    .tools
-                    .into_iter()
-                    .map(|it| (it.name, (it.description.len() + it.parameters.get().len()) / 4)),
-            );
+            for tool in header.tools {
+                let tokens = (tool.description.len() + tool.parameters.get().len()) / 4;
+                session.offered.insert(tool.name, tokens);
+            }
         }
         if let Some(Asked { id, question }) = event.read()?
             && let Some(&at) = open.get(&question.call_id)
@@ -75,18 +75,12 @@ async fn read(id: &str, ctx: &Context) -> Result<Session> {
             && outcome != Decision::Unavailable
         {
             let call: &mut Call = &mut session.calls[at];
-            call.asked = Some((permission, outcome != Decision::Rejected));
+            call.asked = Some(Approval { permission, agreed: outcome != Decision::Rejected });
         }
         match Entry::of(event)? {
             Some(Entry::TurnEnd { .. }) => turn += 1,
             Some(Entry::Call { id, name, arguments, .. }) => {
-                let is_short = |it: &&str| {
-                    name == "bash"
-                        && it.chars().count() <= MAX_COMMAND_CHARS
-                        && !it.contains(char::is_control)
-                };
-                let command =
-                    arguments["command"].as_str().map(str::trim).filter(is_short).map(Into::into);
+                let command = short_command(&name, &arguments);
                 open.insert(id, session.calls.len());
                 session.calls.push(Call {
                     seq: event.seq,
@@ -100,14 +94,23 @@ async fn read(id: &str, ctx: &Context) -> Result<Session> {
                 session.calls[at].failed = Some(failed)
             }
             _ if event.kind == "tool/code-dispatch" => {
-                let tool = event.payload::<serde_json::Value>()?["name"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .into();
+                let dispatch: serde_json::Value = event.payload()?;
+                let tool = dispatch["name"].as_str().unwrap_or_default().into();
                 session.calls.push(Call { seq: event.seq, turn, tool, ..Call::default() });
             }
             _ => {}
         }
     }
     Ok(session)
+}
+
+fn short_command(tool: &str, arguments: &serde_json::Value) -> Option<String> {
+    if tool != "bash" {
+        return None;
+    }
+    let command = arguments["command"].as_str()?.trim();
+    if command.chars().count() > MAX_COMMAND_CHARS || command.contains(char::is_control) {
+        return None;
+    }
+    Some(command.into())
 }

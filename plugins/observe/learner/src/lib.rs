@@ -49,12 +49,8 @@ async fn apply(ctx: Context, Config { lessons, command }: Config) -> Result<()> 
         Ok(here.filter_map(|it| it.pattern.instruction()).collect::<Vec<_>>().join("\n"))
     })?;
     ctx.listen(async move |asked: Withhold, _| {
-        Ok(lessons
-            .iter()
-            .filter(|it| it.workspace == asked.about.cwd)
-            .flat_map(|it| it.pattern.hidden())
-            .cloned()
-            .collect())
+        let here = lessons.iter().filter(|it| it.workspace == asked.about.cwd);
+        Ok(here.flat_map(|it| it.pattern.hidden()).cloned().collect())
     });
     Ok(())
 }

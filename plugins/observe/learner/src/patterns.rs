@@ -31,17 +31,10 @@ pub fn find(sessions: &[Session]) -> BTreeMap<Pattern, Evidence> {
     let mut found = BTreeMap::<_, Evidence>::new();
     for session in sessions {
         for (at, call) in session.calls.iter().enumerate() {
-            let refused = call
-                .asked
-                .clone()
-                .filter(|(_, agreed)| !agreed)
-                .map(|(permission, _)| Pattern::Refused { permission });
-            for pattern in refused.into_iter().chain(mended(call, &session.calls[at + 1..])) {
-                found
-                    .entry(pattern)
-                    .or_default()
-                    .entry(session.id.clone())
-                    .or_insert(Some(call.seq));
+            let later = &session.calls[at + 1..];
+            for pattern in [refused(call), fixed(call, later)].into_iter().flatten() {
+                let evidence = found.entry(pattern).or_default();
+                evidence.entry(session.id.clone()).or_insert(Some(call.seq));
             }
         }
     }
@@ -53,42 +46,59 @@ pub fn find(sessions: &[Session]) -> BTreeMap<Pattern, Evidence> {
     found
 }
 
-/// After an edit, the edit may have been the fix.
-fn mended(failed: &Call, later: &[Call]) -> Option<Pattern> {
-    let command =
-        failed.command.clone().filter(|_| failed.failed == Some(true) && failed.asked.is_none())?;
-    let later = later
-        .iter()
-        .take(WINDOW)
-        .take_while(|it| it.turn == failed.turn && !["write", "edit"].contains(&&*it.tool));
-    later.filter(|it| it.failed == Some(false)).find_map(|it| {
-        match (it.command.clone()?, &it.asked) {
-            (same, Some((permission, true))) if same == command => {
-                Some(Pattern::Needs { command: same, permission: permission.clone() })
-            }
-            (works, None) if works != command && is_like(&command, &works) => {
-                Some(Pattern::Fix { fails: command.clone(), works })
-            }
-            _ => None,
+fn refused(call: &Call) -> Option<Pattern> {
+    let asked = call.asked.as_ref()?;
+    if asked.agreed {
+        return None;
+    }
+    Some(Pattern::Refused { permission: asked.permission.clone() })
+}
+
+/// How a failed command was made to work by one of the next calls.
+fn fixed(failed: &Call, later: &[Call]) -> Option<Pattern> {
+    if failed.failed != Some(true) || failed.asked.is_some() {
+        return None;
+    }
+    let fails = failed.command.as_ref()?;
+    for call in later.iter().take(WINDOW) {
+        // After an edit, the edit may have been the fix.
+        if call.turn != failed.turn || ["write", "edit"].contains(&&*call.tool) {
+            break;
         }
-    })
+        if call.failed != Some(false) {
+            continue;
+        }
+        let Some(works) = &call.command else { continue };
+        match &call.asked {
+            Some(asked) if asked.agreed && works == fails => {
+                let permission = asked.permission.clone();
+                return Some(Pattern::Needs { command: works.clone(), permission });
+            }
+            None if works != fails && is_like(fails, works) => {
+                return Some(Pattern::Fix { fails: fails.clone(), works: works.clone() });
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+fn words(text: &str) -> BTreeSet<&str> {
+    text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect()
 }
 
 /// Whether it keeps the other's arguments, or for lack of those its program, whatever their versions.
 fn is_like(fails: &str, works: &str) -> bool {
-    let words = |text| {
-        str::split(text, |c: char| !c.is_alphabetic())
-            .filter(|word| !word.is_empty())
-            .collect::<BTreeSet<_>>()
-    };
-    let only_looks = ["ls", "cat", "which", "find", "grep", "head", "echo"]
-        .contains(&works.split(' ').next().unwrap_or_default());
-    let kept = fails
-        .split_once(' ')
-        .map(|(_, arguments)| words(arguments))
-        .filter(|it| !it.is_empty())
-        .unwrap_or_else(|| words(fails));
-    !only_looks && !kept.is_empty() && kept.is_subset(&words(works))
+    let program = works.split(' ').next().unwrap_or_default();
+    if ["ls", "cat", "which", "find", "grep", "head", "echo"].contains(&program) {
+        return false;
+    }
+    let (_, arguments) = fails.split_once(' ').unwrap_or_default();
+    let mut kept = words(arguments);
+    if kept.is_empty() {
+        kept = words(fails);
+    }
+    !kept.is_empty() && kept.is_subset(&words(works))
 }
 
 /// Tools that only make sense together go or stay together.
@@ -104,12 +114,8 @@ fn family(tool: &str) -> &str {
 }
 
 fn unused(sessions: &[Session]) -> Option<(Pattern, Evidence)> {
-    let used: BTreeSet<_> = sessions
-        .iter()
-        .flat_map(|it| &it.calls)
-        .map(|call| family(&call.tool))
-        .chain(ALWAYS_KEPT)
-        .collect();
+    let calls = sessions.iter().flat_map(|it| &it.calls);
+    let used: BTreeSet<_> = calls.map(|call| family(&call.tool)).chain(ALWAYS_KEPT).collect();
     // Where the agent only talked, no tool had a chance.
     let working: Vec<_> = sessions.iter().filter(|it| !it.calls.is_empty()).collect();
     let is_idle = |tool: &&String| {
@@ -118,9 +124,11 @@ fn unused(sessions: &[Session]) -> Option<(Pattern, Evidence)> {
                 >= MIN_SESSIONS_UNUSED
     };
     let tools: Vec<_> = working.last()?.offered.keys().filter(is_idle).cloned().collect();
-    (!tools.is_empty()).then(|| {
-        (Pattern::Unused { tools }, working.iter().map(|it| (it.id.clone(), None)).collect())
-    })
+    if tools.is_empty() {
+        return None;
+    }
+    let evidence = working.iter().map(|it| (it.id.clone(), None)).collect();
+    Some((Pattern::Unused { tools }, evidence))
 }
 
 impl Pattern {
@@ -132,7 +140,7 @@ impl Pattern {
                     && call.asked.is_none()
             }
             Self::Refused { permission } => {
-                call.asked.as_ref().is_some_and(|(asked, agreed)| *agreed && asked == permission)
+                call.asked.as_ref().is_some_and(|it| it.agreed && it.permission == *permission)
             }
             Self::Unused { .. } => false,
         }
@@ -173,7 +181,7 @@ impl Pattern {
                 .filter(|it| it.command.as_ref() == Some(command) && it.failed == Some(true))
                 .count(),
             Self::Refused { permission } => calls
-                .filter(|it| it.asked.as_ref().is_some_and(|(asked, _)| asked == permission))
+                .filter(|it| it.asked.as_ref().is_some_and(|asked| asked.permission == *permission))
                 .count(),
             Self::Unused { .. } => session.offered.values().sum(),
         }

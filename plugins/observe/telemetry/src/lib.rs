@@ -33,6 +33,7 @@ struct Config {
 struct Exporter {
     config: Config,
     spans: RefCell<Spans>,
+    /// An export is scheduled.
     due: Cell<bool>,
 }
 
@@ -52,7 +53,9 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         Ok(())
     });
     exporter.listen(async |this, Appended { session, events }, ctx| {
-        events.iter().try_for_each(|event| this.spans.borrow_mut().add(&session, event))?;
+        for event in &events {
+            this.spans.borrow_mut().add(&session, event)?;
+        }
         if !this.spans.borrow().finished.is_empty() && !this.due.replace(true) {
             let root = ctx.root();
             ctx.root().spawn("export spans", async move {
@@ -97,19 +100,17 @@ impl Exporter {
         for (name, secret) in &self.config.headers {
             headers.push((name.clone(), secret.reveal(ctx).await?));
         }
-        let url = format!(
-            "{}/v1/traces",
-            self.config.endpoint.trim_end_matches('/').trim_end_matches("/v1/traces")
-        );
+        let base = self.config.endpoint.trim_end_matches('/').trim_end_matches("/v1/traces");
         let request = Fetch {
             method: "POST".into(),
-            url,
+            url: format!("{base}/v1/traces"),
             headers,
             body: vec![body.to_string().into()],
             ..Fetch::default()
         };
         let mut response = ctx.fetch(&request).await?;
-        response.text(4096).await.map(|_| response.status)
+        response.text(4096).await?;
+        Ok(response.status)
     }
 }
 

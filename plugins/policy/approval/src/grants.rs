@@ -21,7 +21,8 @@ pub fn register(lasting: Rc<Lasting>, ctx: &Context) -> Result<()> {
     )?;
     ctx.provide_member("grants", &(), async move |Control { args, cwd, .. }, call| {
         let reply = run(&args, &cwd, &lasting, &call).await?;
-        call.send(&transcript::plain(&reply.text)).await.map(|()| 0)
+        call.send(&transcript::plain(&reply.text)).await?;
+        Ok(0)
     })?;
     Ok(())
 }
@@ -53,22 +54,29 @@ async fn list(
     lasting: &Lasting,
     ctx: &Context,
 ) -> Result<Reply> {
-    let mut grants = Vec::new();
+    let mut lines = Vec::new();
+    let mut choices = Vec::new();
     for agent in agents.iter().filter(|agent| agent.parent.is_none()) {
-        let granted = ctx.log(&agent.id).state().await?.granted;
-        grants.extend(granted.into_iter().map(|it| (it, format!("for session {}", agent.id))));
+        for permission in ctx.log(&agent.id).state().await?.granted {
+            lines.push(format!("{permission:30} for session {}", agent.id));
+            choices.push(choice_to_revoke(&permission));
+        }
     }
-    let saved = lasting.saved(workspace)?;
-    grants.extend(saved.into_iter().map(|it| (it, "always in this folder".into())));
-    let revoke = |(it, _): &(String, _)| (format!("Revoke {it}"), format!("/grants revoke {it}"));
-    let choices = grants.iter().map(revoke).collect();
-    let everywhere = format!("everywhere, by `allow` in row `{}`", ctx.row());
-    grants.extend(lasting.configured.iter().map(|it| (it.clone(), everywhere.clone())));
-    if grants.is_empty() {
+    for permission in lasting.saved(workspace)? {
+        lines.push(format!("{permission:30} always in this folder"));
+        choices.push(choice_to_revoke(&permission));
+    }
+    for permission in &lasting.configured {
+        lines.push(format!("{permission:30} everywhere, by `allow` in row `{}`", ctx.row()));
+    }
+    if lines.is_empty() {
         return Ok(format!("Nothing is approved in {}.", workspace.display()).into());
     }
-    let lines: Vec<_> = grants.iter().map(|(it, reach)| format!("{it:30} {reach}")).collect();
     Ok(Reply { text: lines.join("\n"), choices, session: None })
+}
+
+fn choice_to_revoke(permission: &str) -> (String, String) {
+    (format!("Revoke {permission}"), format!("/grants revoke {permission}"))
 }
 
 async fn revoke(

@@ -57,7 +57,8 @@ impl Lasting {
         if permissions == state.standing {
             return Ok(());
         }
-        for permission in &(&state.standing - &permissions) - &state.granted {
+        let removed = &state.standing - &permissions;
+        for permission in &removed - &state.granted {
             ctx.parallel(&Revoked { agent: agent.into(), permission }).await?;
         }
         log.append(&Standing { permissions }).await

@@ -40,44 +40,59 @@ dsh_abi::plugin!(apply, shared);
 
 async fn require(question: Question, lasting: &Lasting, ctx: &Context) -> Result<()> {
     let log = ctx.log(&question.agent);
-    let permission = question.permission.clone();
     let state = log.state().await?;
     let asked = Asked { id: new_id(), question };
     log.write(vec![Record::new(&asked)?], true).await?;
 
-    let answer = |outcome| Answer { outcome, reason: None };
-    let covered = |by: &BTreeSet<String>| {
-        parts(&permission).next().is_some() && parts(&permission).all(|part| by.contains(part))
-    };
-    let Answer { outcome, reason } = if covered(&state.granted) {
-        answer(Decision::AllowedForSession)
-    } else if covered(&(&lasting.all(&state.cwd)? | &state.granted)) {
-        answer(Decision::AllowedForWorkspace)
-    } else {
-        let given = ctx.serial(&asked).await?.unwrap_or(answer(Decision::Unavailable));
-        match given.outcome {
-            Decision::AllowedForSession => Granted::extend(&log, [permission.clone()]).await?,
-            Decision::AllowedForWorkspace => {
-                lasting.change(&state.cwd, |saved| {
-                    saved.extend(parts(&permission).map(String::from))
-                })?;
-                lasting.apply_to(&state.id, ctx).await?;
-            }
-            _ => {}
-        }
-        given
-    };
-    let decided = Decided { id: asked.id, permission, outcome, reason };
+    let Answer { outcome, reason } = decide(&asked, &state, lasting, ctx).await?;
+    let decided = Decided { id: asked.id, permission: asked.question.permission, outcome, reason };
     log.write(vec![Record::new(&decided)?], true).await?;
-    match (outcome, decided.reason) {
-        (
-            Decision::AllowedOnce | Decision::AllowedForSession | Decision::AllowedForWorkspace,
-            _,
-        ) => Ok(()),
-        (Decision::Unavailable, _) => {
+    match outcome {
+        Decision::AllowedOnce | Decision::AllowedForSession | Decision::AllowedForWorkspace => {
+            Ok(())
+        }
+        Decision::Unavailable => {
             bail!(REFUSED => "this needs the person's approval, and nobody is there to give it; do what you can without it, and say so")
         }
-        (Decision::Rejected, Some(reason)) => bail!(REFUSED => "the person refused: {reason}"),
-        (Decision::Rejected, None) => bail!(REFUSED => "the person refused"),
+        Decision::Rejected => match decided.reason {
+            Some(reason) => bail!(REFUSED => "the person refused: {reason}"),
+            None => bail!(REFUSED => "the person refused"),
+        },
     }
+}
+
+/// Asks the person, unless an earlier answer covers the question.
+async fn decide(
+    asked: &Asked,
+    state: &session::State,
+    lasting: &Lasting,
+    ctx: &Context,
+) -> Result<Answer> {
+    let permission = &asked.question.permission;
+    if covers(&state.granted, permission) {
+        return Ok(Answer { outcome: Decision::AllowedForSession, reason: None });
+    }
+    let all = &lasting.all(&state.cwd)? | &state.granted;
+    if covers(&all, permission) {
+        return Ok(Answer { outcome: Decision::AllowedForWorkspace, reason: None });
+    }
+    let Some(answer) = ctx.serial(asked).await? else {
+        return Ok(Answer { outcome: Decision::Unavailable, reason: None });
+    };
+    match answer.outcome {
+        Decision::AllowedForSession => {
+            Granted::extend(&ctx.log(&asked.question.agent), [permission.clone()]).await?;
+        }
+        Decision::AllowedForWorkspace => {
+            lasting
+                .change(&state.cwd, |saved| saved.extend(parts(permission).map(String::from)))?;
+            lasting.apply_to(&state.id, ctx).await?;
+        }
+        _ => {}
+    }
+    Ok(answer)
+}
+
+fn covers(granted: &BTreeSet<String>, permission: &str) -> bool {
+    parts(permission).next().is_some() && parts(permission).all(|part| granted.contains(part))
 }

@@ -64,15 +64,21 @@ impl Hook {
     pub fn argv(&self, project: &str) -> Vec<String> {
         let script = if self.args.is_some() { r#"exec "$@""# } else { &self.command };
         let script = format!("export CLAUDE_PROJECT_DIR=$PWD DSH_PROJECT_DIR=$PWD; {script}");
-        let words = self.args.iter().flat_map(|args| [&self.command].into_iter().chain(args));
-        let words = words.map(|word| word.replace("${CLAUDE_PROJECT_DIR}", project));
-        ["bash".into(), "-c".into(), script, "bash".into()].into_iter().chain(words).collect()
+        let mut argv = vec!["bash".into(), "-c".into(), script, "bash".into()];
+        if let Some(args) = &self.args {
+            for word in std::iter::once(&self.command).chain(args) {
+                argv.push(word.replace("${CLAUDE_PROJECT_DIR}", project));
+            }
+        }
+        argv
     }
 
     /// The files that its command names, which the sandbox must let it read.
     pub fn named_files(&self) -> Vec<PathBuf> {
+        if self.unconfined {
+            return Vec::new();
+        }
         let words = match &self.args {
-            _ if self.unconfined => Vec::new(),
             Some(args) => [std::slice::from_ref(&self.command), args].concat(),
             None => shlex::split(&self.command).unwrap_or_default(),
         };
@@ -90,70 +96,79 @@ impl Hook {
 
 impl Config {
     pub fn compile(self) -> Result<Vec<Hook>> {
-        let mut hooks = Vec::new();
         let misplaced = |key: &&String| {
             MOMENTS.iter().chain(&["hooks", "hook"]).any(|it| it.eq_ignore_ascii_case(key))
         };
         if let Some(key) = self.others.keys().find(misplaced) {
             dsh_abi::bail!(code::BAD_CONFIG => "`{key}` would be passed over; the moments go under `hooks`");
         }
-        for (moment, groups) in self.hooks.into_iter().filter(|_| !self.disabled) {
-            let invalid = |message: String| {
-                Error::new(code::BAD_CONFIG, message).with("path", vec!["hooks", &moment])
-            };
-            if !MOMENTS.contains(&&*moment) {
-                // A misspelt guard must not be taken for one of the format's many other moments.
-                if let Some(meant) = MOMENTS
-                    .iter()
-                    .find(|known| known.eq_ignore_ascii_case(&moment.replace(['_', '-'], "")))
-                {
-                    return Err(invalid(format!("write it `{meant}`")));
-                }
-                tracing::warn!(
-                    "hooks for `{moment}` never run; the moments are {}",
-                    MOMENTS.join(", ")
-                );
+        if self.disabled {
+            return Ok(Vec::new());
+        }
+        let mut hooks = Vec::new();
+        for (moment, groups) in self.hooks {
+            if !is_supported(&moment)? {
                 continue;
             }
-            for Group { matcher, hooks: written } in groups {
-                if matcher
-                    .split_once('(')
-                    .is_some_and(|(_, inner)| inner.contains(' ') || inner.contains(":*"))
-                {
-                    return Err(invalid(format!(
-                        "the matcher `{matcher}` would never fit: it sees only a tool's name, and the hook its input"
-                    )));
-                }
-                let pattern = pattern_of(&matcher);
-                let matcher = RegexBuilder::new(&pattern).case_insensitive(true).build();
-                let matcher = matcher.map_err(|error| {
-                    invalid(format!("the matcher `{pattern}` is invalid: {error}"))
-                })?;
-                for Written { kind, command, args, timeout, unconfined, others } in written {
-                    if others.contains_key("if") {
-                        return Err(invalid(
-                            "`if` is not supported; let the hook look at its input".into(),
-                        ));
-                    }
-                    if kind.is_some_and(|kind| kind != "command") || command.trim().is_empty() {
-                        return Err(invalid(
-                            "each hook needs the type `command`, and a `command`".into(),
-                        ));
-                    }
-                    let timeout_ms = (timeout.unwrap_or(600.0) * 1000.0) as u64;
-                    hooks.push(Hook {
-                        moment: moment.clone(),
-                        matcher: matcher.clone(),
-                        command,
-                        args,
-                        timeout_ms,
-                        unconfined,
-                    });
+            for group in groups {
+                let matcher = compile_matcher(&group.matcher, &moment)?;
+                for written in group.hooks {
+                    hooks.push(written.compile(&moment, &matcher)?);
                 }
             }
         }
         Ok(hooks)
     }
+}
+
+impl Written {
+    fn compile(self, moment: &str, matcher: &Regex) -> Result<Hook> {
+        if self.others.contains_key("if") {
+            return Err(invalid(moment, "`if` is not supported; let the hook look at its input"));
+        }
+        if self.kind.is_some_and(|kind| kind != "command") || self.command.trim().is_empty() {
+            return Err(invalid(moment, "each hook needs the type `command`, and a `command`"));
+        }
+        Ok(Hook {
+            moment: moment.into(),
+            matcher: matcher.clone(),
+            command: self.command,
+            args: self.args,
+            timeout_ms: (self.timeout.unwrap_or(600.0) * 1000.0) as u64,
+            unconfined: self.unconfined,
+        })
+    }
+}
+
+fn invalid(moment: &str, message: &str) -> Error {
+    Error::new(code::BAD_CONFIG, message).with("path", vec!["hooks", moment])
+}
+
+fn is_supported(moment: &str) -> Result<bool> {
+    if MOMENTS.contains(&moment) {
+        return Ok(true);
+    }
+    // A misspelt guard must not be taken for one of the format's many other moments.
+    let joined = moment.replace(['_', '-'], "");
+    if let Some(meant) = MOMENTS.iter().find(|known| known.eq_ignore_ascii_case(&joined)) {
+        return Err(invalid(moment, &format!("write it `{meant}`")));
+    }
+    tracing::warn!("hooks for `{moment}` never run; the moments are {}", MOMENTS.join(", "));
+    Ok(false)
+}
+
+fn compile_matcher(matcher: &str, moment: &str) -> Result<Regex> {
+    if let Some((_, inner)) = matcher.split_once('(')
+        && (inner.contains(' ') || inner.contains(":*"))
+    {
+        let message = format!(
+            "the matcher `{matcher}` would never fit: it sees only a tool's name, and the hook its input"
+        );
+        return Err(invalid(moment, &message));
+    }
+    let pattern = pattern_of(matcher);
+    let built = RegexBuilder::new(&pattern).case_insensitive(true).build();
+    built.map_err(|error| invalid(moment, &format!("the matcher `{pattern}` is invalid: {error}")))
 }
 
 fn pattern_of(matcher: &str) -> String {

@@ -50,37 +50,37 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.declare_readable(&hooks.all.iter().flat_map(Hook::named_files).collect::<Vec<_>>())?;
     let this = hooks.clone();
     ctx.listen(async move |Opened(agent), _| {
-        this.fresh.borrow_mut().extend(agent.parent.is_none().then_some(agent.id));
+        if agent.parent.is_none() {
+            this.fresh.borrow_mut().push(agent.id);
+        }
         Ok(())
     });
     let this = hooks.clone();
     ctx.listen(async move |PreExecute(call), ctx| {
         let ask = |reason| Ask { permission: format!("hook:{}", call.name), reason: Some(reason) };
-        Ok(this.before(&call, &ctx).await?.ask.into_iter().map(ask).collect())
+        let verdict = this.before_tool(&call, &ctx).await?;
+        Ok(verdict.ask.into_iter().map(ask).collect())
     });
     let this = hooks.clone();
     ctx.guard(async move |call, ctx| {
-        let known = this
-            .judged
-            .borrow()
-            .iter()
-            .rfind(|(judged, _)| same(judged, &call))
-            .map(|it| it.1.clone());
-        let verdict = match known {
+        let verdict = match this.remembered(&call) {
             Some(verdict) => verdict,
-            None => this.before(&call, &ctx).await?,
+            None => this.before_tool(&call, &ctx).await?,
         };
-        Ok((!verdict.block.is_empty()).then(|| Deny { reason: verdict.block.join("; ") }))
+        if verdict.block.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Deny { reason: verdict.block.join("; ") }))
     })?;
     let this = hooks.clone();
     ctx.intercept(async move |after: Received<PostExecute>, next| {
         let mut output = next.run(&after).await?;
         let response = json!({ "output": text_of(&output.content), "meta": output.meta });
-        let verdict = this
-            .at_tool("PostToolUse", &after.call, json!({ "tool_response": response }), &next)
-            .await?;
-        let added = verdict.block.into_iter().chain(verdict.context);
-        output.content.extend(added.map(|text| Block::Text { text: format!("\n[hook] {text}") }));
+        let input = json!({ "tool_response": response });
+        let verdict = this.at_tool("PostToolUse", &after.call, input, &next).await?;
+        for text in verdict.block.into_iter().chain(verdict.context) {
+            output.content.push(Block::Text { text: format!("\n[hook] {text}") });
+        }
         Ok(output)
     });
     let this = hooks.clone();
@@ -91,8 +91,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 
 dsh_abi::plugin!(apply, shared);
 
-fn same(a: &Invoke, b: &Invoke) -> bool {
-    (&a.agent, &a.call_id, &a.name, &a.arguments) == (&b.agent, &b.call_id, &b.name, &b.arguments)
+fn is_same_call(a: &Invoke, b: &Invoke) -> bool {
+    a.agent == b.agent && a.call_id == b.call_id && a.name == b.name && a.arguments == b.arguments
 }
 
 /// What scripts for the common format expect a tool to be called.
@@ -110,13 +110,11 @@ fn common_name(tool: &str) -> &str {
         "Skill",
         "AskUserQuestion",
     ];
-    match tool {
-        "subagent" | "subagent_fork" => "Agent",
-        _ => known
-            .into_iter()
-            .find(|name| name.eq_ignore_ascii_case(&tool.replace('_', "")))
-            .unwrap_or(tool),
+    if matches!(tool, "subagent" | "subagent_fork") {
+        return "Agent";
     }
+    let joined = tool.replace('_', "");
+    known.into_iter().find(|name| name.eq_ignore_ascii_case(&joined)).unwrap_or(tool)
 }
 
 impl Hooks {
@@ -136,16 +134,13 @@ impl Hooks {
         if hooks.is_empty() {
             return Ok(Verdict::default());
         }
-        let verdict = run::all(&hooks, input, &ctx.log(agent).state().await?, ctx).await?;
+        let log = ctx.log(agent);
+        let verdict = run::all(&hooks, input, &log.state().await?, ctx).await?;
         if !verdict.halt.is_empty() {
-            ctx.log(agent)
-                .append(&Notice {
-                    text: format!("a hook ends the turn: {}", verdict.halt.join("; ")),
-                })
-                .await?;
-            ctx.root()
-                .call(&Cancel { agent: agent.into(), by: Canceller { kind: "hook".into() } })
-                .await?;
+            let text = format!("a hook ends the turn: {}", verdict.halt.join("; "));
+            log.append(&Notice { text }).await?;
+            let cancel = Cancel { agent: agent.into(), by: Canceller { kind: "hook".into() } };
+            ctx.root().call(&cancel).await?;
         }
         Ok(verdict)
     }
@@ -171,22 +166,28 @@ impl Hooks {
         self.run(moment, &[&call.name, common], &call.agent, input, ctx).await
     }
 
-    async fn before(&self, call: &Invoke, ctx: &Context) -> Result<Verdict> {
+    fn remembered(&self, call: &Invoke) -> Option<Verdict> {
+        let judged = self.judged.borrow();
+        let (_, verdict) = judged.iter().rfind(|(other, _)| is_same_call(other, call))?;
+        Some(verdict.clone())
+    }
+
+    async fn before_tool(&self, call: &Invoke, ctx: &Context) -> Result<Verdict> {
         let verdict = self.at_tool("PreToolUse", call, json!({}), ctx).await?;
         for text in &verdict.context {
-            let message = Message::from_plugin(ctx.plugin(), text);
-            ctx.call(&SendMessage {
+            let send = SendMessage {
                 agent: call.agent.clone(),
-                message,
+                message: Message::from_plugin(ctx.plugin(), text),
                 queue: Queue::NextStep,
                 wake: false,
-            })
-            .await?;
+            };
+            ctx.call(&send).await?;
         }
         let mut judged = self.judged.borrow_mut();
         judged.push_back((call.clone(), verdict.clone()));
-        let surplus = judged.len().saturating_sub(REMEMBERED_CALLS);
-        judged.drain(..surplus);
+        if judged.len() > REMEMBERED_CALLS {
+            judged.pop_front();
+        }
         Ok(verdict)
     }
 
@@ -204,23 +205,22 @@ impl Hooks {
         let opened = self.fresh.borrow_mut().extract_if(.., |id| *id == step.agent).count() > 0;
         if opened || (step.at.turn, step.at.step) == (1, 1) {
             let source = if step.at.turn == 1 { "startup" } else { "resume" };
-            context = self
-                .run("SessionStart", &[source], &step.agent, json!({ "source": source }), &next)
-                .await?
-                .context;
+            let input = json!({ "source": source });
+            context = self.run("SessionStart", &[source], &step.agent, input, &next).await?.context;
         }
         for prompt in prompts {
-            let verdict = self
-                .run("UserPromptSubmit", &[], &step.agent, json!({ "prompt": prompt }), &next)
-                .await?;
+            let input = json!({ "prompt": prompt });
+            let verdict = self.run("UserPromptSubmit", &[], &step.agent, input, &next).await?;
             if !verdict.block.is_empty() {
                 let text = format!("a hook refused the prompt: {}", verdict.block.join("; "));
-                return next.log(&step.agent).append(&Notice { text }).await.map(|()| None.into());
+                next.log(&step.agent).append(&Notice { text }).await?;
+                return Ok(None.into());
             }
             context.extend(verdict.context);
         }
-        step.messages
-            .extend(context.into_iter().map(|text| Message::from_plugin(next.plugin(), text)));
+        for text in context {
+            step.messages.push(Message::from_plugin(next.plugin(), text));
+        }
         next.run(&step).await
     }
 
@@ -230,11 +230,10 @@ impl Hooks {
         ctx: &Context,
     ) -> Result<Option<Message>> {
         let log = ctx.log(&agent);
-        let count = log
-            .latest::<Continued>()
-            .await?
-            .filter(|it| it.turn == at.turn)
-            .map_or(0, |it| it.count);
+        let count = match log.latest::<Continued>().await? {
+            Some(continued) if continued.turn == at.turn => continued.count,
+            _ => 0,
+        };
         let moment = if log.state().await?.depth == 0 { "Stop" } else { "SubagentStop" };
         let verdict =
             self.run(moment, &[], &agent, json!({ "stop_hook_active": count > 0 }), ctx).await?;
@@ -242,15 +241,12 @@ impl Hooks {
             return Ok(None);
         }
         if count == MAX_CONTINUATIONS {
-            return log
-                .append(&Notice { text: format!("a stop hook still objects after {count} tries") })
-                .await
-                .map(|()| None);
+            let text = format!("a stop hook still objects after {count} tries");
+            log.append(&Notice { text }).await?;
+            return Ok(None);
         }
         log.append(&Continued { turn: at.turn, count: count + 1 }).await?;
-        Ok(Some(Message::from_plugin(
-            ctx.plugin(),
-            format!("A hook objects to stopping:\n{}", verdict.block.join("\n")),
-        )))
+        let text = format!("A hook objects to stopping:\n{}", verdict.block.join("\n"));
+        Ok(Some(Message::from_plugin(ctx.plugin(), text)))
     }
 }

@@ -3,7 +3,7 @@
 use crate::config::Hook;
 use dsh_abi::log::{LogEvent, Notice};
 use dsh_abi::session::State;
-use dsh_abi::world::{Exec, Printed, Restriction, SandboxMode, Stat};
+use dsh_abi::world::{Exec, Exit, Printed, Restriction, SandboxMode, Stat};
 use dsh_abi::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -48,25 +48,25 @@ pub async fn all(
             ctx.root().in_scope(ctx.scope()).restricted(&Restriction { mode, ..state.grant() })?;
         input["session_id"] = json!(state.id);
         input["hook_event_name"] = json!(hook.moment);
-        let verdict = match one(hook, &mut input, state, &world).await {
+        let verdict = match run_one(hook, &mut input, state, &world).await {
             Ok(verdict) => verdict,
             Err(error) => {
                 let text = format!("the {} hook `{}` failed: {error}", hook.moment, hook.command);
                 log.append(&Notice { text: text.clone() }).await?;
                 // A guard that could not look must not let the call through.
-                let guards = hook.moment == "PreToolUse" && !error.is(COMPLAINED);
-                Verdict {
-                    block: guards.then_some(text).into_iter().collect(),
-                    ..Verdict::default()
+                let mut verdict = Verdict::default();
+                if hook.moment == "PreToolUse" && !error.is(COMPLAINED) {
+                    verdict.block.push(text);
                 }
+                verdict
             }
         };
-        log.append(&Ran {
+        let ran = Ran {
             moment: hook.moment.clone(),
             command: hook.command.clone(),
             verdict: verdict.clone(),
-        })
-        .await?;
+        };
+        log.append(&ran).await?;
         all.block.extend(verdict.block);
         all.ask.extend(verdict.ask);
         all.context.extend(verdict.context);
@@ -80,16 +80,17 @@ const COMPLAINED: &str = "HOOK_COMPLAINED";
 
 const UNRUNNABLE: &str = "; a script must exist, be executable and have LF line ends";
 
-async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> Result<Verdict> {
+async fn run_one(
+    hook: &Hook,
+    input: &mut Value,
+    state: &State,
+    world: &Context,
+) -> Result<Verdict> {
     let cwd = world.call(&Stat { path: ".".into() }).await?.path;
     // Scripts for the common format count on an absolute path.
     if let Some(Value::String(path)) = input.pointer_mut("/tool_input/file_path") {
-        *path = cwd
-            .join(dsh_abi::in_home(&*path))
-            .components()
-            .collect::<PathBuf>()
-            .display()
-            .to_string();
+        let absolute: PathBuf = cwd.join(dsh_abi::in_home(&*path)).components().collect();
+        *path = absolute.display().to_string();
     }
     input["cwd"] = json!(cwd);
     let world = world.at_workspace()?;
@@ -97,34 +98,22 @@ async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> 
         Some(_) => world.call(&Stat { path: ".".into() }).await?.path,
         None => cwd,
     };
-    let argv = hook.argv(&project.to_string_lossy());
     let exec = Exec {
-        argv,
+        argv: hook.argv(&project.to_string_lossy()),
         input: Some(input.to_string().into()),
         timeout_ms: Some(hook.timeout_ms),
         ..Exec::default()
     };
-    let mut running = world.call(&exec);
-    let mut streams = [Vec::new(), Vec::new()];
-    while let Some(printed) = running.item().await? {
-        let (stream, bytes) = match printed {
-            Printed::Stdout(bytes) => (&mut streams[0], bytes),
-            Printed::Stderr(bytes) => (&mut streams[1], bytes),
-        };
-        stream.extend(bytes.iter().take(MAX_OUTPUT_BYTES - stream.len()));
+    let Finished { exit, stdout, stderr } = execute(&exec, &world).await?;
+    let hint = match exit.denial {
+        Some(_) => "; it ran in the agent's sandbox, which `\"unconfined\": true` lifts",
+        None => "",
+    };
+    let said = json_in(&stdout);
+    if exit.timed_out {
+        bail!("it took over {} s", hook.timeout_ms as f64 / 1000.0);
     }
-    let exit = running.await?;
-    let [stdout, stderr] = streams.map(|it| String::from_utf8_lossy(&it).trim().to_owned());
-    let hint = exit
-        .denial
-        .as_ref()
-        .map_or("", |_| "; it ran in the agent's sandbox, which `\"unconfined\": true` lifts");
-    // A shell's profile may print first.
-    let text = stdout.trim_start_matches('\u{feff}');
-    let from_line = |at: usize| serde_json::from_str(&text[at..]).ok();
-    let said: Value = from_line(0).or_else(|| from_line(text.find("\n{")?)).unwrap_or_default();
     match exit.code {
-        _ if exit.timed_out => bail!("it took over {} s", hook.timeout_ms as f64 / 1000.0),
         Some(2) => {
             let reason = if stderr.is_empty() {
                 "a hook objects".into()
@@ -145,26 +134,74 @@ async fn one(hook: &Hook, input: &mut Value, state: &State, world: &Context) -> 
     }
     let plain_is_context =
         ["UserPromptSubmit", "SessionStart"].contains(&&*hook.moment) && !said.is_object();
-    Ok(read(&said, Some(&*stdout).filter(|text| plain_is_context && !text.is_empty())))
+    let mut verdict = verdict_of(&said);
+    if plain_is_context && !stdout.is_empty() {
+        verdict.context.push(cut(&stdout));
+    }
+    Ok(verdict)
 }
 
-fn read(said: &Value, plain: Option<&str>) -> Verdict {
-    let own = &said["hookSpecificOutput"];
-    let cut = |text: &str| format!("{text:.MAX_TEXT_CHARS$}");
-    let reason =
-        |wanted: bool, key: &Value| wanted.then(|| cut(key.as_str().unwrap_or("a hook objects")));
-    let decided =
-        |word: &str| reason(own["permissionDecision"] == word, &own["permissionDecisionReason"]);
-    // Running the call unchanged could do just what the hook meant to prevent.
-    let rewritten = (!own["updatedInput"].is_null())
-        .then(|| cut(&format!("a hook wants these arguments instead: {}", own["updatedInput"])));
-    Verdict {
-        block: [decided("deny"), reason(said["decision"] == "block", &said["reason"]), rewritten]
-            .into_iter()
-            .flatten()
-            .collect(),
-        ask: decided("ask").into_iter().collect(),
-        context: own["additionalContext"].as_str().or(plain).map(cut).into_iter().collect(),
-        halt: reason(said["continue"] == false, &said["stopReason"]).into_iter().collect(),
+struct Finished {
+    exit: Exit,
+    stdout: String,
+    stderr: String,
+}
+
+async fn execute(exec: &Exec, world: &Context) -> Result<Finished> {
+    let mut running = world.call(exec);
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
+    while let Some(printed) = running.item().await? {
+        let (stream, bytes) = match printed {
+            Printed::Stdout(bytes) => (&mut stdout, bytes),
+            Printed::Stderr(bytes) => (&mut stderr, bytes),
+        };
+        stream.extend(bytes.iter().take(MAX_OUTPUT_BYTES - stream.len()));
     }
+    Ok(Finished {
+        exit: running.await?,
+        stdout: String::from_utf8_lossy(&stdout).trim().to_owned(),
+        stderr: String::from_utf8_lossy(&stderr).trim().to_owned(),
+    })
+}
+
+/// The JSON that a hook has printed, or null.
+fn json_in(stdout: &str) -> Value {
+    let text = stdout.trim_start_matches('\u{feff}');
+    if let Ok(value) = serde_json::from_str(text) {
+        return value;
+    }
+    // A shell's profile may print first.
+    let Some(start) = text.find("\n{") else { return Value::Null };
+    serde_json::from_str(&text[start..]).unwrap_or_default()
+}
+
+fn cut(text: &str) -> String {
+    format!("{text:.MAX_TEXT_CHARS$}")
+}
+
+fn verdict_of(said: &Value) -> Verdict {
+    let specific = &said["hookSpecificOutput"];
+    let reason = |given: &Value| cut(given.as_str().unwrap_or("a hook objects"));
+    let mut verdict = Verdict::default();
+    match specific["permissionDecision"].as_str() {
+        Some("deny") => verdict.block.push(reason(&specific["permissionDecisionReason"])),
+        Some("ask") => verdict.ask.push(reason(&specific["permissionDecisionReason"])),
+        _ => {}
+    }
+    if said["decision"] == "block" {
+        verdict.block.push(reason(&said["reason"]));
+    }
+    // Running the call unchanged could do just what the hook meant to prevent.
+    let updated = &specific["updatedInput"];
+    if !updated.is_null() {
+        verdict.block.push(cut(&format!("a hook wants these arguments instead: {updated}")));
+    }
+    if let Some(text) = specific["additionalContext"].as_str() {
+        verdict.context.push(cut(text));
+    }
+    if said["continue"] == false {
+        verdict.halt.push(reason(&said["stopReason"]));
+    }
+    verdict
 }

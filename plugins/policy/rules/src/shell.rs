@@ -1,7 +1,7 @@
 //! The simple commands in a shell script, wherever they stand in it.
 
 use dsh_abi::{Error, Result};
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, Parser, TreeCursor};
 
 /// Programs that run the rest of their arguments as a command.
 const WRAPPERS: [&str; 16] = [
@@ -25,7 +25,8 @@ pub fn parse(text: &str) -> Result<Script> {
     let mut parser = Parser::new();
     let mut script = Script::default();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into())?;
-    script.add(text, &mut parser, 0).map(|()| script)
+    script.add(text, &mut parser, 0)?;
+    Ok(script)
 }
 
 impl Script {
@@ -33,33 +34,24 @@ impl Script {
         let tree =
             parser.parse(text, None).ok_or_else(|| Error::msg("the shell parser gave up"))?;
         self.is_opaque |= tree.root_node().has_error() || depth == MAX_NESTING;
+        if depth >= MAX_NESTING {
+            return Ok(());
+        }
         let word = |node: Node| {
             let written = &text[node.byte_range()];
             shlex::split(written).map_or(written.into(), |parts| parts.join(" "))
         };
         let mut ahead = vec![tree.root_node()];
         let mut cursor = tree.walk();
-        while let Some(node) = ahead.pop().filter(|_| depth < MAX_NESTING) {
+        while let Some(node) = ahead.pop() {
             ahead.extend(node.named_children(&mut cursor));
             if node.kind() == "file_redirect" {
                 self.redirections.extend(node.child_by_field_name("destination").map(word));
             }
-            if let Some(name) =
-                node.child_by_field_name("name").filter(|_| node.kind() == "command")
+            if node.kind() == "command"
+                && let Some(name) = node.child_by_field_name("name")
             {
-                // The grammar takes the words behind a redirection for a part of it.
-                let redirected =
-                    node.parent().filter(|parent| parent.kind() == "redirected_statement");
-                let redirects: Vec<_> = redirected
-                    .map(|it| it.children_by_field_name("redirect", &mut cursor).collect())
-                    .unwrap_or_default();
-                let mut nodes: Vec<_> = [name]
-                    .into_iter()
-                    .chain(node.children_by_field_name("argument", &mut cursor))
-                    .collect();
-                redirects.iter().for_each(|it: &Node| {
-                    nodes.extend(it.children_by_field_name("destination", &mut cursor).skip(1))
-                });
+                let nodes = words_of(node, name, &mut cursor);
                 self.add_command(nodes.into_iter().map(word).collect(), parser, depth)?;
             }
         }
@@ -77,22 +69,38 @@ impl Script {
             if program(start) == "eval" {
                 self.add(&rest.join(" "), parser, depth + 1)?;
             } else if SHELLS.contains(&program(start)) {
-                match rest.iter().position(|word| {
-                    word.starts_with('-') && !word.starts_with("--") && word.contains('c')
-                }) {
-                    Some(flag) => rest[flag + 1..]
-                        .iter()
-                        .take(2)
-                        .try_for_each(|script| self.add(script, parser, depth + 1))?,
-                    // With no file it runs its input.
-                    None => {
-                        self.is_opaque |=
-                            start == 0 && rest.iter().all(|word| word.starts_with('-'))
+                if let Some(flag) = rest.iter().position(|word| is_script_flag(word)) {
+                    for script in rest[flag + 1..].iter().take(2) {
+                        self.add(script, parser, depth + 1)?;
                     }
+                } else if start == 0 && rest.iter().all(|word| word.starts_with('-')) {
+                    // With no file it runs its input.
+                    self.is_opaque = true;
                 }
             }
             self.commands.push(words[start..].into());
         }
         Ok(())
     }
+}
+
+/// A shell's `-c`, alone or among other letters.
+fn is_script_flag(word: &str) -> bool {
+    word.starts_with('-') && !word.starts_with("--") && word.contains('c')
+}
+
+/// The name and the arguments of a command.
+fn words_of<'a>(command: Node<'a>, name: Node<'a>, cursor: &mut TreeCursor<'a>) -> Vec<Node<'a>> {
+    let mut words = vec![name];
+    words.extend(command.children_by_field_name("argument", cursor));
+    // The grammar takes the words behind a redirection for a part of it.
+    if let Some(parent) = command.parent()
+        && parent.kind() == "redirected_statement"
+    {
+        let redirects: Vec<_> = parent.children_by_field_name("redirect", cursor).collect();
+        for redirect in redirects {
+            words.extend(redirect.children_by_field_name("destination", cursor).skip(1));
+        }
+    }
+    words
 }

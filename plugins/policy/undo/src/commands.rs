@@ -18,10 +18,17 @@ use std::rc::Rc;
 const CAVEAT: &str =
     "Ignored files that a command changed, commits and the branch stay as they are.";
 
+/// A command, after its name.
 #[derive(Serialize, Deserialize)]
 pub struct Perform(String, Command);
 
 service!(Perform = "policy-undo/perform" -> Reply);
+
+/// A preview that the person has seen.
+pub struct Shown {
+    way: Way,
+    fingerprint: String,
+}
 
 enum Outcome {
     Done { plan: Plan, copied: Vec<PathBuf> },
@@ -34,11 +41,12 @@ pub fn register(ctx: &Context) -> Result<()> {
         ("rewind", " [TURN] [files|conversation|both] [keep PATH…]", "Go back to before any turn"),
         ("redo", "", "Bring back the files that were last undone"),
     ];
-    commands.into_iter().try_for_each(|(name, hint, description)| {
+    for (name, hint, description) in commands {
         ctx.command(&format!("{name}{hint}"), description, async move |command, ctx| {
             ctx.call(&Perform(name.into(), command)).await
-        })
-    })
+        })?;
+    }
+    Ok(())
 }
 
 pub async fn perform(
@@ -60,7 +68,8 @@ pub async fn perform(
             return Ok("The files stay as they are.".to_owned().into());
         }
         ("rewind", [turn, rest @ ..]) => {
-            (Way::Back(turn.parse().ok().filter(|it| turns.contains(it)).ok_or_else(usage)?), rest)
+            let turn = turn.parse().ok().filter(|it| turns.contains(it)).ok_or_else(usage)?;
+            (Way::Back(turn), rest)
         }
         ("undo", []) => match undo.latest_turn(&state, &call).await? {
             Some(turn) => (Way::Back(turn), &[][..]),
@@ -84,19 +93,20 @@ async fn list_turns(session: &str, ctx: &Context) -> Result<Reply> {
     let mut choices = Vec::new();
     let mut turn = None;
     for event in ctx.read_log(session).await?.1 {
-        turn = event.read::<TurnStart>()?.map(|start| start.turn).or(turn);
+        if let Some(start) = event.read::<TurnStart>()? {
+            turn = Some(start.turn);
+        }
         if let Some(Entry::User { text, .. }) = Entry::of(&event)?
             && let Some(turn) = turn.take()
         {
-            choices.push((
-                format!("Turn {turn}: {:.70}", text.lines().next().unwrap_or_default()),
-                format!("/rewind {turn}"),
-            ));
+            let first_line = text.lines().next().unwrap_or_default();
+            choices.push((format!("Turn {turn}: {first_line:.70}"), format!("/rewind {turn}")));
         }
     }
-    let text = match choices.is_empty() {
-        true => "There has been no turn yet.",
-        false => "Go back to before which turn?",
+    let text = if choices.is_empty() {
+        "There has been no turn yet."
+    } else {
+        "Go back to before which turn?"
     };
     let choices = choices.into_iter().rev().take(MAX_OFFERED).collect();
     Ok(Reply { text: text.into(), choices, session: None })
@@ -114,11 +124,11 @@ async fn tell(agent: &str, text: String, ctx: &Context) -> Result<()> {
 
 impl Undo {
     /// Runs `work` once the store knows of all that has happened.
-    async fn up_to_date<T: std::marker::Send + 'static>(
+    async fn up_to_date<T: Send + 'static>(
         &self,
         state: &State,
         ctx: &Context,
-        work: impl FnOnce(&str, &mut crate::Workspace) -> Result<T> + std::marker::Send + 'static,
+        work: impl FnOnce(&str, &mut crate::Workspace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let session = state.id.clone();
         let forked = ctx.log(&session).latest::<Forked>().await?;
@@ -148,7 +158,8 @@ impl Undo {
     async fn preview(&self, state: &State, request: &Request, ctx: &Context) -> Result<Reply> {
         let plan = self.plan(state, request, ctx).await;
         if let Ok(plan) = &plan {
-            self.shown.borrow_mut().insert(state.id.clone(), (request.way, plan.fingerprint()?));
+            let shown = Shown { way: request.way, fingerprint: plan.fingerprint()? };
+            self.shown.borrow_mut().insert(state.id.clone(), shown);
         }
         let Way::Back(turn) = request.way else {
             let plan = plan?;
@@ -157,7 +168,9 @@ impl Undo {
         };
         let has_turn = turn <= state.at.turn;
         let mut main = vec![(What::Files, "Restore the files")];
-        main.extend(has_turn.then_some((What::Both, "Restore the files and the conversation")));
+        if has_turn {
+            main.push((What::Both, "Restore the files and the conversation"));
+        }
         let (about, mut choices) = match plan {
             Ok(plan) => (request.describe(&plan), request.choices(&plan, &main)?),
             Err(error) if error.is(code::USAGE) => return Err(error),
@@ -182,9 +195,9 @@ impl Undo {
                 return Ok(Reply { text, ..again });
             };
             lines = report(state, request.way, &plan, ctx).await?;
-            lines.extend(
-                copied.iter().map(|path| format!("{} (the other version)", path.display())),
-            );
+            for path in copied {
+                lines.push(format!("{} (the other version)", path.display()));
+            }
         }
         let mut session = None;
         if let Way::Back(turn) = request.way
@@ -194,9 +207,9 @@ impl Undo {
             if request.what == What::Both {
                 forks::note_restored(&copy, turn, ctx).await?;
             }
-            let original = &state.id;
             lines.push(format!(
-                "This is a copy of the conversation before turn {turn}. The original is {original}."
+                "This is a copy of the conversation before turn {turn}. The original is {}.",
+                state.id
             ));
             session = Some(copy);
         }
@@ -204,9 +217,8 @@ impl Undo {
     }
 
     async fn restore(&self, state: &State, request: Request, ctx: &Context) -> Result<Outcome> {
-        let shown =
-            self.shown.borrow_mut().remove(&state.id).filter(|(way, _)| *way == request.way);
-        let seen = request.seen.clone().or(shown.map(|(_, fingerprint)| fingerprint));
+        let shown = self.shown.borrow_mut().remove(&state.id).filter(|it| it.way == request.way);
+        let seen = request.seen.clone().or(shown.map(|it| it.fingerprint));
         let open = self.windows_in(&state.cwd);
         // What comes back may be the agent's, so the host must hold it if it is a layer or a library.
         let effect = ctx.call(&OpenFolder { path: state.cwd.clone(), kept: false }).await?;
@@ -221,7 +233,8 @@ impl Undo {
             })
         });
         let written = written.await;
-        ctx.call(&Release { effect }).await.and(written)
+        ctx.call(&Release { effect }).await?;
+        written
     }
 }
 

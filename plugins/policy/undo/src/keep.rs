@@ -13,6 +13,7 @@ const MAX_NAMED: usize = 8;
 
 /// A file whose content waits until all have been seen.
 pub struct Waiting {
+    /// It is large or binary, so it is stored last.
     pub is_bulk: bool,
     pub length: u64,
     pub path: PathBuf,
@@ -79,19 +80,23 @@ impl Workspace {
 
     /// What the person should know before anything is written.
     pub fn not_covered(&self) -> Option<String> {
+        if self.unkept.is_empty() {
+            return None;
+        }
         let mut places: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for path in self.unkept.keys() {
             places.entry(path.iter().next()?).or_default().push(path);
         }
-        let mut names: Vec<_> = places
-            .iter()
-            .map(|(top, paths)| match &paths[..] {
+        let mut names = Vec::new();
+        for (top, paths) in places {
+            names.push(match &paths[..] {
                 [only] => only.display().to_string(),
                 _ => format!("{} files in {}/", paths.len(), top.display()),
-            })
-            .collect();
+            });
+        }
         if names.len() > MAX_NAMED {
-            let more = names.drain(MAX_NAMED..).len();
+            let more = names.len() - MAX_NAMED;
+            names.truncate(MAX_NAMED);
             names.push(format!("and {more} more"));
         }
         let mut text = format!("/undo cannot bring back: {}.", names.join(", "));
@@ -101,6 +106,6 @@ impl Workspace {
         if self.unkept.values().any(|length| *length <= MAX_FILE_BYTES) {
             text += " Its store is full; `maxBytes` in the row `undo` makes it larger.";
         }
-        (!names.is_empty()).then_some(text)
+        Some(text)
     }
 }

@@ -30,6 +30,7 @@ pub struct Edit {
     pub path: PathBuf,
     pub before: Option<Version>,
     pub after: Option<Version>,
+    /// It may have been the person's.
     pub doubtful: bool,
 }
 
@@ -115,7 +116,10 @@ impl Vault {
     }
 
     fn each(&self, rows: &[i64], statement: &str) -> Result<()> {
-        rows.iter().try_for_each(|row| self.run(statement, [row]).map(drop))
+        for row in rows {
+            self.run(statement, [row])?;
+        }
+        Ok(())
     }
 
     /// Gives the contents that the remaining turns name.
@@ -142,6 +146,7 @@ impl Vault {
     /// A fork that writes builds on the files as they are, and gives the later numbers to its own turns.
     pub fn part_from_original(&self, session: &str) -> Result<()> {
         let statement = "DELETE FROM edits WHERE session = ? AND of_original AND undone = 0";
-        self.run(statement, [session]).map(drop)
+        self.run(statement, [session])?;
+        Ok(())
     }
 }

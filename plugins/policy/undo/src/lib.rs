@@ -46,13 +46,14 @@ impl Default for Config {
 struct Undo {
     max_bytes: u64,
     workspaces: RefCell<BTreeMap<PathBuf, Rc<Mutex<Option<Workspace>>>>>,
+    /// The windows that this host has open.
     open: RefCell<Vec<watch::Open>>,
     /// Whether a task renews the open windows.
     renewing: Cell<bool>,
     /// By session: what it was last told that undo cannot do.
     told: RefCell<BTreeMap<String, String>>,
-    /// By session: what its latest preview was of, and its fingerprint.
-    shown: RefCell<BTreeMap<String, (plan::Way, String)>>,
+    /// By session: its latest preview.
+    shown: RefCell<BTreeMap<String, commands::Shown>>,
     /// Ends a look that no turn is waiting for.
     leaving: Arc<AtomicBool>,
 }

@@ -26,16 +26,20 @@ pub struct Spared {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fate {
+    /// It is restored, brought back or deleted.
     Step,
     /// It is as it should be, or it is a folder that has other things in it.
     Nothing,
+    /// The person has asked to leave it.
     Kept,
+    /// It has changed since.
     Conflict,
     /// Its content was too large to store, and nothing is destroyed that could not be brought back.
     TooLarge,
 }
 
 pub struct Item {
+    /// Its edits in the ledger.
     pub rows: Vec<i64>,
     /// What it is to become.
     pub wanted: Option<Version>,
@@ -112,9 +116,10 @@ impl Plan {
                     // A redo has the edits in reverse, so there this one made that version.
                     let in_doubt =
                         if way == Way::Forward { edit.doubtful } else { earlier.doubtful };
-                    let passed = earlier.left.filter(|_| in_doubt);
                     item = Item { left: edit.after, doubtful, ..earlier };
-                    item.between.extend(passed);
+                    if in_doubt && let Some(version) = edit.before {
+                        item.between.push(version);
+                    }
                 }
                 Some(earlier) => {
                     item.is_partial = true;
@@ -203,14 +208,18 @@ impl Plan {
             (Fate::TooLarge, "stays: it was too large to keep"),
             (Fate::Kept, "kept"),
         ];
-        let lines = reasons.into_iter().flat_map(|(fate, reason)| {
-            self.with(fate).map(move |(path, item)| format!("{} ({reason})", item.name(path)))
-        });
-        let partial = self.with(Fate::Step).filter(|(_, item)| item.is_partial).map(|(path, item)| {
-            let name = item.name(path);
-            format!("{name} (only in part: it goes back to your own edit, and keeps the agent's before that)")
-        });
-        lines.chain(partial).collect()
+        let mut lines = Vec::new();
+        for (fate, reason) in reasons {
+            for (path, item) in self.with(fate) {
+                lines.push(format!("{} ({reason})", item.name(path)));
+            }
+        }
+        for (path, item) in self.with(Fate::Step).filter(|(_, item)| item.is_partial) {
+            let reason =
+                "only in part: it goes back to your own edit, and keeps the agent's before that";
+            lines.push(format!("{} ({reason})", item.name(path)));
+        }
+        lines
     }
 }
 
@@ -236,7 +245,7 @@ impl Item {
 
     /// The versions that neither an undo nor a redo would show, and that can be written beside it.
     pub fn others(&self) -> impl Iterator<Item = Version> {
-        let refused = self.wanted.filter(|_| self.fate == Fate::Conflict);
+        let refused = if self.fate == Fate::Conflict { self.wanted } else { None };
         let all = self.between.iter().copied().chain(refused);
         all.filter(|version| self.fate != Fate::Kept && version.kind != Kind::Folder)
     }

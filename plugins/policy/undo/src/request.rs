@@ -21,6 +21,7 @@ pub struct Request {
     pub way: Way,
     pub what: What,
     spared: Spared,
+    /// Write each file's other versions beside it.
     pub copies: bool,
     /// The fingerprint of the preview that this answers.
     pub seen: Option<String>,
@@ -67,9 +68,15 @@ impl Request {
             What::Conversation => " conversation",
             What::Both => " both",
         };
-        line.extend(self.spared.doubtful.then_some(" sure"));
-        line.extend(self.copies.then_some(" copies"));
-        line.extend(self.seen.as_ref().map(|seen| format!(" seen:{seen}")));
+        if self.spared.doubtful {
+            line += " sure";
+        }
+        if self.copies {
+            line += " copies";
+        }
+        if let Some(seen) = &self.seen {
+            line += &format!(" seen:{seen}");
+        }
         if !self.spared.named.is_empty() {
             line += &format!(" keep {}", self.spared.named.join(" "));
         }
@@ -90,13 +97,15 @@ impl Request {
         let steps = plan.listed_steps().count();
         let doubtful = plan.listed_steps().filter(|(_, item)| item.doubtful).count();
         let mut choices = Vec::new();
-        for (what, label) in main.iter().filter(|_| steps > 0) {
-            choices.push((*label, Self { what: *what, ..ahead.clone() }));
+        if steps > 0 {
+            for (what, label) in main {
+                choices.push((*label, Self { what: *what, ..ahead.clone() }));
+            }
         }
         if doubtful > 0 && doubtful < steps {
             let spared = Spared { doubtful: true, ..self.spared.clone() };
-            choices
-                .push(("Only the files that are not in doubt", Self { spared, ..ahead.clone() }));
+            let label = "Only the files that are not in doubt";
+            choices.push((label, Self { spared, ..ahead.clone() }));
         }
         if plan.items.values().any(|item| item.others().next().is_some()) {
             let label = "The files, with their other versions beside them";
@@ -113,24 +122,24 @@ impl Request {
     pub fn choose(&self, plan: &Plan) -> Result<Reply> {
         let mut steps: Vec<_> = plan.listed_steps().collect();
         steps.sort_by_key(|(_, item)| !item.doubtful);
-        let choices = steps.into_iter().take(MAX_OFFERED).map(|(path, item)| {
+        let mut choices = Vec::new();
+        for (path, item) in steps.into_iter().take(MAX_OFFERED) {
             let mut next = Self { what: What::Preview, ..self.clone() };
             next.spared.named.push(label(path));
-            (item.name(path), next.line())
-        });
+            choices.push((item.name(path), next.line()));
+        }
         let typed = Self::preview(self.way).line();
         let text = format!("Keep which as it is now? Or type: {typed} keep PATH…");
-        Ok(Reply { text, choices: choices.collect(), session: None })
+        Ok(Reply { text, choices, session: None })
     }
 
     pub fn plan(&self, session: &str, workspace: &crate::Workspace) -> Result<Plan> {
         let plan = Plan::new(session, self.way, &self.spared, workspace)?;
-        let is_known = |word: &&String| plan.items.keys().any(|path| Spared::names(word, path));
-        match self.spared.named.iter().find(|word| !is_known(word)) {
-            Some(word) => {
-                bail!(code::USAGE => "`{word}` is not among the files; give a path as the preview lists it, or choose from its list")
+        for word in &self.spared.named {
+            if !plan.items.keys().any(|path| Spared::names(word, path)) {
+                bail!(code::USAGE => "`{word}` is not among the files; give a path as the preview lists it, or choose from its list");
             }
-            None => Ok(plan),
         }
+        Ok(plan)
     }
 }

@@ -2,7 +2,7 @@
 //! right is passed over.
 
 use crate::listing::{Kind, Version};
-use crate::plan::{Fate, Plan, Way, blocker, is_folder};
+use crate::plan::{Fate, Item, Plan, Way, blocker, is_folder};
 use crate::window::Window;
 use crate::workspace::Workspace;
 use cap_std::fs::{Permissions, PermissionsExt};
@@ -32,12 +32,8 @@ impl Workspace {
         let mut done = Vec::new();
         self.vault.mark_passed(&plan.buried)?;
         for (path, item) in &plan.items {
-            for version in item.others().filter(|_| copies) {
-                if self.vault.has(&version)? {
-                    let beside = self.free_name(path);
-                    self.put(&beside, &version).context(|| beside.display())?;
-                    copied.push(beside);
-                }
+            if copies {
+                copied.extend(self.write_other_versions(path, item)?);
             }
             match item.fate {
                 Fate::Step | Fate::Nothing => done.extend(&item.rows),
@@ -53,6 +49,19 @@ impl Workspace {
         written.extend(copied.iter().cloned());
         self.look_past(&written, open)?;
         Ok(copied)
+    }
+
+    /// Gives the files that it has written.
+    fn write_other_versions(&self, path: &Path, item: &Item) -> Result<Vec<PathBuf>> {
+        let mut written = Vec::new();
+        for version in item.others() {
+            if self.vault.has(&version)? {
+                let beside = self.free_name(path);
+                self.put(&beside, &version).context(|| beside.display())?;
+                written.push(beside);
+            }
+        }
+        Ok(written)
     }
 
     fn take_steps(&self, plan: &Plan) -> Result<()> {
@@ -99,7 +108,11 @@ impl Workspace {
             }
             root.rename(&fresh, root, path)
         };
-        Ok(write().inspect_err(|_| _ = root.remove_file(&fresh))?)
+        let written = write();
+        if written.is_err() {
+            let _ = root.remove_file(&fresh);
+        }
+        Ok(written?)
     }
 
     /// Beside the path, or beside the file that is where its folder was.

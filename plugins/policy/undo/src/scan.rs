@@ -24,10 +24,12 @@ const TICK_MS: u64 = 20;
 pub struct Scope<'a> {
     /// Only the folders above this file are read.
     pub only: Option<&'a Path>,
+    /// In milliseconds since the epoch.
     pub last_look: u64,
     pub stop: &'a AtomicBool,
 }
 
+/// A folder that is to be looked at.
 #[derive(Default)]
 struct Visit {
     path: PathBuf,
@@ -43,12 +45,21 @@ struct Visit {
 struct Found {
     listing: Option<(PathBuf, Listing)>,
     changes: Vec<Change>,
-    gone: Vec<(PathBuf, bool)>,
+    gone: Vec<Gone>,
+    /// The folders to visit next.
     below: Vec<Visit>,
     waiting: Vec<Waiting>,
-    /// The inodes that have lost a name, and the new names of files that are older than the last look.
+    /// The inodes that have lost a name.
     left: HashSet<u64>,
+    /// The new names of files that are older than the last look, with their inodes.
     arrived: HashMap<PathBuf, u64>,
+}
+
+/// A folder that is no longer listed.
+struct Gone {
+    folder: PathBuf,
+    /// What was in it counts as deleted. Otherwise it is only ignored from now on.
+    deleted: bool,
 }
 
 fn stamp(about: std::io::Result<Metadata>, settled: u64) -> Stamp {
@@ -69,7 +80,9 @@ fn is_same(folder: &Dir, name: &OsString, entry: &Entry) -> bool {
 
 impl Workspace {
     pub fn scan(&mut self, scope: &Scope) -> Result<Vec<Change>> {
-        let threads = rayon::ThreadPoolBuilder::new().num_threads(scope.only.map_or(0, |_| 1));
+        // With 0, rayon chooses the number.
+        let count = if scope.only.is_some() { 1 } else { 0 };
+        let threads = rayon::ThreadPoolBuilder::new().num_threads(count);
         let mut all = threads
             .build_scoped(|thread| thread.run(), |pool| pool.install(|| self.walk(scope)))??;
         // What was moved here from where we do not look may be the only copy, so it is not taken for new.
@@ -86,9 +99,11 @@ impl Workspace {
         let mut all = Found { below: vec![top], ..Found::default() };
         let count = AtomicUsize::new(0);
         while !all.below.is_empty() {
-            let visit = |visit| match scope.stop.load(Relaxed) || count.load(Relaxed) > MAX_FILES {
-                true => Ok(Found::default()),
-                false => self.visit(Arc::new(visit), scope, &count),
+            let visit = |visit| {
+                if scope.stop.load(Relaxed) || count.load(Relaxed) > MAX_FILES {
+                    return Ok(Found::default());
+                }
+                self.visit(Arc::new(visit), scope, &count)
             };
             let level = std::mem::take(&mut all.below).into_par_iter().map(visit);
             for found in level.collect::<Result<Vec<_>>>()? {
@@ -106,14 +121,14 @@ impl Workspace {
     }
 
     fn merge(&mut self, mut found: Found, all: &mut Found) -> Result<()> {
-        while let Some((folder, deleted)) = found.gone.pop() {
+        while let Some(Gone { folder, deleted }) = found.gone.pop() {
             self.vault.set_listing(&folder, None)?;
             for (name, entry) in self.listings.remove(&folder).unwrap_or_default().entries {
                 let path = folder.join(name);
                 self.unkept.remove(&path);
                 match entry {
                     Entry::File(.., inode) if deleted => _ = all.left.insert(inode),
-                    Entry::Folder(_) => found.gone.push((path.clone(), deleted)),
+                    Entry::Folder(_) => found.gone.push(Gone { folder: path.clone(), deleted }),
                     _ => {}
                 }
                 if deleted && let before @ Some(_) = entry.version() {
@@ -151,31 +166,9 @@ impl Workspace {
             && old.entries.iter().all(|(name, entry)| is_same(&folder, name, entry));
         let mut new = None;
         if !is_unchanged {
-            let Ok(items) = folder.entries() else { return Ok(found) };
-            let mut entries = BTreeMap::new();
-            for item in items.flatten() {
-                let name = item.file_name();
-                // Whoever wrote it held the lock that we hold now.
-                if name == UNFINISHED && folder.remove_file(&name).is_ok() {
-                    continue;
-                }
-                let is_folder = item.file_type().is_ok_and(|kind| kind.is_dir());
-                let entry = match old.entries.get(&name) {
-                    _ if name != RULES && self.ignores(&visit, &name, is_folder) => Entry::Passed,
-                    Some(known @ Entry::File(..)) if is_same(&folder, &name, known) => {
-                        known.clone()
-                    }
-                    known => {
-                        let path = visit.path.join(&name);
-                        let is_new = known.and_then(Entry::version).is_none();
-                        if is_new && let Some(inode) = older_inode(&folder, &name, scope) {
-                            found.arrived.insert(path.clone(), inode);
-                        }
-                        self.read(&folder, path, settled, &mut found)?
-                    }
-                };
-                entries.insert(name, entry);
-            }
+            let Some(entries) = self.list(&visit, &folder, old, scope, settled, &mut found)? else {
+                return Ok(found);
+            };
             let new = new.insert(Listing { stamp: own, entries });
             compare(&visit, &folder, old, new, &mut found);
         }
@@ -192,6 +185,42 @@ impl Workspace {
         }
         found.listing = new.map(|listing| (visit.path.clone(), listing));
         Ok(found)
+    }
+
+    /// A folder's entries as they are now, or nothing if it cannot be read.
+    fn list(
+        &self,
+        visit: &Visit,
+        folder: &Dir,
+        old: &Listing,
+        scope: &Scope,
+        settled: u64,
+        found: &mut Found,
+    ) -> Result<Option<BTreeMap<OsString, Entry>>> {
+        let Ok(items) = folder.entries() else { return Ok(None) };
+        let mut entries = BTreeMap::new();
+        for item in items.flatten() {
+            let name = item.file_name();
+            // Whoever wrote it held the lock that we hold now.
+            if name == UNFINISHED && folder.remove_file(&name).is_ok() {
+                continue;
+            }
+            let is_folder = item.file_type().is_ok_and(|kind| kind.is_dir());
+            let entry = match old.entries.get(&name) {
+                _ if name != RULES && self.ignores(visit, &name, is_folder) => Entry::Passed,
+                Some(known @ Entry::File(..)) if is_same(folder, &name, known) => known.clone(),
+                known => {
+                    let path = visit.path.join(&name);
+                    let is_new = known.and_then(Entry::version).is_none();
+                    if is_new && let Some(inode) = older_inode(folder, &name, scope) {
+                        found.arrived.insert(path.clone(), inode);
+                    }
+                    self.read(folder, path, settled, found)?
+                }
+            };
+            entries.insert(name, entry);
+        }
+        Ok(Some(entries))
     }
 
     fn read(&self, folder: &Dir, path: PathBuf, settled: u64, found: &mut Found) -> Result<Entry> {
@@ -217,21 +246,25 @@ impl Workspace {
 
     fn ignores(&self, visit: &Visit, name: &OsString, is_folder: bool) -> bool {
         let path = self.path.join(&visit.path).join(name);
-        let above = std::iter::successors(Some(visit), |it| it.parent.as_deref());
-        let mut verdicts =
-            above.map(|it| it.rules.get_or_init(|| self.rules(&it.path)).matched(&path, is_folder));
-        name == ".git"
-            || name == "node_modules"
-            || self.vault.lies_in(&path)
-            || verdicts.find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
+        if name == ".git" || name == "node_modules" || self.vault.lies_in(&path) {
+            return true;
+        }
+        // The nearest rule that fits decides.
+        for above in std::iter::successors(Some(visit), |it| it.parent.as_deref()) {
+            let rules = above.rules.get_or_init(|| self.rules(&above.path));
+            let verdict = rules.matched(&path, is_folder);
+            if !verdict.is_none() {
+                return verdict.is_ignore();
+            }
+        }
+        false
     }
 
     fn rules(&self, folder: &Path) -> Gitignore {
-        let text = version_of(&self.root, &folder.join(RULES))
-            .ok()
-            .flatten()
-            .and_then(|(_, content)| content)
-            .unwrap_or_default();
+        let text = match version_of(&self.root, &folder.join(RULES)) {
+            Ok(Some((_, Some(content)))) => content,
+            _ => Vec::new(),
+        };
         let mut rules = GitignoreBuilder::new(self.path.join(folder));
         for line in String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines() {
             // Git passes over a line that is no pattern, too.
@@ -245,7 +278,11 @@ impl Workspace {
 fn older_inode(folder: &Dir, name: &OsString, scope: &Scope) -> Option<u64> {
     let looked = UNIX_EPOCH + Duration::from_millis(scope.last_look.checked_sub(TICK_MS)?);
     let about = folder.symlink_metadata(name).ok()?;
-    (!about.is_dir() && about.created().ok()?.into_std() < looked).then(|| about.ino())
+    if about.is_dir() {
+        return None;
+    }
+    let created = about.created().ok()?.into_std();
+    if created < looked { Some(about.ino()) } else { None }
 }
 
 fn compare(visit: &Visit, folder: &Dir, old: &Listing, new: &Listing, found: &mut Found) {
@@ -256,7 +293,7 @@ fn compare(visit: &Visit, folder: &Dir, old: &Listing, new: &Listing, found: &mu
         let path = || visit.path.join(name);
         let counts = !visit.silent && ![was, is].contains(&Some(&Entry::Passed));
         if was.is_some_and(Entry::is_folder) && !is.is_some_and(Entry::is_folder) {
-            found.gone.push((path(), counts));
+            found.gone.push(Gone { folder: path(), deleted: counts });
         }
         if let Some(Entry::File(.., inode)) = was
             && was != is

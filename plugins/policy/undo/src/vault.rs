@@ -38,16 +38,22 @@ pub fn path(key: Vec<u8>) -> PathBuf {
     OsString::from_vec(key).into()
 }
 
+/// Removes the stores of other workspaces that have not been used for long.
+fn remove_unused(all: &Path, own: &str) -> Result<()> {
+    for other in all.read_dir()?.flatten().filter(|other| other.file_name() != own) {
+        let Ok(changed) = other.metadata().and_then(|about| about.modified()) else { continue };
+        if changed.elapsed().is_ok_and(|age| age > KEPT_UNUSED) {
+            std::fs::remove_dir_all(other.path())?;
+        }
+    }
+    Ok(())
+}
+
 impl Vault {
     pub fn open(all: &Path, name: &str, max_bytes: u64) -> Result<Self> {
         let folder = all.join(name);
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.join("windows"))?;
-        for other in all.read_dir()?.flatten().filter(|other| other.file_name() != name) {
-            let changed = other.metadata().and_then(|about| about.modified());
-            if changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_UNUSED)) {
-                std::fs::remove_dir_all(other.path())?;
-            }
-        }
+        remove_unused(all, name)?;
         let mut database = Connection::open(folder.join("undo.sqlite"))?;
         database.busy_timeout(Duration::from_secs(60))?;
         database.execute_batch(SCHEMA)?;
@@ -110,7 +116,9 @@ impl Vault {
         self.run("BEGIN IMMEDIATE", [])?;
         self.measure()?;
         let now = Some(self.value("PRAGMA data_version", [])?);
-        Ok(std::mem::replace(&mut self.in_step_with, now) != now)
+        let is_stale = self.in_step_with != now;
+        self.in_step_with = now;
+        Ok(is_stale)
     }
 
     pub fn finish<T>(
@@ -120,7 +128,8 @@ impl Vault {
     ) -> Result<T> {
         let done = result.and_then(|value| {
             self.prune(listings)?;
-            self.run("COMMIT", []).map(|_| value)
+            self.run("COMMIT", [])?;
+            Ok(value)
         });
         if done.is_err() {
             self.in_step_with = None;
@@ -131,7 +140,8 @@ impl Vault {
 
     /// Forgets the older half of the turns, and all content that nothing names.
     fn prune(&mut self, listings: &HashMap<PathBuf, Listing>) -> Result<()> {
-        if self.measure()? < (self.max_bytes / 10 * 9).max(self.pruned + self.max_bytes / 20) {
+        let threshold = (self.max_bytes / 10 * 9).max(self.pruned + self.max_bytes / 20);
+        if self.measure()? < threshold {
             return Ok(());
         }
         let mut named = self.forget_older_turns()?;
@@ -185,13 +195,12 @@ impl Vault {
     }
 
     pub fn set_listing(&self, folder: &Path, listing: Option<&Listing>) -> Result<()> {
-        match listing {
-            Some(listing) => self.run(
-                "REPLACE INTO listings VALUES (?, ?)",
-                params![key(folder), postcard::to_stdvec(listing)?],
-            ),
-            None => self.run("DELETE FROM listings WHERE path = ?", [key(folder)]),
+        if let Some(listing) = listing {
+            let bytes = postcard::to_stdvec(listing)?;
+            self.run("REPLACE INTO listings VALUES (?, ?)", params![key(folder), bytes])?;
+        } else {
+            self.run("DELETE FROM listings WHERE path = ?", [key(folder)])?;
         }
-        .map(drop)
+        Ok(())
     }
 }

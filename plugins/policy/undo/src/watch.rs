@@ -50,9 +50,11 @@ struct Ended {
 service!(Ended = "policy-undo/ended" -> ());
 
 pub fn register(undo: &Stateful<Undo>, ctx: &Context) {
-    undo.listen(async |undo, Starting(invoke), ctx| match WRITE_NOTHING.contains(&&*invoke.name) {
-        true => Ok(()),
-        false => begin(undo, invoke, &ctx).await,
+    undo.listen(async |undo, Starting(invoke), ctx| {
+        if WRITE_NOTHING.contains(&&*invoke.name) {
+            return Ok(());
+        }
+        begin(undo, invoke, &ctx).await
     });
     ctx.intercept(async |dispatch: Received<Dispatch>, next| {
         let result = next.run(&dispatch).await;
@@ -82,18 +84,13 @@ async fn begin(undo: Rc<Undo>, invoke: Invoke, ctx: &Context) -> Result<()> {
     let state = first_ancestor(own, ctx).await?;
     let log = ctx.log(&state.id);
     let forked = log.latest::<Forked>().await?;
-    let writes = match (&*invoke.name, invoke.arguments["file_path"].as_str()) {
-        ("write" | "edit", Some(path)) if !path.starts_with('$') => {
-            Writes::File(start.join(dsh_abi::in_home(path)))
-        }
-        _ => Writes::of_command(invoke.arguments["command"].as_str().unwrap_or_default()),
-    };
+
     let window = Window {
         id: new_id(),
         session: state.id.clone(),
         turn: state.at.turn,
         began: 0,
-        writes,
+        writes: writes_of(&invoke, &start),
         unlisted: None,
     };
     let others = undo.windows_in(&state.cwd);
@@ -107,9 +104,13 @@ async fn begin(undo: Rc<Undo>, invoke: Invoke, ctx: &Context) -> Result<()> {
     });
     let notice = match opened.await {
         Ok((window, folder, not_covered)) => {
-            let calls = [invoke.call_id].into_iter().chain(invoke.parent).collect();
-            let workspace = state.cwd.clone();
-            let open = Open { agent: invoke.agent, calls, workspace, folder, window };
+            let open = Open {
+                agent: invoke.agent,
+                calls: [invoke.call_id].into_iter().chain(invoke.parent).collect(),
+                workspace: state.cwd.clone(),
+                folder,
+                window,
+            };
             undo.open.borrow_mut().push(open);
             keep_renewing(&undo, ctx);
             not_covered
@@ -122,6 +123,16 @@ async fn begin(undo: Rc<Undo>, invoke: Invoke, ctx: &Context) -> Result<()> {
         log.append(&Notice { text }).await?;
     }
     Ok(())
+}
+
+/// What a call says that it writes. A relative path starts from `folder`.
+fn writes_of(invoke: &Invoke, folder: &Path) -> Writes {
+    match (&*invoke.name, invoke.arguments["file_path"].as_str()) {
+        ("write" | "edit", Some(path)) if !path.starts_with('$') => {
+            Writes::File(folder.join(dsh_abi::in_home(path)))
+        }
+        _ => Writes::of_command(invoke.arguments["command"].as_str().unwrap_or_default()),
+    }
 }
 
 async fn first_ancestor(mut state: State, ctx: &Context) -> Result<State> {

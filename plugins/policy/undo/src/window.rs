@@ -56,13 +56,29 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).filter(|it| !it.is_empty())
 }
 
-/// The windows that may have been open since the last look, each with the time at which it ends.
+/// The windows that may have been open since the last look.
 #[derive(Default)]
-pub struct Windows(Vec<(Window, u64)>);
+pub struct Windows(Vec<Lease>);
 
+struct Lease {
+    window: Window,
+    /// When it runs out, in milliseconds since the epoch.
+    ends: u64,
+}
+
+impl Lease {
+    fn read(file: &std::fs::DirEntry) -> Result<Self> {
+        let touched = file.metadata()?.modified()?.duration_since(UNIX_EPOCH)?;
+        let window = postcard::from_bytes(&std::fs::read(file.path())?)?;
+        Ok(Self { window, ends: touched.as_millis() as u64 + GRACE_MS })
+    }
+}
+
+/// The turn that a change counts for.
 pub struct Owner<'a> {
     pub session: &'a str,
     pub turn: u32,
+    /// The change may also have been the person's, or another session's.
     pub doubtful: bool,
 }
 
@@ -100,25 +116,23 @@ impl Window {
 impl Windows {
     /// `own` are those that this host knows to be open.
     pub fn read(folder: &Path, own: &[Window]) -> Result<Self> {
-        let mut all: Vec<_> = own.iter().map(|window| (window.clone(), u64::MAX)).collect();
+        let mut all: Vec<_> =
+            own.iter().map(|window| Lease { window: window.clone(), ends: u64::MAX }).collect();
         for entry in folder.read_dir()?.flatten() {
             if own.iter().any(|window| *window.id == entry.file_name()) {
                 continue;
             }
-            let read = || -> Result<_> {
-                let touched = entry.metadata()?.modified()?.duration_since(UNIX_EPOCH)?;
-                let window = postcard::from_bytes(&std::fs::read(entry.path())?)?;
-                Ok((window, touched.as_millis() as u64 + GRACE_MS))
-            };
             // It may have been closed just now.
-            all.extend(read().ok());
+            if let Ok(lease) = Lease::read(&entry) {
+                all.push(lease);
+            }
         }
         Ok(Self(all))
     }
 
     /// After a look: removes those that have run out, and those that are known to be over.
     pub fn clear(&self, folder: &Path, is_over: impl Fn(&Window) -> bool) {
-        for (window, ends) in &self.0 {
+        for Lease { window, ends } in &self.0 {
             if *ends < now() || is_over(window) {
                 let _ = std::fs::remove_file(folder.join(&window.id));
             }
@@ -131,12 +145,12 @@ impl Windows {
 
     /// Whether nothing but this file can have been written by an agent.
     pub fn only_write(&self, file: &Path) -> bool {
-        self.0.iter().all(|(window, _)| matches!(&window.writes, Writes::File(it) if it == file))
+        self.0.iter().all(|lease| matches!(&lease.window.writes, Writes::File(it) if it == file))
     }
 
     /// Every window began with a look.
     pub fn last_look(&self) -> u64 {
-        self.0.iter().map(|(window, _)| window.began).max().unwrap_or(0)
+        self.0.iter().map(|lease| lease.window.began).max().unwrap_or(0)
     }
 
     pub fn assign<'a>(
@@ -156,19 +170,16 @@ impl Windows {
     fn owners(&self, change: &Change, folders: &HashSet<&Path>) -> Vec<Owner<'_>> {
         // Nothing tells when a file was deleted.
         let was_open = |ends: u64| change.at.is_none_or(|at| at <= ends);
-        let mut able: Vec<_> = self
-            .0
-            .iter()
-            .filter(|(window, ends)| was_open(*ends) && window.could_write(&change.path))
-            .collect();
-        let is_named = able.iter().any(|(window, _)| window.names(&change.path, folders));
+        let open = self.0.iter().filter(|lease| was_open(lease.ends)).map(|lease| &lease.window);
+        let mut candidates: Vec<_> = open.filter(|it| it.could_write(&change.path)).collect();
+        let is_named = candidates.iter().any(|window| window.names(&change.path, folders));
         if is_named {
-            able.retain(|(window, _)| window.names(&change.path, folders));
+            candidates.retain(|window| window.names(&change.path, folders));
         }
         let at = change.at.unwrap_or_else(now);
-        let is_brief = able.iter().any(|(window, _)| at < window.began + BRIEF_MS);
+        let is_brief = candidates.iter().any(|window| at < window.began + BRIEF_MS);
         let mut turns = BTreeMap::new();
-        for (window, _) in able {
+        for window in candidates {
             let turn = turns.entry(&*window.session).or_default();
             *turn = window.turn.max(*turn);
         }

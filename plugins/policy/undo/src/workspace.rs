@@ -20,9 +20,11 @@ pub struct Workspace {
     pub unkept: BTreeMap<PathBuf, u64>,
     /// Whether this host has looked at all of it.
     pub scanned: bool,
+    /// It has over `MAX_FILES` files, so it is not looked at again.
     pub too_large: bool,
 }
 
+/// The stop flag of a look that must run to its end.
 static NEVER: AtomicBool = AtomicBool::new(false);
 
 impl Workspace {
@@ -77,7 +79,8 @@ impl Workspace {
                 window.unlisted = this.keep_unlisted(file)?;
             }
             window.began = dsh_abi::session::now();
-            window.save(&folder).map(|()| windows)
+            window.save(&folder)?;
+            Ok(windows)
         })?;
         windows.clear(&folder, |_| false);
         Ok(window)
@@ -90,8 +93,10 @@ impl Workspace {
         });
         let windows = self.locked(|this| {
             let windows = this.look(&open, file, &NEVER)?;
-            let mut closing = open.iter().filter(|window| ids.contains(&window.id));
-            closing.try_for_each(|window| this.record_unlisted(window)).map(|()| windows)
+            for window in open.iter().filter(|window| ids.contains(&window.id)) {
+                this.record_unlisted(window)?;
+            }
+            Ok(windows)
         })?;
         windows.clear(&self.windows_folder(), |window| ids.contains(&window.id));
         Ok(())
@@ -155,7 +160,10 @@ impl Workspace {
         if windows.is_empty() {
             return Ok(());
         }
-        windows.assign(changes).try_for_each(|(change, owner)| self.vault.add(change, &owner))
+        for (change, owner) in windows.assign(changes) {
+            self.vault.add(change, &owner)?;
+        }
+        Ok(())
     }
 
     fn is_unlisted(&self, file: &Path) -> bool {
@@ -184,8 +192,8 @@ impl Workspace {
             return Ok(());
         }
         let change = Change { path: path.clone(), before: window.unlisted, after, at: None };
-        self.vault
-            .add(&change, &Owner { session: &window.session, turn: window.turn, doubtful: false })
+        let owner = Owner { session: &window.session, turn: window.turn, doubtful: false };
+        self.vault.add(&change, &owner)
     }
 
     /// A tool's path as the listings have it. One outside stays absolute, and so matches nothing.
@@ -196,6 +204,9 @@ impl Workspace {
             Some(real)
         });
         let real = real.unwrap_or_else(|| path.into());
-        real.strip_prefix(&self.path).map_or_else(|_| real.clone(), Into::into)
+        match real.strip_prefix(&self.path) {
+            Ok(relative) => relative.into(),
+            Err(_) => real,
+        }
     }
 }

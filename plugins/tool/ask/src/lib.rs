@@ -18,9 +18,11 @@ struct Arguments {
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.offer_only_if(&[NAME], async |asked, ctx| {
-        Ok(asked.depth == 0
-            && ctx.serial(&Attended { agent: asked.about.agent, approval: false }).await?
-                == Some(true))
+        if asked.depth > 0 {
+            return Ok(false);
+        }
+        let attended = ctx.serial(&Attended { agent: asked.about.agent, approval: false }).await?;
+        Ok(attended == Some(true))
     });
     ctx.tool(
         NAME,
@@ -40,8 +42,9 @@ async fn ask(Arguments { questions }: Arguments, call: ToolContext) -> Result<St
     let Some(answers) = call.serial(&ask).await? else {
         bail!("the user did not answer; decide yourself, and say what you assumed");
     };
-    let line = |(question, answer): (&Question, Vec<String>)| {
-        format!("{}: {}\n", question.id, answer.join(", "))
-    };
-    Ok(ask.questions.iter().zip(answers).map(line).collect())
+    let mut text = String::new();
+    for (question, answer) in ask.questions.iter().zip(answers) {
+        text += &format!("{}: {}\n", question.id, answer.join(", "));
+    }
+    Ok(text)
 }

@@ -40,6 +40,7 @@ struct Watched {
 #[derive(Default)]
 struct Jobs {
     watched: RefCell<Vec<Weak<Watched>>>,
+    /// Changes whenever a call has finished asking about a job.
     answered: Notify,
 }
 
@@ -82,14 +83,14 @@ pub fn register(ctx: &Context, max_bytes: usize) -> Result<()> {
         "job_output",
         "Give a job's new output and its status.",
         async move |asked: JobOutput, call| {
-            let limit =
-                Duration::from_millis(asked.timeout_ms.map_or(30_000, |it| it as u64).min(600_000));
-            let wait = asked.wait.unwrap_or(asked.timeout_ms.is_some()).then_some(limit);
-            this.look(asked.job_id, wait, false, max_bytes, &call).await
+            let limit_ms = asked.timeout_ms.map_or(30_000, |it| it as u64).min(600_000);
+            let waits = asked.wait.unwrap_or(asked.timeout_ms.is_some());
+            let wait = waits.then_some(Duration::from_millis(limit_ms));
+            this.read(asked.job_id, wait, false, max_bytes, &call).await
         },
     )?;
     ctx.tool("job_kill", "Stop a job.", async move |asked: JobKill, call| {
-        jobs.look(asked.job_id, Some(Duration::from_secs(10)), true, max_bytes, &call).await
+        jobs.read(asked.job_id, Some(Duration::from_secs(10)), true, max_bytes, &call).await
     })
 }
 
@@ -102,9 +103,8 @@ pub async fn start(
     let label: String = label.lines().next().unwrap_or_default().chars().take(100).collect();
     let outliving =
         call.of_agent(&call.agent).await?.restricted(&Grant::of(call)?.restriction())?;
-    let job = call
-        .call(&Spawn { kind: KIND.into(), label: label.clone(), argv, cwd, ..Spawn::default() })
-        .await?;
+    let spawn = Spawn { kind: KIND.into(), label: label.clone(), argv, cwd, ..Spawn::default() };
+    let job = call.call(&spawn).await?;
     call.log(&call.agent).append(&Underway { name: format!("job {job}"), running: true }).await?;
     outliving.emit(&Watch {
         row: call.row().into(),
@@ -121,13 +121,9 @@ fn status(exit: &Option<Exit>) -> String {
 
 impl Jobs {
     fn of(&self, agent: &str) -> Vec<Rc<Watched>> {
-        self.watched.borrow_mut().retain(|it| it.strong_count() > 0);
-        self.watched
-            .borrow()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .filter(|it| it.watch.agent == agent)
-            .collect()
+        let mut watched = self.watched.borrow_mut();
+        watched.retain(|it| it.strong_count() > 0);
+        watched.iter().filter_map(Weak::upgrade).filter(|it| it.watch.agent == agent).collect()
     }
 
     async fn watch(&self, watch: Watch, ctx: &Context) -> Result<()> {
@@ -144,10 +140,14 @@ impl Jobs {
         };
         ctx.log(agent).append(&Underway { name: format!("job {job}"), running: false }).await?;
         self.answered.until(|| (Rc::strong_count(&watched.askers) == 1).then_some(())).await;
-        if watched.heard.get() { Ok(()) } else { ctx.report_to(agent, text, MAX_WAKES).await }
+        if watched.heard.get() {
+            return Ok(());
+        }
+        ctx.report_to(agent, text, MAX_WAKES).await
     }
 
-    async fn look(
+    /// Gives a job's new output and its status, after stopping it or waiting for it if asked to.
+    async fn read(
         &self,
         id: String,
         wait: Option<Duration>,
@@ -157,29 +157,41 @@ impl Jobs {
     ) -> Result<String> {
         check_kind(&id, KIND)?;
         let watched = self.of(&call.agent).into_iter().find(|it| it.watch.job == id);
-        let _asking = Asking(self, watched.as_ref().map(|it| it.askers.clone()));
+        let _asking = Asking { jobs: self, _counted: watched.as_ref().map(|it| it.askers.clone()) };
         if let Some(limit) = wait {
             call.timeout(limit, call.call(&Wait { id: id.clone(), stop })).await.transpose()?;
         }
         let output = call.call(&Read { id, ..Read::default() }).await?;
-        watched.inspect(|it| it.heard.set(output.exit.is_some()));
+        if let Some(watched) = watched {
+            watched.heard.set(output.exit.is_some());
+        }
         let mut capture = Capture::new(max_bytes);
         capture.add(&output.bytes);
-        let saved = match output.bytes.len() > max_bytes {
-            true => Some(call.call(&Spill { content: output.bytes }).await?),
-            false => None,
-        };
-        let lost =
-            (output.lost > 0).then(|| format!("[… {} earlier bytes were not kept …]", output.lost));
-        let denial = output.denial.map(|text| format!("[{text}]"));
-        Ok(crate::join([lost, Some(capture.into_text(saved)), Some(status(&output.exit)), denial]))
+        let mut saved = None;
+        if output.bytes.len() > max_bytes {
+            saved = Some(call.call(&Spill { content: output.bytes }).await?);
+        }
+        let mut sections = Vec::new();
+        if output.lost > 0 {
+            sections.push(format!("[… {} earlier bytes were not kept …]", output.lost));
+        }
+        sections.push(capture.into_text(saved));
+        sections.push(status(&output.exit));
+        if let Some(denial) = output.denial {
+            sections.push(format!("[{denial}]"));
+        }
+        Ok(crate::join(&sections))
     }
 }
 
-struct Asking<'a>(&'a Jobs, #[expect(dead_code, reason = "only counted")] Option<Rc<()>>);
+/// Keeps a job's watcher from reporting its end while a call asks about it.
+struct Asking<'a> {
+    jobs: &'a Jobs,
+    _counted: Option<Rc<()>>,
+}
 
 impl Drop for Asking<'_> {
     fn drop(&mut self) {
-        self.0.answered.changed();
+        self.jobs.answered.changed();
     }
 }

@@ -63,11 +63,11 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     );
     let publishing = "Let the user open a server that a background command runs in the sandbox. They are asked first.";
     ctx.tool("publish_port", publishing, async |Port { port }, call| {
-        call.approve(format!(
-            "make port {port} of the sandbox reachable on this machine's loopback"
-        ))
-        .await?;
-        Ok(format!("The user can open http://127.0.0.1:{}", call.call(&Publish { port }).await?))
+        let action =
+            format!("make port {port} of the sandbox reachable on this machine's loopback");
+        call.approve(action).await?;
+        let published = call.call(&Publish { port }).await?;
+        Ok(format!("The user can open http://127.0.0.1:{published}"))
     })?;
     // A remote world has no way to do that.
     ctx.offer_only_if(&["publish_port"], async |_, ctx| {
@@ -97,7 +97,8 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
         spill_over: Some(max_bytes),
         input: None,
     });
-    let [mut stdout, mut stderr] = [(); 2].map(|()| Capture::new(max_bytes));
+    let mut stdout = Capture::new(max_bytes);
+    let mut stderr = Capture::new(max_bytes);
     let mut live = Live::default();
     while let Some(printed) = live.next(&mut running, &call).await? {
         match printed {
@@ -108,27 +109,36 @@ async fn run(arguments: Arguments, config: &Config, call: ToolContext) -> Result
     let Exit { code, signal, timed_out, denial, spills: [all_stdout, all_stderr] } =
         running.await?;
     let meta = json!({ "exitCode": code, "signal": signal, "timedOut": timed_out });
-    let sections = [
-        Some(stdout.into_text(all_stdout)),
-        Some(stderr.into_text(all_stderr))
-            .filter(|text| !text.is_empty())
-            .map(|text| format!("[stderr]\n{text}")),
-        timed_out.then(|| format!("[timed out after {limit}ms]")),
-        signal.map(|signal| format!("[killed by signal: {signal}]")),
-        code.filter(|code| *code != 0).map(|code| format!("[exit code: {code}]")),
-        denial.map(|text| format!("[{text}]")),
-    ];
-    Ok(Output { meta, ..join(sections).into() })
+    let mut sections = vec![stdout.into_text(all_stdout)];
+    let stderr = stderr.into_text(all_stderr);
+    if !stderr.is_empty() {
+        sections.push(format!("[stderr]\n{stderr}"));
+    }
+    if timed_out {
+        sections.push(format!("[timed out after {limit}ms]"));
+    }
+    if let Some(signal) = signal {
+        sections.push(format!("[killed by signal: {signal}]"));
+    }
+    if let Some(code) = code
+        && code != 0
+    {
+        sections.push(format!("[exit code: {code}]"));
+    }
+    if let Some(denial) = denial {
+        sections.push(format!("[{denial}]"));
+    }
+    Ok(Output { meta, ..join(&sections).into() })
 }
 
 /// Each section starts a line.
-fn join(sections: impl IntoIterator<Item = Option<String>>) -> String {
+fn join(sections: &[String]) -> String {
     let mut text = String::new();
-    for section in sections.into_iter().flatten() {
+    for section in sections {
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
-        text.push_str(&section);
+        text.push_str(section);
     }
     text
 }

@@ -27,9 +27,11 @@ impl Live {
             None => None,
         };
         if early.is_none() && self.due.take().is_some() {
-            let agent = call.agent.clone();
-            let call_id = call.call_id.clone();
-            call.emit(&Progress { agent, call_id, tail: self.tail.to_str_lossy().into() })?;
+            call.emit(&Progress {
+                agent: call.agent.clone(),
+                call_id: call.call_id.clone(),
+                tail: self.tail.to_str_lossy().into(),
+            })?;
         }
         let printed = match early {
             Some(printed) => printed?,

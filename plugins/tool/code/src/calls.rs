@@ -41,6 +41,14 @@ impl LogEvent for Ended {
     const TYPE: &'static str = "tool/code-dispatch";
 }
 
+/// A call that the program has made.
+struct SubCall {
+    id: u32,
+    name: String,
+    /// As JSON.
+    arguments: String,
+}
+
 /// As in a step, only calls of tools that change nothing overlap, and they start in order.
 pub async fn run(
     program: &Run,
@@ -48,14 +56,14 @@ pub async fn run(
     printed: &mut String,
     call: &ToolContext,
 ) -> Result<()> {
-    let overlapping = overlapping(call).await?;
+    let overlapping = overlapping_tools(call).await?;
     let engine = call.enclose(serde_json::json!({ "enclosed": true }), engine::NAMES).await?;
     let mut steps = engine.call(program);
-    let mut waiting = VecDeque::<(u32, String, String)>::new();
+    let mut waiting = VecDeque::new();
     let mut running = FuturesUnordered::new();
     let mut exclusive = false;
     loop {
-        let shares = |next: &(u32, String, String)| overlapping.contains(&next.1);
+        let shares = |next: &SubCall| overlapping.contains(&next.name);
         while let Some(next) = waiting.pop_front_if(|next| {
             running.is_empty() || (!exclusive && shares(next) && running.len() < AT_ONCE)
         }) {
@@ -72,7 +80,7 @@ pub async fn run(
             Either::Left((step, _)) => match step? {
                 Some(Step::Print(text)) => *printed += &(text + "\n"),
                 Some(Step::Call { id, name, arguments }) => {
-                    waiting.push_back((id, name, arguments))
+                    waiting.push_back(SubCall { id, name, arguments })
                 }
                 None => return Ok(()),
             },
@@ -81,17 +89,19 @@ pub async fn run(
     }
 }
 
-async fn overlapping(ctx: &Context) -> Result<Vec<String>> {
-    let tools = ctx.members::<Invoke>().await?.into_iter();
-    Ok(tools
-        .filter(|it| serde_json::from_str(it.about.get()).is_ok_and(|about: About| about.parallel))
-        .map(|it| it.name)
-        .collect())
+async fn overlapping_tools(ctx: &Context) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for tool in ctx.members::<Invoke>().await? {
+        if serde_json::from_str::<About>(tool.about.get()).is_ok_and(|about| about.parallel) {
+            names.push(tool.name);
+        }
+    }
+    Ok(names)
 }
 
 /// Fails only if the call could not be logged.
 async fn dispatch(
-    (id, name, arguments): (u32, String, String),
+    SubCall { id, name, arguments }: SubCall,
     offered: &[String],
     call: &ToolContext,
 ) -> Result<Settle> {
@@ -104,27 +114,28 @@ async fn dispatch(
         arguments,
     };
     log.write(vec![Record::new(&started)?], true).await?;
-    let result = async {
-        if !offered.contains(&started.name) {
-            bail!(code::UNKNOWN_TOOL => "there is no tool `{}`; the tools are: {}", started.name, offered.join(", "));
-        }
-        if !started.arguments.is_object() {
-            bail!(code::INVALID_ARGS => "`{}` takes one object", started.name);
-        }
-        let call_id = started.sub_call_id.clone();
-        let name = started.name.clone();
-        let arguments = started.arguments.clone();
-        call.call(&Dispatch(Invoke {
-            agent: call.agent.clone(),
-            call_id,
-            name,
-            arguments,
-            parent: Some(call.call_id.clone()),
-        }))
-        .await
-    };
-    let result = result.await.map(|output| text_of(&output.content)).map_err(|error| error.message);
-    let content = vec![Block::Text { text: result.clone().unwrap_or_else(|message| message) }];
+    let result = invoke(&started, offered, call).await.map_err(|error| error.message);
+    let (Ok(text) | Err(text)) = &result;
+    let content = vec![Block::Text { text: text.clone() }];
     log.append(&Ended { call: started, is_error: result.is_err(), content }).await?;
     Ok(Settle { id, result })
+}
+
+async fn invoke(started: &Started, offered: &[String], call: &ToolContext) -> Result<String> {
+    let name = &started.name;
+    if !offered.contains(name) {
+        bail!(code::UNKNOWN_TOOL => "there is no tool `{name}`; the tools are: {}", offered.join(", "));
+    }
+    if !started.arguments.is_object() {
+        bail!(code::INVALID_ARGS => "`{name}` takes one object");
+    }
+    let invoke = Invoke {
+        agent: call.agent.clone(),
+        call_id: started.sub_call_id.clone(),
+        name: name.clone(),
+        arguments: started.arguments.clone(),
+        parent: Some(call.call_id.clone()),
+    };
+    let output = call.call(&Dispatch(invoke)).await?;
+    Ok(text_of(&output.content))
 }

@@ -44,7 +44,11 @@ service!(Settle = "tool-code/engine/settle" -> ());
 
 pub fn start(ctx: &Context) {
     let (settle, results) = mpsc::channel();
-    ctx.provide(async move |result: Settle, _| settle.send(result).or(Ok(())));
+    ctx.provide(async move |result: Settle, _| {
+        // The program may have ended.
+        let _ = settle.send(result);
+        Ok(())
+    });
     let results = Cell::new(Some(results));
     ctx.provide(async move |run: Run, call| {
         let Some(results) = results.take() else { bail!("an engine runs one program") };
@@ -57,8 +61,8 @@ pub fn start(ctx: &Context) {
             }
             Ok(())
         };
-        let (ran, passed) =
-            join(call.blocking(move || evaluate(&run, steps, &results, flag)), pass_on).await;
+        let evaluating = call.blocking(move || evaluate(&run, steps, &results, flag));
+        let (ran, passed) = join(evaluating, pass_on).await;
         ran.and(passed)
     });
 }
@@ -77,13 +81,21 @@ struct Program {
     calls: u32,
     /// The size of each call that has no result yet.
     waiting: HashMap<u32, usize>,
+    /// The bytes that count against `MAX_HELD_BYTES`.
     held: usize,
     ended: Option<Result<()>>,
-    /// The promises that have failed with nothing to catch that, each with its reason.
-    uncaught: Vec<(u64, String)>,
+    /// The promises that have failed with nothing to catch that.
+    uncaught: Vec<Rejection>,
+}
+
+struct Rejection {
+    /// The hash of the promise.
+    promise: u64,
+    reason: String,
 }
 
 impl Program {
+    /// Takes a message from `prelude.js`, and gives the id of the latest call.
     fn post(
         &mut self,
         kind: &str,
@@ -119,6 +131,25 @@ impl Program {
     }
 }
 
+fn track_rejections(runtime: &Runtime, program: Rc<RefCell<Program>>) {
+    let hasher = RandomState::new();
+    runtime.set_host_promise_rejection_tracker(Some(Box::new(
+        move |_, promise, reason, caught| {
+            let promise = hasher.hash_one(promise);
+            let reason = reason.get::<Coerced<String>>().map(|it| it.0);
+            let uncaught = &mut program.borrow_mut().uncaught;
+            if caught {
+                if let Some(at) = uncaught.iter().rposition(|it| it.promise == promise) {
+                    uncaught.remove(at);
+                }
+            } else if uncaught.len() <= MAX_CALLS as usize {
+                let reason = format!("{:.4000}", reason.unwrap_or_default());
+                uncaught.push(Rejection { promise, reason });
+            }
+        },
+    )));
+}
+
 fn evaluate(
     run: &Run,
     steps: UnboundedSender<Step>,
@@ -142,20 +173,7 @@ fn evaluate(
         }
     };
     runtime.set_interrupt_handler(Some(Box::new(must_stop.clone())));
-    let tracked = program.clone();
-    let hasher = RandomState::new();
-    runtime.set_host_promise_rejection_tracker(Some(Box::new(
-        move |_, promise, reason, caught| {
-            let id = hasher.hash_one(promise);
-            let reason = reason.get::<Coerced<String>>().map(|it| it.0);
-            let uncaught = &mut tracked.borrow_mut().uncaught;
-            match uncaught.iter().rposition(|it| it.0 == id) {
-                Some(at) if caught => _ = uncaught.remove(at),
-                _ if caught || uncaught.len() > MAX_CALLS as usize => {}
-                _ => uncaught.push((id, format!("{:.4000}", reason.unwrap_or_default()))),
-            }
-        },
-    )));
+    track_rejections(&runtime, program.clone());
     let context = rquickjs::Context::full(&runtime)?;
     let posted = program.clone();
     let settle = context.with(|js| {
@@ -173,8 +191,11 @@ fn evaluate(
         let idle = program.borrow().waiting.is_empty();
         let settle = match (ended, &settle) {
             (Some(ended), _) if ended.is_err() || idle => {
-                let uncaught = program.borrow_mut().uncaught.pop();
-                return ended.and(uncaught.map_or(Ok(()), |(_, reason)| Err(Error::msg(reason))));
+                ended?;
+                return match program.borrow_mut().uncaught.pop() {
+                    Some(rejection) => Err(Error::msg(rejection.reason)),
+                    None => Ok(()),
+                };
             }
             (_, Ok(settle)) if !idle => settle.clone(),
             _ => bail!("it ran out of memory, or waits for a promise that nothing will settle"),

@@ -78,10 +78,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         });
     }
     ctx.provide_member("code", &Placement { order: 190 }, async |Section(about), call| {
-        Ok(format!(
-            "In `{NAME}`:\n```ts\n{}\n```",
-            declarations::of(&callable(&about.agent, &call).await?)
-        ))
+        let tools = callable(&about.agent, &call).await?;
+        Ok(format!("In `{NAME}`:\n```ts\n{}\n```", declarations::of(&tools)))
     })?;
     ctx.tool(NAME, DESCRIPTION, async move |arguments: Arguments, call| {
         run(arguments.code, &config, &call).await
@@ -108,14 +106,16 @@ async fn run(code: String, config: &Config, call: &ToolContext) -> Result<String
     match ran.unwrap_or_else(|| Err(Error::msg(format_args!("it took over {limit:?}")))) {
         Ok(()) if printed.is_empty() => Ok("The program printed nothing.".into()),
         Ok(()) => Ok(printed),
-        Err(error) => {
-            let last = &printed[printed
-                .ceil_char_boundary(printed.len().saturating_sub(PRINTED_BEFORE_FAILURE))..];
-            let before = if last.is_empty() { "" } else { "\nIt had printed:\n" };
-            Err(Error::new(
-                &error.code,
-                format_args!("the program failed: {:.4000}{before}{last}", error.message),
-            ))
-        }
+        Err(error) => Err(failure(&error, &printed)),
     }
+}
+
+fn failure(error: &Error, printed: &str) -> Error {
+    let start = printed.ceil_char_boundary(printed.len().saturating_sub(PRINTED_BEFORE_FAILURE));
+    let last = &printed[start..];
+    let before = if last.is_empty() { "" } else { "\nIt had printed:\n" };
+    Error::new(
+        &error.code,
+        format_args!("the program failed: {:.4000}{before}{last}", error.message),
+    )
 }

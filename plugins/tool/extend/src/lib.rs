@@ -40,7 +40,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let mounts = ctx.stateful(Mounts::new(&ctx));
     mounts.provide(Mounts::add);
     mounts.provide(async |mounts, Remove { agent, name }, _| mounts.remove(&agent, &name).await);
-    mounts.provide(async |mounts, Own { agent }, _| Ok(mounts.of(&agent)));
+    mounts.provide(async |mounts, Own { agent }, _| Ok(mounts.names_of(&agent)));
     mounts.listen(async |mounts, Closed { agent, .. }, _| {
         mounts.forget(&agent);
         Ok(())
@@ -63,14 +63,16 @@ async fn extend(
     call: ToolContext,
 ) -> Result<String> {
     match (action, name, library) {
-        (Action::Docs, ..) => Ok(include_str!("guide.md")
-            .replace("HOST", &format!("'{}'", std::env::current_exe()?.display()))),
+        (Action::Docs, ..) => {
+            let host = format!("'{}'", std::env::current_exe()?.display());
+            Ok(include_str!("guide.md").replace("HOST", &host))
+        }
         (Action::Inspect, ..) => inspect(&call).await,
         (Action::Mount, Some(name), Some(library)) => mount(name, library, tools, &call).await,
-        (Action::Unmount, Some(name), _) => call
-            .call(&Remove { agent: call.agent.clone(), name })
-            .await
-            .map(|()| "Unmounted.".into()),
+        (Action::Unmount, Some(name), _) => {
+            call.call(&Remove { agent: call.agent.clone(), name }).await?;
+            Ok("Unmounted.".into())
+        }
         _ => bail!("`mount` needs `name`, `library` and `tools`, and `unmount` needs `name`"),
     }
 }
@@ -84,7 +86,8 @@ async fn inspect(call: &ToolContext) -> Result<String> {
         text += &format!("{} ({}): {}\n", row.id, row.name, own.join(" "));
     }
     let own = call.call(&Own { agent: call.agent.clone() }).await?;
-    Ok(text + "Mounted by you: " + if own.is_empty() { "nothing" } else { &own })
+    let own = if own.is_empty() { "nothing" } else { &own };
+    Ok(format!("{text}Mounted by you: {own}"))
 }
 
 async fn mount(
@@ -93,9 +96,8 @@ async fn mount(
     tools: Vec<String>,
     call: &ToolContext,
 ) -> Result<String> {
-    if !(1..=MAX_TOOLS).contains(&tools.len())
-        || !tools.iter().chain([&name]).all(|name| is_name(name))
-    {
+    let names_are_valid = is_name(&name) && tools.iter().all(|tool| is_name(tool));
+    if !(1..=MAX_TOOLS).contains(&tools.len()) || !names_are_valid {
         bail!(
             "list from 1 to {MAX_TOOLS} `tools`; each of those and `name` has up to 64 letters, digits, `_` or `-`"
         );
@@ -114,13 +116,14 @@ async fn mount(
     let library = folder.join(format!("{name}{}", std::env::consts::DLL_SUFFIX));
     // One that is there may be mapped, and must not be written to.
     if std::fs::read(&library).ok().as_ref() != Some(&bytes) {
-        std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&library, bytes))?;
+        std::fs::create_dir_all(&folder)?;
+        std::fs::write(&library, bytes)?;
     }
     let keeping = format!(
         "The user can keep it, unconfined, with: dsh-host plugin add '{}'",
         library.display()
     );
-    call.call(&Add { agent: call.agent.clone(), name, library: library.canonicalize()?, tools })
-        .await?;
+    let library = library.canonicalize()?;
+    call.call(&Add { agent: call.agent.clone(), name, library, tools }).await?;
     Ok(format!("Mounted. Its tools are yours from the next step. {keeping}"))
 }

@@ -44,12 +44,19 @@ pub struct Plugin {
     /// The agent's, and its own below that.
     scopes: (Scope, Scope),
     grant: Grant,
+    /// The name and the description of each.
     tools: Vec<(String, RawJson)>,
 }
 
 pub struct Mounts {
     ctx: Context,
-    all: RefCell<Vec<(Plugin, Vec<Effect>)>>,
+    all: RefCell<Vec<Mounted>>,
+}
+
+struct Mounted {
+    plugin: Plugin,
+    /// The registrations of its tools.
+    effects: Vec<Effect>,
 }
 
 impl Mounts {
@@ -57,13 +64,14 @@ impl Mounts {
         Self { ctx: ctx.root(), all: RefCell::default() }
     }
 
-    pub fn of(&self, agent: &str) -> String {
+    pub fn names_of(&self, agent: &str) -> String {
+        let names: Vec<_> = self.plugins_of(agent).into_iter().map(|plugin| plugin.name).collect();
+        names.join(", ")
+    }
+
+    fn plugins_of(&self, agent: &str) -> Vec<Plugin> {
         let all = self.all.borrow();
-        all.iter()
-            .filter(|(it, _)| it.agent == agent)
-            .map(|(it, _)| &*it.name)
-            .collect::<Vec<_>>()
-            .join(", ")
+        all.iter().map(|it| &it.plugin).filter(|it| it.agent == agent).cloned().collect()
     }
 
     /// An earlier version goes only once this one has started.
@@ -72,30 +80,23 @@ impl Mounts {
         Add { agent, name, library, tools }: Add,
         call: Call<Add>,
     ) -> Result<()> {
-        let own: Vec<_> = self
-            .all
-            .borrow()
-            .iter()
-            .filter(|(it, _)| it.agent == agent)
-            .map(|(it, _)| it.clone())
-            .collect();
+        let own = self.plugins_of(&agent);
         let earlier = own.iter().find(|it| it.name == name);
         if earlier.is_none() && own.len() >= MAX_MOUNTED {
             bail!("you may have {MAX_MOUNTED} plugins; unmount one");
         }
         let is_replaced =
             |tool: &str| earlier.is_some_and(|it| it.tools.iter().any(|(name, _)| name == tool));
-        if let Some(taken) = call
-            .members::<Invoke>()
-            .await?
-            .iter()
-            .find(|it| tools.contains(&it.name) && !is_replaced(&it.name))
-        {
+        let existing = call.members::<Invoke>().await?;
+        let taken = existing.iter().find(|it| tools.contains(&it.name) && !is_replaced(&it.name));
+        if let Some(taken) = taken {
             bail!("there already is a tool `{}`; choose another name", taken.name);
         }
         let grant = Grant::of(&call)?;
         let Limits { mut policy, mut env } = call.call(&Confinement {}).await?;
-        policy.iter_mut().for_each(|policy| policy.readable.push(library.clone()));
+        if let Some(policy) = &mut policy {
+            policy.readable.push(library.clone());
+        }
         env.insert("DSH_WORKSPACE".into(), grant.workspace.display().to_string());
         let mount = Mount {
             id: name.clone(),
@@ -107,18 +108,20 @@ impl Mounts {
             ..Mount::default()
         };
         let outer = call.of_agent(&agent).await?;
-        let inner = outer.in_scope(outer.mount_sandboxed(&mount, policy.as_ref()).await?.scope);
+        let sandboxed = outer.mount_sandboxed(&mount, policy.as_ref()).await?;
+        let inner = outer.in_scope(sandboxed.scope);
         let found = async {
             let writable = policy.map_or(vec![grant.workspace.clone()], |policy| policy.writable);
             for path in writable.into_iter().filter(|path| path.exists()) {
                 inner.call(&OpenFolder { path, kept: true }).await?;
             }
-            described(&format!("{}/{name}", call.row()), &tools, &inner).await
+            describe_tools(&format!("{}/{name}", call.row()), &tools, &inner).await
         };
         let tools = match found.await {
             Ok(tools) => tools,
             Err(error) => {
-                return outer.call(&Release { effect: inner.scope().into() }).await.and(Err(error));
+                outer.call(&Release { effect: inner.scope().into() }).await?;
+                return Err(error);
             }
         };
         if earlier.is_some() {
@@ -128,59 +131,61 @@ impl Mounts {
     }
 
     fn offer(&self, plugin: Plugin) -> Result<()> {
-        let offer = |(tool, about): &(String, RawJson)| {
-            let scope = plugin.scopes.1;
+        let (outer, inner) = plugin.scopes;
+        let mut effects = Vec::new();
+        for (tool, about) in &plugin.tools {
             let grant = plugin.grant.clone();
-            self.ctx.in_scope(plugin.scopes.0).provide_member(tool, about, async move |invoke: Invoke, call| {
+            let forward = async move |invoke: Invoke, call: Call<Invoke>| {
                 if !Grant::of(&call)?.covers(&grant) {
                     bail!(DENIED => "its plugin may do more than this call may; mount it again");
                 }
-                let failed = |error: Error| match error.is(dsh_abi::code::CRASHED) {
-                    true => Error::msg(format_args!("{error}; mend it, and mount it again")),
-                    false => error,
-                };
-                let output = call.in_scope(scope).call_member(&invoke.name, &invoke).await.map_err(failed)?;
+                let result = call.in_scope(inner).call_member(&invoke.name, &invoke).await;
+                let output = result.map_err(explain_crash)?;
                 // Any other block, once in the history, could break every later request.
                 Ok(dsh_abi::message::text_of(&output.content).into())
-            })
-        };
-        let effects = plugin.tools.iter().map(offer).collect::<Result<_>>()?;
-        self.all.borrow_mut().push((plugin, effects));
+            };
+            effects.push(self.ctx.in_scope(outer).provide_member(tool, about, forward)?);
+        }
+        self.all.borrow_mut().push(Mounted { plugin, effects });
         Ok(())
     }
 
     pub async fn remove(&self, agent: &str, name: &str) -> Result<()> {
-        let found = self
-            .all
-            .borrow_mut()
-            .extract_if(.., |(it, _)| it.agent == agent && it.name == name)
-            .next();
-        let Some((plugin, effects)) = found else {
+        let is_named = |it: &mut Mounted| it.plugin.agent == agent && it.plugin.name == name;
+        let found = self.all.borrow_mut().extract_if(.., is_named).next();
+        let Some(Mounted { plugin, effects }) = found else {
             bail!("you have mounted no `{name}`, and can unmount nothing else")
         };
-        effects.into_iter().for_each(Effect::release);
+        for effect in effects {
+            effect.release();
+        }
         self.ctx.call(&Release { effect: plugin.scopes.1.into() }).await
     }
 
     /// They end with the agent's scope.
     pub fn forget(&self, agent: &str) {
-        self.all.borrow_mut().retain(|(it, _)| it.agent != agent);
+        self.all.borrow_mut().retain(|it| it.plugin.agent != agent);
     }
 }
 
-async fn described(row: &str, tools: &[String], ctx: &Context) -> Result<Vec<(String, RawJson)>> {
+fn explain_crash(error: Error) -> Error {
+    if error.is(dsh_abi::code::CRASHED) {
+        return Error::msg(format_args!("{error}; mend it, and mount it again"));
+    }
+    error
+}
+
+async fn describe_tools(
+    row: &str,
+    tools: &[String],
+    ctx: &Context,
+) -> Result<Vec<(String, RawJson)>> {
     let mut listed = ctx.members::<Invoke>().await?;
     listed.retain(|it| it.row == row);
     if let Some(missing) = tools.iter().find(|tool| listed.iter().all(|it| it.name != **tool)) {
         bail!("it registers no tool `{missing}`");
     }
-    let is_object = |about: About| {
-        serde_json::from_str::<serde_json::Value>(about.parameters.get())
-            .is_ok_and(|schema| schema["type"] == "object")
-    };
-    if let Some(bad) =
-        listed.iter().find(|it| !serde_json::from_str(it.about.get()).is_ok_and(is_object))
-    {
+    if let Some(bad) = listed.iter().find(|it| !is_valid_description(&it.about)) {
         bail!(
             "the tool `{}` needs a description, and an object's schema as its parameters",
             bad.name
@@ -189,14 +194,23 @@ async fn described(row: &str, tools: &[String], ctx: &Context) -> Result<Vec<(St
     Ok(listed.into_iter().map(|it| (it.name, it.about)).collect())
 }
 
+fn is_valid_description(about: &RawJson) -> bool {
+    let Ok(about) = serde_json::from_str::<About>(about.get()) else { return false };
+    let schema = serde_json::from_str::<serde_json::Value>(about.parameters.get());
+    schema.is_ok_and(|schema| schema["type"] == "object")
+}
+
 impl Handover for Mounts {
     type Saved = Vec<Plugin>;
 
     async fn save(&self, _: &Context) -> Result<Vec<Plugin>> {
-        Ok(self.all.borrow().iter().map(|(plugin, _)| plugin.clone()).collect())
+        Ok(self.all.borrow().iter().map(|it| it.plugin.clone()).collect())
     }
 
     fn restore(&self, saved: Vec<Plugin>) -> Result<()> {
-        saved.into_iter().try_for_each(|plugin| self.offer(plugin))
+        for plugin in saved {
+            self.offer(plugin)?;
+        }
+        Ok(())
     }
 }

@@ -6,10 +6,10 @@ use crate::{encoding, observed};
 use bstr::ByteSlice;
 use dsh_abi::secrets::{is_dotenv, unmask_dotenv};
 use dsh_abi::tools::{Escalation, Output, ToolContext};
-use dsh_abi::{Error, Result, bail};
+use dsh_abi::{Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub const DESCRIPTION: &str = "Replace exact text in a file that you have read. `old_string` must occur once, unless `replace_all` is true. Leave out the line numbers that `read` adds.";
 const MAX_FILE_BYTES: usize = 64 << 20;
@@ -45,42 +45,48 @@ pub async fn edit(edit: Edit, call: ToolContext) -> Result<Output> {
     }
     let starts: Vec<_> = view.text.find_iter(&old).collect();
     let Some(&first) = starts.first() else {
-        let hint = match old.contains('\u{fffd}') {
-            true => "`\u{fffd}` stands for a byte that is not UTF-8, so match the text beside it",
-            false => "read the file, and copy the text exactly, with its indentation",
+        let hint = if old.contains('\u{fffd}') {
+            "`\u{fffd}` stands for a byte that is not UTF-8, so match the text beside it"
+        } else {
+            "read the file, and copy the text exactly, with its indentation"
         };
-        return Err(Error::new(
-            NOT_FOUND,
-            format_args!("`old_string` does not occur in {path}; {hint}"),
-        ));
+        bail!(NOT_FOUND => "`old_string` does not occur in {path}; {hint}");
     };
     if edit.replace_all != Some(true) && view.text[first + 1..].contains_str(&old) {
         let count = starts.len().max(2);
         bail!(AMBIGUOUS => "`old_string` occurs {count} times in {path}; add the lines around it, or set `replace_all`");
     }
-    // In GBK and Shift JIS, the second byte of a character can look like a letter.
-    let may_split = |at: &usize| *at > 0 && view.text[at - 1] >= 0x80 && view.text[*at] >= 0x40;
     if str::from_utf8(&original).is_err() {
-        if !old.is_ascii() || !new.is_ascii() {
-            return Err(encoding::refusal(
-                &edit.file_path,
-                "this would mix UTF-8 into it; only ASCII can be edited",
-            ));
-        }
-        if starts.iter().any(may_split) {
-            return Err(encoding::refusal(
-                &edit.file_path,
-                "`old_string` may start inside a character; start it elsewhere",
-            ));
-        }
+        check_other_encoding(&edit.file_path, &view.text, &starts, &old, &new)?;
     }
     let content = view.replace(&starts, old.as_bytes(), new.as_bytes())?;
     let text = match starts.len() {
         1 => format!("Edited {path} at line {}.", view.text[..first].find_iter("\n").count() + 1),
         count => format!("Edited {path} in {count} places."),
     };
-    let output = crate::diff::with(text, &file.path, Some(&original), &content);
-    observed::replace(&edit.file_path, file, content.into(), &call).await.map(|()| output)
+    let output = crate::diff::output(text, &file.path, Some(&original), &content);
+    observed::replace(&edit.file_path, file, content.into(), &call).await?;
+    Ok(output)
+}
+
+/// Refuses an edit that could damage a file that is not UTF-8.
+fn check_other_encoding(
+    path: &Path,
+    text: &[u8],
+    starts: &[usize],
+    old: &str,
+    new: &str,
+) -> Result<()> {
+    if !old.is_ascii() || !new.is_ascii() {
+        let damage = "this would mix UTF-8 into it; only ASCII can be edited";
+        return Err(encoding::refusal(path, damage));
+    }
+    // In GBK and Shift JIS, the second byte of a character can look like a letter.
+    if starts.iter().any(|&at| at > 0 && text[at - 1] >= 0x80 && text[at] >= 0x40) {
+        let damage = "`old_string` may start inside a character; start it elsewhere";
+        return Err(encoding::refusal(path, damage));
+    }
+    Ok(())
 }
 
 /// A file with each CRLF as LF.
@@ -108,12 +114,8 @@ impl<'a> View<'a> {
         }
         // What both texts share at their ends is not touched, so those lines keep their endings.
         let head = old.iter().zip(new).take_while(|(a, b)| a == b).count();
-        let tail = old[head..]
-            .iter()
-            .rev()
-            .zip(new[head..].iter().rev())
-            .take_while(|(a, b)| a == b)
-            .count();
+        let from_end = old[head..].iter().rev().zip(new[head..].iter().rev());
+        let tail = from_end.take_while(|(a, b)| a == b).count();
         let removed = head..old.len() - tail;
         let added = &new[head..new.len() - tail];
         let feeds: Vec<_> =
@@ -128,13 +130,11 @@ impl<'a> View<'a> {
             let first = feeds.partition_point(|at| *at < from);
             let last = feeds.partition_point(|at| *at < to);
             for (line, index) in added.lines_with_terminator().zip(first..) {
-                let model = feeds.get(index.min(last)).or(feeds.last());
-                match line
-                    .strip_suffix(b"\n")
-                    .filter(|_| model.is_some_and(|at| self.returns.binary_search(at).is_ok()))
-                {
-                    Some(bare) => out.extend([bare, b"\r\n"].concat()),
-                    None => out.extend_from_slice(line),
+                let feed = feeds.get(index.min(last)).or(feeds.last());
+                let is_crlf = feed.is_some_and(|at| self.returns.binary_search(at).is_ok());
+                match line.strip_suffix(b"\n") {
+                    Some(bare) if is_crlf => out.extend([bare, b"\r\n"].concat()),
+                    _ => out.extend_from_slice(line),
                 }
             }
             copied = self.place_in_original(to);

@@ -24,7 +24,7 @@ struct Write {
 
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.needs::<world::Read>();
-    observed::keep(&ctx);
+    observed::register(&ctx);
     ctx.parallel_tool("read", read::DESCRIPTION, read::read)?;
     ctx.tool(
         "write",
@@ -41,6 +41,7 @@ dsh_abi::plugin!(apply, shared);
 async fn write(Write { file_path, mut content, .. }: Write, call: ToolContext) -> Result<Output> {
     let file = observed::check(&file_path, &call).await?;
     let verb = if file.version.is_some() { "Replaced" } else { "Created" };
+    // Nothing if the file cannot be read whole.
     let old = match file.version {
         Some(_) => {
             call.read_file(&file_path, diff::MAX_FILE_BYTES).await.ok().map(|(bytes, _)| bytes)
@@ -64,6 +65,7 @@ async fn write(Write { file_path, mut content, .. }: Write, call: ToolContext) -
         content = unmask_dotenv(&content, &old)?;
     }
     let text = format!("{verb} {} ({} bytes).", file_path.display(), content.len());
-    let output = diff::with(text, &file.path, old.as_deref(), content.as_bytes());
-    observed::replace(&file_path, file, content.into(), &call).await.map(|()| output)
+    let output = diff::output(text, &file.path, old.as_deref(), content.as_bytes());
+    observed::replace(&file_path, file, content.into(), &call).await?;
+    Ok(output)
 }

@@ -23,7 +23,7 @@ struct Observe {
 }
 service!(Observe = "tool-files/observe" -> Option<String>);
 
-pub fn keep(ctx: &Context) {
+pub fn register(ctx: &Context) {
     let observed = ctx.stateful(RefCell::<Versions>::default());
     observed.listen(async |observed, Closed { agent, .. }, _| {
         observed.borrow_mut().remove(&agent);
@@ -70,5 +70,6 @@ pub async fn replace(
 ) -> Result<()> {
     let expect = Some(checked.version.unwrap_or_default());
     let version = call.call(&world::Write { path: path.into(), content, expect }).await?;
-    record(Located { path: checked.path, version: Some(version) }, call).await.map(drop)
+    record(Located { path: checked.path, version: Some(version) }, call).await?;
+    Ok(())
 }

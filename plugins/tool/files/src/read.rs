@@ -33,36 +33,38 @@ pub async fn read(
 ) -> Result<Output> {
     let path = file_path.display();
     let first = offset.map_or(1, |offset| offset as u64).max(1);
-    let count = limit
-        .map(|limit| limit as u64)
-        .filter(|limit| *limit > 0)
-        .map_or(MAX_LINES, |limit| limit.min(MAX_LINES));
+    let count = match limit.map(|limit| limit as u64) {
+        None | Some(0) => MAX_LINES,
+        Some(limit) => limit.min(MAX_LINES),
+    };
     let mut page = Page { first, end: first.saturating_add(count), number: 1, ..Page::default() };
     // Taken first, so that a change during the read counts as a later one.
     let file = call.call(&world::Stat { path: file_path.clone() }).await?;
     let mut pieces = call.call(&world::Read { path: file_path.clone() });
-    let mut opening = true;
+    let mut is_first_piece = true;
     while !page.more
         && let Some(piece) = pieces.item().await?
     {
-        if std::mem::take(&mut opening) && piece.contains(&0) {
+        if is_first_piece && piece.contains(&0) {
             bail!(
                 "{path} is binary or UTF-16, so it cannot be read as text; use `bash` with `file`, `xxd` or `iconv`"
             );
         }
+        is_first_piece = false;
         page.add(&piece);
     }
     if page.in_line && !page.more {
         page.end_line();
     }
     let last = page.number - 1;
-    let mut footer = match page.more {
-        true => {
-            format!("Lines {first}-{last}. The file goes on: use offset={} for more.", last + 1)
-        }
-        false if last == 0 => "The file is empty.".into(),
-        false if last < first => bail!("{path} has only {last} lines"),
-        false => format!("Lines {first}-{last}, to the end of the file."),
+    let mut footer = if page.more {
+        format!("Lines {first}-{last}. The file goes on: use offset={} for more.", last + 1)
+    } else if last == 0 {
+        "The file is empty.".into()
+    } else if last < first {
+        bail!("{path} has only {last} lines")
+    } else {
+        format!("Lines {first}-{last}, to the end of the file.")
     };
     if page.is_lossy {
         footer += &format!(
@@ -80,14 +82,17 @@ pub async fn read(
 #[derive(Default)]
 struct Page {
     first: u64,
+    /// The first line after the page.
     end: u64,
     /// The line that is being read.
     number: u64,
     line: Vec<u8>,
+    /// A line has begun, and has not ended.
     in_line: bool,
     text: String,
     /// The page is full, and there is more.
     more: bool,
+    /// Some of its bytes are not UTF-8.
     is_lossy: bool,
 }
 
@@ -100,8 +105,8 @@ impl Page {
             }
             self.in_line = true;
             if self.number >= self.first {
-                self.line
-                    .extend_from_slice(&part[..part.len().min(MAX_LINE_BYTES - self.line.len())]);
+                let room = MAX_LINE_BYTES - self.line.len();
+                self.line.extend_from_slice(&part[..part.len().min(room)]);
             }
             if part.ends_with(b"\n") {
                 self.end_line();
@@ -117,17 +122,21 @@ impl Page {
             self.is_lossy |=
                 str::from_utf8(line).is_err_and(|it| it.error_len().is_some() || !is_cut);
             let line = line.to_str_lossy();
-            let line = line.strip_prefix('\u{feff}').filter(|_| self.number == 1).unwrap_or(&line);
+            let line = match line.strip_prefix('\u{feff}') {
+                Some(rest) if self.number == 1 => rest,
+                _ => &line,
+            };
             let cut = line.char_indices().nth(MAX_LINE_CHARS).map(|(at, _)| at);
             let shown = &line[..cut.unwrap_or(line.len())];
             if self.text.len() + shown.len() > MAX_PAGE_BYTES {
                 self.more = true;
                 return;
             }
-            let mark = cut
-                .map(|_| format!(" [… line cut at {MAX_LINE_CHARS} characters]"))
-                .unwrap_or_default();
-            let _ = writeln!(self.text, "{}: {shown}{mark}", self.number);
+            let _ = write!(self.text, "{}: {shown}", self.number);
+            if cut.is_some() {
+                let _ = write!(self.text, " [… line cut at {MAX_LINE_CHARS} characters]");
+            }
+            self.text.push('\n');
         }
         self.line.clear();
         self.number += 1;

@@ -45,10 +45,10 @@ pub async fn glob(Glob { pattern, path, .. }: Glob, call: ToolContext) -> Result
             "a pattern is matched below `path`; give the folder as `path`, and the rest as `pattern`"
         );
     }
-    let found = call
-        .call(&world::Glob { pattern, path: root(path), limit: MAX_PATHS, obey_git: false })
-        .await?;
-    Ok(with_notes(found.results.iter().map(|path| format!("{path}\n")).collect(), &found))
+    let request = world::Glob { pattern, path: root(path), limit: MAX_PATHS, obey_git: false };
+    let found = call.call(&request).await?;
+    let lines = found.results.iter().map(|path| format!("{path}\n")).collect();
+    Ok(with_notes(lines, &found))
 }
 
 pub async fn grep(Grep { pattern, path, include, .. }: Grep, call: ToolContext) -> Result<String> {
@@ -68,7 +68,8 @@ pub async fn grep(Grep { pattern, path, include, .. }: Grep, call: ToolContext) 
             found.more = true;
             break;
         }
-        if file.replace(path) != Some(path) {
+        if file != Some(path) {
+            file = Some(path);
             writeln!(out, "{path}")?;
         }
         writeln!(out, "  {line}: {text}{}", if *cut { " [… line cut]" } else { "" })?;

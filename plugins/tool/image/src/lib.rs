@@ -60,30 +60,28 @@ fn prepare(file: &[u8]) -> Result<Image> {
     decoder.set_limits(Limits::default())?;
     let orientation = decoder.orientation()?;
     let picture = DynamicImage::from_decoder(decoder).context(|| "it is damaged")?;
-    let width = picture.width();
-    let height = picture.height();
-    let image = |format: ImageFormat, bytes: &[u8]| Image {
-        mime_type: format.to_mime_type().into(),
-        data: BASE64_STANDARD.encode(bytes),
-    };
-    let fits = width.max(height) <= MAX_SIDE && file.len() <= MAX_SENT_BYTES;
+    let fits = picture.width().max(picture.height()) <= MAX_SIDE && file.len() <= MAX_SENT_BYTES;
     if fits
         && orientation == Orientation::NoTransforms
         && matches!(format, ImageFormat::Png | ImageFormat::Jpeg)
     {
         return Ok(image(format, file));
     }
-
-    let scaled = |side: u32| {
-        (u64::from(side) * u64::from(MAX_SIDE) / u64::from(width.max(height).max(MAX_SIDE))).max(1)
-            as u32
-    };
-    let mut picture = DynamicImage::from(imageops::thumbnail(
-        &picture.into_rgba8(),
-        scaled(width),
-        scaled(height),
-    ));
+    let mut picture = scale_down(picture);
     picture.apply_orientation(orientation);
+    encode(picture)
+}
+
+fn scale_down(picture: DynamicImage) -> DynamicImage {
+    let longest = u64::from(picture.width().max(picture.height()).max(MAX_SIDE));
+    let scaled = |side: u32| (u64::from(side) * u64::from(MAX_SIDE) / longest).max(1) as u32;
+    let width = scaled(picture.width());
+    let height = scaled(picture.height());
+    imageops::thumbnail(&picture.into_rgba8(), width, height).into()
+}
+
+/// As a PNG if that is small enough, and otherwise as a JPEG.
+fn encode(picture: DynamicImage) -> Result<Image> {
     let mut bytes = Vec::new();
     picture.write_with_encoder(PngEncoder::new(&mut bytes))?;
     if bytes.len() <= MAX_SENT_BYTES {
@@ -92,4 +90,8 @@ fn prepare(file: &[u8]) -> Result<Image> {
     bytes.clear();
     picture.into_rgb8().write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 75))?;
     Ok(image(ImageFormat::Jpeg, &bytes))
+}
+
+fn image(format: ImageFormat, bytes: &[u8]) -> Image {
+    Image { mime_type: format.to_mime_type().into(), data: BASE64_STANDARD.encode(bytes) }
 }

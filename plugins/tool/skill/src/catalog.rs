@@ -13,11 +13,14 @@ use std::rc::Rc;
 const IN_WORKSPACE: [&str; 2] = [".dsh/skills", ".agents/skills"];
 const MAX_SKILLS: usize = 500;
 const MAX_BYTES: usize = 256 << 10;
+const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 1024;
+const KNOWN_FIELDS: [&str; 3] = ["name", "description", "disable-model-invocation"];
 
 enum Root {
     /// Read through the world, so that a link there cannot put a private file into the prompt.
     Workspace(PathBuf),
+    /// A folder of the person's, on this machine.
     Own(PathBuf),
 }
 
@@ -42,64 +45,79 @@ pub async fn read(
     ctx: &Context,
 ) -> Result<Rc<BTreeMap<String, Skill>>> {
     let ctx = ctx.restricted(&about.grant())?.at_workspace()?;
-    let mut skills = BTreeMap::new();
-    let mut troubles = Vec::new();
+    let mut catalog = Catalog::default();
     let above = ctx.up_to_repository().await;
     let near = above.iter().flat_map(|up| IN_WORKSPACE.map(|it| Root::Workspace(up.join(it))));
     for root in near.chain(own.iter().cloned().map(Root::Own)) {
-        let (Root::Workspace(folder) | Root::Own(folder)) = &root;
-        let mut note = |path: &Path, error: Error| {
-            let harmless = [NOT_FOUND, code::NO_SERVICE].contains(&&*error.code)
-                || error.message.contains("Not a directory");
-            troubles.extend((!harmless).then(|| (path.to_owned(), error)));
-        };
-        for entry in
-            root.names(folder, &ctx).await.map_err(|error| note(folder, error)).unwrap_or_default()
-        {
-            let (name, mut file) = match entry.strip_suffix(".md") {
-                _ if entry.starts_with('.') || entry == "README.md" => continue,
-                Some(name) => (name, folder.join(&entry)),
-                None => (&*entry, folder.join(&entry).join("SKILL.md")),
-            };
-            if skills.len() == MAX_SKILLS {
-                note(
-                    folder,
-                    Error::msg(format_args!(
-                        "there may be {MAX_SKILLS} skills, so the rest is not read"
-                    )),
-                );
-                break;
-            }
-            let mut bytes = root.bytes(&file, &ctx).await;
-            // A skill that was written on a Mac works there in either case.
-            if name == entry && bytes.as_ref().is_err_and(|error| error.is(NOT_FOUND)) {
-                file.set_file_name("skill.md");
-                bytes = root.bytes(&file, &ctx).await;
-            }
-            match bytes.and_then(|bytes| parse(name, &bytes, &file)) {
-                Ok(Some((name, skill))) => _ = skills.entry(name).or_insert(skill),
-                Ok(None) => {}
-                Err(error) => note(&file, error),
-            }
-        }
+        catalog.add_root(&root, &ctx).await;
     }
-    for (path, error) in troubles {
+    for (path, error) in catalog.errors {
         let text = format!("the skill in {} is left out: {error}", path.display());
         ctx.log(&about.agent).append(&Notice { text }).await?;
     }
-    Ok(skills.into())
+    Ok(catalog.skills.into())
+}
+
+#[derive(Default)]
+struct Catalog {
+    skills: BTreeMap<String, Skill>,
+    /// What could not be read, which the person is told.
+    errors: Vec<(PathBuf, Error)>,
+}
+
+impl Catalog {
+    async fn add_root(&mut self, root: &Root, ctx: &Context) {
+        let (Root::Workspace(folder) | Root::Own(folder)) = root;
+        let entries = match root.names(folder, ctx).await {
+            Ok(entries) => entries,
+            Err(error) => return self.note(folder, error),
+        };
+        for entry in entries {
+            if entry.starts_with('.') || entry == "README.md" {
+                continue;
+            }
+            if self.skills.len() == MAX_SKILLS {
+                let text = format!("there may be {MAX_SKILLS} skills, so the rest is not read");
+                self.note(folder, Error::msg(text));
+                break;
+            }
+            let (name, mut file) = match entry.strip_suffix(".md") {
+                Some(name) => (name, folder.join(&entry)),
+                None => (&*entry, folder.join(&entry).join("SKILL.md")),
+            };
+            let mut bytes = root.bytes(&file, ctx).await;
+            // A skill that was written on a Mac works there in either case.
+            if name == entry && bytes.as_ref().is_err_and(|error| error.is(NOT_FOUND)) {
+                file.set_file_name("skill.md");
+                bytes = root.bytes(&file, ctx).await;
+            }
+            match bytes.and_then(|bytes| parse(name, &bytes, &file)) {
+                Ok(Some((name, skill))) => {
+                    self.skills.entry(name).or_insert(skill);
+                }
+                Ok(None) => {}
+                Err(error) => self.note(&file, error),
+            }
+        }
+    }
+
+    fn note(&mut self, path: &Path, error: Error) {
+        let is_absent = [NOT_FOUND, code::NO_SERVICE].contains(&&*error.code)
+            || error.message.contains("Not a directory");
+        if !is_absent {
+            self.errors.push((path.to_owned(), error));
+        }
+    }
 }
 
 impl Root {
     async fn names(&self, folder: &Path, ctx: &Context) -> Result<BTreeSet<String>> {
         match self {
             Self::Workspace(_) => ctx.call(&ReadFolder { path: folder.into() }).await,
-            Self::Own(_) => Ok(folder
-                .read_dir()
-                .map_err(own)?
-                .flatten()
-                .filter_map(|it| it.file_name().into_string().ok())
-                .collect()),
+            Self::Own(_) => {
+                let entries = folder.read_dir().map_err(io_error)?.flatten();
+                Ok(entries.filter_map(|it| it.file_name().into_string().ok()).collect())
+            }
         }
     }
 
@@ -108,22 +126,20 @@ impl Root {
             return Ok(ctx.read_file(file, MAX_BYTES).await?.0);
         }
         let mut bytes = Vec::new();
-        if std::fs::File::open(file)
-            .map_err(own)?
-            .take(MAX_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)?
-            > MAX_BYTES
-        {
+        let file = std::fs::File::open(file).map_err(io_error)?;
+        file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > MAX_BYTES {
             bail!("it is over the limit of {MAX_BYTES} bytes");
         }
         Ok(bytes)
     }
 }
 
-fn own(error: std::io::Error) -> Error {
+fn io_error(error: std::io::Error) -> Error {
     Error::new(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { code::FAILED }, error)
 }
 
+/// Gives the skill with its name, or nothing if it is not for the model.
 fn parse(name: &str, bytes: &[u8], file: &Path) -> Result<Option<(String, Skill)>> {
     let Some(text) = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
         bail!("it is not UTF-8; save it in that encoding");
@@ -133,34 +149,40 @@ fn parse(name: &str, bytes: &[u8], file: &Path) -> Result<Option<(String, Skill)
     let Some((front, body)) = opened.and_then(|rest| rest.split_once("\n---")) else {
         bail!("it must start with `name:` and `description:`, between two lines of `---`");
     };
-    // What other programs put there is often not YAML.
-    let mut ours = true;
-    let keep = |line: &str| {
-        if line.starts_with(|c: char| c.is_ascii_alphabetic()) {
-            ours = ["name", "description", "disable-model-invocation"]
-                .iter()
-                .any(|key| line.starts_with(key));
-        }
-        // People leave a description unquoted, whatever is in it.
-        match line.strip_prefix("description:").map(str::trim) {
-            Some(text) if text.contains(": ") && !text.starts_with(['"', '\'', '|', '>']) => {
-                format!("description: >\n {text}")
-            }
-            _ if ours => line.to_owned(),
-            _ => String::new(),
-        }
-    };
-    let front = front.lines().map(keep).collect::<Vec<_>>().join("\n");
     let front: FrontMatter =
-        serde_yaml::from_str(&front).context(|| "its front matter is not YAML")?;
-    let one_line = |text: &str, most| {
-        text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(most).collect::<String>()
-    };
+        serde_yaml::from_str(&known_fields(front)).context(|| "its front matter is not YAML")?;
     let description = one_line(&front.description, MAX_DESCRIPTION_CHARS);
     if description.is_empty() {
         bail!("it has no `description`");
     }
-    let skill = Skill { description, body: body.trim().into(), file: file.into() };
-    Ok((!front.disable_model_invocation)
-        .then(|| (one_line(front.name.as_deref().unwrap_or(name), 64), skill)))
+    if front.disable_model_invocation {
+        return Ok(None);
+    }
+    let name = one_line(front.name.as_deref().unwrap_or(name), MAX_NAME_CHARS);
+    Ok(Some((name, Skill { description, body: body.trim().into(), file: file.into() })))
+}
+
+/// Blanks the fields of other programs, since what they put there is often not YAML.
+fn known_fields(front: &str) -> String {
+    let mut lines = Vec::new();
+    let mut is_known = true;
+    for line in front.lines() {
+        if line.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            is_known = KNOWN_FIELDS.iter().any(|key| line.starts_with(key));
+        }
+        // People leave a description unquoted, whatever is in it.
+        lines.push(match line.strip_prefix("description:").map(str::trim) {
+            Some(text) if text.contains(": ") && !text.starts_with(['"', '\'', '|', '>']) => {
+                format!("description: >\n {text}")
+            }
+            _ if is_known => line.to_owned(),
+            _ => String::new(),
+        });
+    }
+    lines.join("\n")
+}
+
+fn one_line(text: &str, max_chars: usize) -> String {
+    let words: Vec<_> = text.split_whitespace().collect();
+    words.join(" ").chars().take(max_chars).collect()
 }

@@ -35,16 +35,15 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 
     let all = skills.clone();
     ctx.provide_member("skills", &Placement { order: 150 }, async move |Section(about), call| {
-        let lines: String = all(about, (*call).clone())
-            .await?
-            .iter()
-            .map(|(name, it)| format!("\n- {name}: {}", it.description))
-            .collect();
-        Ok(if lines.is_empty() {
-            lines
-        } else {
-            format!("When a skill fits the task, first load it with `skill`:{lines}")
-        })
+        let skills = all(about, (*call).clone()).await?;
+        if skills.is_empty() {
+            return Ok(String::new());
+        }
+        let mut text = String::from("When a skill fits the task, first load it with `skill`:");
+        for (name, skill) in skills.iter() {
+            text += &format!("\n- {name}: {}", skill.description);
+        }
+        Ok(text)
     })?;
     let all = skills.clone();
     ctx.offer_only_if(&["skill"], async move |asked, ctx| {
@@ -54,8 +53,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         "skill",
         "Load a skill's instructions.",
         async move |Arguments { name }, call| {
-            let all =
-                skills(call.log(&call.agent).state().await?.assemble(), (*call).clone()).await?;
+            let about = call.log(&call.agent).state().await?.assemble();
+            let all = skills(about, (*call).clone()).await?;
             let Some(skill) = all.get(&name) else {
                 bail!(
                     "there is no skill `{name}`; there are: {}",

@@ -1,6 +1,6 @@
 //! Opening a child, with no more than its parent has.
 
-use crate::{Subagents, working};
+use crate::{Kind, Subagents, working};
 use dsh_abi::agents::{Close, Open, SendMessage};
 use dsh_abi::approval::Granted;
 use dsh_abi::budget::Limits;
@@ -28,21 +28,24 @@ impl Drop for Child {
 }
 
 impl Subagents {
+    fn kind(&self, name: &str) -> Result<&Kind> {
+        let kinds = &self.config.agents;
+        let Some(kind) = kinds.get(name) else {
+            let known: Vec<_> = kinds.keys().cloned().collect();
+            bail!("there is no kind of agent `{name}`; there are: {}", known.join(", "));
+        };
+        Ok(kind)
+    }
+
     pub async fn open(
         &self,
         resume: Option<String>,
-        descriptor: &SubagentPurpose,
+        purpose: &SubagentPurpose,
         call: &ToolContext,
     ) -> Result<Child> {
-        let kinds = &self.config.agents;
-        let kind = match &descriptor.agent {
-            Some(name) if !kinds.contains_key(name) => {
-                bail!(
-                    "there is no kind of agent `{name}`; there are: {}",
-                    kinds.keys().cloned().collect::<Vec<_>>().join(", ")
-                )
-            }
-            name => name.as_ref().map(|name| &kinds[name]),
+        let kind = match &purpose.agent {
+            Some(name) => Some(self.kind(name)?),
+            None => None,
         };
         if working(&call.agent, call).await?.len() >= self.config.max_children {
             bail!(
@@ -67,24 +70,29 @@ impl Subagents {
             parent: Some(call.agent.clone()),
         };
         let child = Child { id: call.call(&open).await?.id, watched: false, ctx: (**call).clone() };
-        let holds = |permission: &&String| {
-            let mut widened: Restriction = grant.clone().restriction();
-            widened.workspace = Some(parent.cwd.clone());
-            widened.widen(permission) != Some(true)
-        };
-        let inherited = parent.granted.union(&parent.standing);
-        let granted = Granted { permissions: inherited.filter(holds).cloned().collect() };
         let events = vec![
-            Record::new(descriptor)?,
-            Record::new(&granted)?,
-            Record::new(&left_of(&parent, call).await?)?,
+            Record::new(purpose)?,
+            Record::new(&inherited_permissions(&parent, &grant))?,
+            Record::new(&remaining_limits(&parent, call).await?)?,
         ];
-        call.log(&child.id).write(events, false).await.map(|_| child)
+        call.log(&child.id).write(events, false).await?;
+        Ok(child)
     }
 }
 
+/// The parent's permissions, less those that would widen the call's grant.
+fn inherited_permissions(parent: &State, grant: &Grant) -> Granted {
+    let holds = |permission: &&String| {
+        let mut widened: Restriction = grant.clone().restriction();
+        widened.workspace = Some(parent.cwd.clone());
+        widened.widen(permission) != Some(true)
+    };
+    let all = parent.granted.union(&parent.standing);
+    Granted { permissions: all.filter(holds).cloned().collect() }
+}
+
 /// The steps and the time that a child has. Its tokens and cost count against its parents' own limits.
-async fn left_of(parent: &State, ctx: &Context) -> Result<Limits> {
+async fn remaining_limits(parent: &State, ctx: &Context) -> Result<Limits> {
     let limits = ctx.log(&parent.id).latest::<Limits>().await?.unwrap_or_default();
     let elapsed = dsh_abi::session::now().saturating_sub(parent.turn_started);
     let timeout_ms = limits.timeout_ms.map(|limit| limit.saturating_sub(elapsed));
@@ -95,34 +103,31 @@ impl Child {
     /// Copies what the parent's model sees, up to the reply that makes this call.
     pub async fn inherit_history(&self, call: &ToolContext) -> Result<()> {
         let mut history = History::whole(&call.log(&call.agent), u64::MAX).await?;
-        history.truncate(
-            history.iter().rposition(|(_, message)| message.role == Role::Assistant).unwrap_or(0),
-        );
-        let at = Position::default();
-        let event = |(_, message): (u64, Message)| match message.role {
-            Role::Assistant => {
-                Record::new(&AssistantMessage { at, message, usage: None, interrupted: false })
-            }
-            _ if message.answer().is_some() => {
-                Record::new(&ToolResult { at, message, error: None, meta: Default::default() })
-            }
-            _ => Record::new(&UserMessage(message)),
-        };
-        call.log(&self.id)
-            .write(history.into_iter().map(event).collect::<Result<_>>()?, false)
-            .await
-            .map(drop)
+        let last_reply = history.iter().rposition(|(_, message)| message.role == Role::Assistant);
+        history.truncate(last_reply.unwrap_or(0));
+        let events = history.into_iter().map(|(_, message)| record_of(message));
+        call.log(&self.id).write(events.collect::<Result<_>>()?, false).await?;
+        Ok(())
     }
 
     pub async fn send(&self, text: String) -> Result<()> {
-        let message = Message::user(text);
-        self.ctx
-            .call(&SendMessage {
-                agent: self.id.clone(),
-                message,
-                queue: Queue::NextTurn,
-                wake: true,
-            })
-            .await
+        let send = SendMessage {
+            agent: self.id.clone(),
+            message: Message::user(text),
+            queue: Queue::NextTurn,
+            wake: true,
+        };
+        self.ctx.call(&send).await
+    }
+}
+
+fn record_of(message: Message) -> Result<Record> {
+    let at = Position::default();
+    if message.role == Role::Assistant {
+        Record::new(&AssistantMessage { at, message, usage: None, interrupted: false })
+    } else if message.answer().is_some() {
+        Record::new(&ToolResult { at, message, error: None, meta: Default::default() })
+    } else {
+        Record::new(&UserMessage(message))
     }
 }

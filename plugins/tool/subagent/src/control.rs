@@ -55,7 +55,8 @@ pub fn register(subagents: Rc<Subagents>, ctx: &Context) -> Result<()> {
                 bail!("no subagent `{agent}` of yours is working");
             }
             call.call(&Close { agent: agent.clone() }).await?;
-            call.call(&Wait { agent }).await.map(|_| "Stopped.")
+            call.call(&Wait { agent }).await?;
+            Ok("Stopped.")
         },
     )?;
     ctx.parallel_tool("list_agents", "List your subagents.", list)?;
@@ -68,28 +69,30 @@ pub fn register(subagents: Rc<Subagents>, ctx: &Context) -> Result<()> {
                 bail!("you have no parent now")
             };
             let text = format!("Subagent {} reports:\n\n{output}", call.agent);
-            call.report_to(&parent, text, u32::MAX).await.map(|()| "Sent.")
+            call.report_to(&parent, text, u32::MAX).await?;
+            Ok("Sent.")
         },
     )
 }
 
-async fn sessions_beside(call: &ToolContext) -> Result<Vec<Summary>> {
+async fn sessions_in_workspace(call: &ToolContext) -> Result<Vec<Summary>> {
     let cwd = Some(call.log(&call.agent).state().await?.cwd);
     call.call(&store::List { cwd, ..store::List::default() }).await
 }
 
 async fn list(ListAgents { scope }: ListAgents, call: ToolContext) -> Result<String> {
-    let sessions = sessions_beside(&call).await?;
+    let sessions = sessions_in_workspace(&call).await?;
     let open = call.call(&List {}).await?;
     let mut parents = vec![&call.agent];
     let mut out = String::new();
     while let Some(parent) = parents.pop() {
-        for Summary { id, title, .. } in
-            sessions.iter().rev().filter(|it| it.parent.as_ref() == Some(parent))
-        {
+        let children = sessions.iter().rev().filter(|it| it.parent.as_ref() == Some(parent));
+        for Summary { id, title, .. } in children {
             let state = if open.iter().any(|agent| agent.id == *id) { "working" } else { "ended" };
             out += &format!("{id} [{state}] {title}\n");
-            parents.extend((scope == Some(Reach::Descendants)).then_some(id));
+            if scope == Some(Reach::Descendants) {
+                parents.push(id);
+            }
         }
     }
     Ok(if out.is_empty() { "You have no subagents.".into() } else { out })
@@ -114,21 +117,16 @@ impl Subagents {
                 queue: Queue::NextStep,
                 wake: true,
             };
-            return call
-                .call(&steer)
-                .await
-                .map(|()| "Sent. It reads that at its next step.".into());
+            call.call(&steer).await?;
+            return Ok("Sent. It reads that at its next step.".into());
         }
-        if !sessions_beside(call)
-            .await?
-            .iter()
-            .any(|it| it.id == id && it.parent.as_ref() == Some(&call.agent))
-        {
+        let sessions = sessions_in_workspace(call).await?;
+        if !sessions.iter().any(|it| it.id == id && it.parent.as_ref() == Some(&call.agent)) {
             bail!("you have no subagent `{id}`; see list_agents");
         }
-        let descriptor = call.log(&id).latest::<SubagentPurpose>().await?.unwrap_or_default();
-        let child = self.open(Some(id), &descriptor, call).await?;
+        let purpose = call.log(&id).latest::<SubagentPurpose>().await?.unwrap_or_default();
+        let child = self.open(Some(id), &purpose, call).await?;
         child.send(message).await?;
-        result::leave(child, call).await
+        result::run_in_background(child, call).await
     }
 }

@@ -16,6 +16,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+/// The tools that an agent loses at the greatest depth.
+const PARENT_TOOLS: [&str; 5] =
+    ["subagent", "subagent_fork", "send_message", "interrupt_agent", "list_agents"];
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct Config {
@@ -68,13 +72,12 @@ struct Subagents {
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<Open>();
     for (name, kind) in &config.agents {
-        let misnamed =
-            |error| Error::new(code::BAD_CONFIG, error).with("path", vec!["agents", name, "model"]);
-        kind.model
-            .as_deref()
-            .map(str::parse::<dsh_abi::models::CallConfig>)
-            .transpose()
-            .map_err(misnamed)?;
+        if let Some(model) = &kind.model
+            && let Err(error) = model.parse::<dsh_abi::models::CallConfig>()
+        {
+            let path = vec!["agents", name, "model"];
+            return Err(Error::new(code::BAD_CONFIG, error).with("path", path));
+        }
     }
     let kinds: String = config
         .agents
@@ -107,13 +110,14 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     })?;
 
     ctx.listen(async move |asked: dsh_abi::tools::Withhold, _| {
-        let of_parents =
-            ["subagent", "subagent_fork", "send_message", "interrupt_agent", "list_agents"];
-        let withheld = of_parents
-            .into_iter()
-            .filter(|_| asked.depth >= max_depth)
-            .chain((asked.depth == 0).then_some("report"));
-        Ok(withheld.map(String::from).collect())
+        let mut withheld = Vec::new();
+        if asked.depth >= max_depth {
+            withheld.extend(PARENT_TOOLS.map(String::from));
+        }
+        if asked.depth == 0 {
+            withheld.push("report".into());
+        }
+        Ok(withheld)
     });
     ctx.listen(async |Outstanding { agent }, ctx| {
         let named = |id| Background { name: format!("subagent {id}"), ends: true };
@@ -142,12 +146,12 @@ impl Subagents {
         if task.prompt.trim().is_empty() {
             bail!("`prompt` is empty");
         }
-        let descriptor = dsh_abi::session::SubagentPurpose {
+        let purpose = dsh_abi::session::SubagentPurpose {
             description: task.description,
             agent: kind.filter(|it| !it.is_empty()),
         };
         let changing = self.changing.lock().await;
-        let child = self.open(None, &descriptor, call).await?;
+        let child = self.open(None, &purpose, call).await?;
         if forks {
             child.inherit_history(call).await?;
         }
@@ -155,9 +159,9 @@ impl Subagents {
             "You are a subagent, and your last message goes to the agent that gave you this task";
         child.send(format!("{role}:\n\n{}", task.prompt)).await?;
         drop(changing);
-        match task.run_in_background.unwrap_or(!forks) {
-            true => result::leave(child, call).await,
-            false => self.conclude(&child.id, call, async |answer| answer).await,
+        if task.run_in_background.unwrap_or(!forks) {
+            return result::run_in_background(child, call).await;
         }
+        self.conclude(&child.id, call, async |answer| answer).await
     }
 }

@@ -4,10 +4,11 @@ use crate::Subagents;
 use crate::child::Child;
 use dsh_abi::agents::{Close, Wait};
 use dsh_abi::log::EndReason;
-use dsh_abi::message::Role;
+use dsh_abi::message::{Message, Role};
 use dsh_abi::session::{History, Underway};
 use dsh_abi::tools::ToolContext;
 use dsh_abi::{Context, Error, Result, bail, code, event, transcript};
+use futures_util::lock::MutexGuard;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -25,13 +26,11 @@ pub struct Watch {
 
 event!(Watch = "tool-subagent/watch");
 
-/// Lets a child work on in the background.
-pub async fn leave(mut child: Child, call: &ToolContext) -> Result<String> {
+pub async fn run_in_background(mut child: Child, call: &ToolContext) -> Result<String> {
     let watch =
         Watch { row: call.row().into(), child: child.id.clone(), parent: call.agent.clone() };
-    call.log(&call.agent)
-        .append(&Underway { name: format!("subagent {}", child.id), running: true })
-        .await?;
+    let underway = Underway { name: format!("subagent {}", child.id), running: true };
+    call.log(&call.agent).append(&underway).await?;
     call.of_agent(&call.agent).await?.emit(&watch)?;
     child.watched = true;
     Ok(format!(
@@ -52,9 +51,8 @@ impl Subagents {
                 }
                 Err(error) => error.message,
             };
-            ctx.log(&parent)
-                .append(&Underway { name: format!("subagent {child}"), running: false })
-                .await?;
+            let underway = Underway { name: format!("subagent {child}"), running: false };
+            ctx.log(&parent).append(&underway).await?;
             // The limits of the parent's turn go on counting, so there need be none on wakes.
             ctx.report_to(&parent, text, u32::MAX).await
         };
@@ -69,18 +67,33 @@ impl Subagents {
         ctx: &Context,
         deliver: impl AsyncFnOnce(Result<String>) -> Result<T>,
     ) -> Result<T> {
+        let (_changing, jobs) = self.wait_until_finished(id, ctx).await?;
+        let log = ctx.log(id);
+        let end = log.last_end().await?;
+        let mut answers = answers_in(&History::whole(&log, u64::MAX).await?);
+        if !jobs.is_empty() {
+            answers.push(format!("[Stopped with the subagent: {jobs}]"));
+        }
+        let delivered = deliver(outcome(id, &end, &answers)).await;
+        ctx.call(&Close { agent: id.into() }).await?;
+        delivered
+    }
+
+    /// Gives the lock on changes, and the names of the jobs that the child leaves running.
+    async fn wait_until_finished(
+        &self,
+        id: &str,
+        ctx: &Context,
+    ) -> Result<(MutexGuard<'_, ()>, String)> {
         let mut warned = false;
-        let (_changing, jobs) = loop {
-            let left =
-                ctx.until_quiet(id, if warned { Duration::ZERO } else { JOB_PATIENCE }).await?;
-            let jobs = left
-                .into_iter()
-                .filter(|it| !it.ends)
-                .map(|it| it.name)
-                .collect::<Vec<_>>()
-                .join(", ");
+        loop {
+            let patience = if warned { Duration::ZERO } else { JOB_PATIENCE };
+            let left = ctx.until_quiet(id, patience).await?;
+            let jobs: Vec<_> = left.into_iter().filter(|it| !it.ends).map(|it| it.name).collect();
+            let jobs = jobs.join(", ");
             let completed = ctx.log(id).last_end().await? == EndReason::Completed;
-            if completed && !jobs.is_empty() && !std::mem::replace(&mut warned, true) {
+            if completed && !jobs.is_empty() && !warned {
+                warned = true;
                 let text = format!(
                     "When you finish, this is stopped: {jobs}. If you need a result, wait for it with job_output."
                 );
@@ -92,43 +105,46 @@ impl Subagents {
             }
             let changing = self.changing.lock().await;
             if !ctx.log(id).state().await?.turn_open {
-                break (changing, jobs);
-            }
-        };
-        let log = ctx.log(id);
-        let end = log.last_end().await?;
-        let history = History::whole(&log, u64::MAX).await?;
-        let since_task = history
-            .iter()
-            .rev()
-            .map(|(_, message)| message)
-            .take_while(|it| it.source.kind != "user");
-        // Its latest words, and the answer of each turn before a job woke it.
-        let mut answers = Vec::new();
-        let mut was_last = true;
-        for message in since_task {
-            if message.role != Role::Assistant {
-                was_last |= message.source.kind == "background";
-            } else if !message.text().trim().is_empty()
-                && std::mem::take(&mut was_last)
-                && (answers.is_empty() || message.tool_calls().next().is_none())
-            {
-                answers.push(message.text());
+                return Ok((changing, jobs));
             }
         }
-        answers.reverse();
-        answers.extend((!jobs.is_empty()).then(|| format!("[Stopped with the subagent: {jobs}]")));
-        let said = (!answers.is_empty()).then(|| answers.join("\n\n"));
+    }
+}
 
-        let answer = match (transcript::trouble(&end), said) {
-            (None, said) => Ok(said.unwrap_or_else(|| "It gave no answer.".into())),
-            (Some(trouble), said) => {
-                let said =
-                    said.map(|text| format!("\nIts last words:\n{text:.4000}")).unwrap_or_default();
-                Err(Error::msg(format_args!("subagent {id} did not finish: {trouble}{said}")))
+/// A child's latest words, and the answer of each turn before a job woke it, oldest first.
+fn answers_in(history: &[(u64, Message)]) -> Vec<String> {
+    let newest_first = history.iter().rev().map(|(_, message)| message);
+    let mut answers = Vec::new();
+    let mut is_last_of_turn = true;
+    for message in newest_first.take_while(|it| it.source.kind != "user") {
+        if message.role != Role::Assistant {
+            is_last_of_turn |= message.source.kind == "background";
+            continue;
+        }
+        let text = message.text();
+        if text.trim().is_empty() || !is_last_of_turn {
+            continue;
+        }
+        is_last_of_turn = false;
+        if answers.is_empty() || message.tool_calls().next().is_none() {
+            answers.push(text);
+        }
+    }
+    answers.reverse();
+    answers
+}
+
+fn outcome(id: &str, end: &EndReason, answers: &[String]) -> Result<String> {
+    let said = answers.join("\n\n");
+    match transcript::trouble(end) {
+        None if answers.is_empty() => Ok("It gave no answer.".into()),
+        None => Ok(said),
+        Some(trouble) => {
+            let mut text = format!("subagent {id} did not finish: {trouble}");
+            if !answers.is_empty() {
+                text += &format!("\nIts last words:\n{said:.4000}");
             }
-        };
-        let delivered = deliver(answer).await;
-        ctx.call(&Close { agent: id.into() }).await.and(delivered)
+            Err(Error::msg(text))
+        }
     }
 }

@@ -97,6 +97,7 @@ struct Terminal {
 
 struct Terminals {
     config: Config,
+    /// By agent and terminal id.
     open: RefCell<BTreeMap<[String; 2], Rc<Mutex<Terminal>>>>,
 }
 
@@ -121,7 +122,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     let signalling = "Send SIGINT, SIGTERM, SIGKILL, SIGTSTP or SIGHUP to a terminal's program.";
     ctx.tool("terminal_signal", signalling, async |Interrupt { id, signal }, call| {
         check_kind(&id, KIND)?;
-        call.call(&Signal { id, signal }).await.map(|()| "Sent.")
+        call.call(&Signal { id, signal }).await?;
+        Ok("Sent.")
     })?;
     ctx.tool(
         "terminal_close",
@@ -129,7 +131,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         async move |Close { id }, call| {
             check_kind(&id, KIND)?;
             terminals.open.borrow_mut().remove(&[call.agent.clone(), id.clone()]);
-            call.call(&Wait { id, stop: true }).await.map(|_| "Closed.")
+            call.call(&Wait { id, stop: true }).await?;
+            Ok("Closed.")
         },
     )?;
     ctx.parallel_tool("terminal_list", "List open terminals.", async |Nothing {}, call| {
@@ -166,7 +169,7 @@ impl Terminals {
         let mut terminal = shared.lock().await;
         *terminal = Terminal::default();
         terminal.follow(&id, self.config.silence_ms, call).await?;
-        Ok(format!("Opened {id}, of {COLUMNS}x{ROWS}.\n{}", terminal.screen.news()))
+        Ok(format!("Opened {id}, of {COLUMNS}x{ROWS}.\n{}", terminal.screen.take_new_text()))
     }
 
     async fn send(
@@ -185,26 +188,32 @@ impl Terminals {
         }
         let limit = Duration::from_millis(self.config.timeout_ms);
         let started = Instant::now();
-        let enter = if submit.unwrap_or(!text.is_empty()) { "\r" } else { "" };
-        let keys = text.replace("\r\n", "\r").replace('\n', "\r");
-        // Typed, the tab of an indented line would ask for completion.
-        let keys = match keys.contains("\r\t") && terminal.screen.takes_paste() {
-            true => format!("\x1b[200~{keys}\x1b[201~{enter}"),
-            false => keys + enter,
-        };
-        let Some(written) =
-            call.timeout(limit, call.call(&Write { id: id.clone(), bytes: keys.into() })).await
-        else {
+        let keys = terminal.keys_for(&text, submit.unwrap_or(!text.is_empty()));
+        let write = Write { id: id.clone(), bytes: keys.into() };
+        let Some(written) = call.timeout(limit, call.call(&write)).await else {
             bail!("{id} takes no more input; its program is not reading");
         };
         written?;
         if run_in_background == Some(true) {
             return Ok("Sent. See the result with terminal_read.".into());
         }
+        let notes = self.wait_until_quiet(&mut terminal, &id, started, call).await?;
+        Ok(tail(&terminal.screen.take_new_text()) + &notes)
+    }
+
+    /// Gives the notes that follow the output: why the wait ended, and what the sandbox denied.
+    async fn wait_until_quiet(
+        &self,
+        terminal: &mut Terminal,
+        id: &str,
+        started: Instant,
+        call: &ToolContext,
+    ) -> Result<String> {
+        let limit = Duration::from_millis(self.config.timeout_ms);
         let mut last_output = Instant::now();
         let mut denial = None;
         let note = loop {
-            let output = terminal.follow(&id, PROMPT_SILENCE_MS, call).await?;
+            let output = terminal.follow(id, PROMPT_SILENCE_MS, call).await?;
             denial = output.denial.or(denial);
             match output.exit {
                 Some(exit) => break format!("\n[the terminal has ended, {exit}]"),
@@ -218,38 +227,46 @@ impl Terminals {
             }
         };
         let denial = denial.map(|text| format!("\n[{text}]")).unwrap_or_default();
-        Ok(tail(&terminal.screen.news()) + &note + &denial)
+        Ok(note + &denial)
     }
 
     async fn read(&self, Page { id, offset, count }: Page, call: &ToolContext) -> Result<String> {
         let shared = self.get(&id, call);
         let mut terminal = shared.lock().await;
-        let ended = terminal
-            .follow(&id, 0, call)
-            .await?
-            .exit
-            .map(|exit| format!("; the terminal has ended, {exit}"));
+        let ended = match terminal.follow(&id, 0, call).await?.exit {
+            Some(exit) => format!("; the terminal has ended, {exit}"),
+            None => String::new(),
+        };
         let text = terminal.screen.text_from(0);
         let lines: Vec<_> = text.lines().collect();
         let end = lines.len().saturating_sub(offset.unwrap_or(0.0) as usize);
-        let start =
-            end.saturating_sub(count.filter(|count| *count >= 1.0).unwrap_or(200.0) as usize);
+        let count = count.filter(|count| *count >= 1.0).unwrap_or(200.0) as usize;
+        let start = end.saturating_sub(count);
         let page = tail(&lines[start..end].join("\n"));
-        Ok(format!(
-            "{page}\n[lines {}-{end} of {}{}]",
-            end.min(start + 1),
-            lines.len(),
-            ended.unwrap_or_default()
-        ))
+        let first = end.min(start + 1);
+        Ok(format!("{page}\n[lines {first}-{end} of {}{ended}]", lines.len()))
     }
 }
 
 impl Terminal {
+    fn keys_for(&self, text: &str, submit: bool) -> String {
+        let enter = if submit { "\r" } else { "" };
+        let keys = text.replace("\r\n", "\r").replace('\n', "\r");
+        // Typed, the tab of an indented line would ask for completion.
+        if keys.contains("\r\t") && self.screen.takes_paste() {
+            return format!("\x1b[200~{keys}\x1b[201~{enter}");
+        }
+        keys + enter
+    }
+
+    /// Gives the screen the output that it has not had yet.
     async fn follow(&mut self, id: &str, wait_ms: u64, ctx: &Context) -> Result<Output> {
         let output = ctx.call(&Read { id: id.into(), from: Some(self.shown), wait_ms }).await?;
         let answers = self.screen.show(&output.bytes);
         // What is shown again after a reload has been answered before.
-        if std::mem::replace(&mut self.shown, output.end) > 0 && !answers.is_empty() {
+        let is_replay = self.shown == 0;
+        self.shown = output.end;
+        if !is_replay && !answers.is_empty() {
             ctx.detach(Write { id: id.into(), bytes: answers.into() });
         }
         Ok(output)

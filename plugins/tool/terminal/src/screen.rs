@@ -34,9 +34,11 @@ impl vt100::Callbacks for Answers {
         numbers: &[&[u16]],
         kind: char,
     ) {
+        if self.0.len() > 256 {
+            return;
+        }
         let (row, column) = screen.cursor_position();
         match (mark, numbers, kind) {
-            _ if self.0.len() > 256 => {}
             (None, [[6]], 'n') => self.0 += &format!("\x1b[{};{}R", row + 1, column + 1),
             (None, _, 'c') => self.0 += "\x1b[?1;2c",
             _ => {}
@@ -68,8 +70,9 @@ impl Screen {
             }
             screen.clear_scrollback();
             screen.set_scrollback(0);
-            self.forgotten +=
-                self.history.drain(..self.history.len().saturating_sub(KEPT_ROWS)).len();
+            let surplus = self.history.len().saturating_sub(KEPT_ROWS);
+            self.history.drain(..surplus);
+            self.forgotten += surplus;
         }
         std::mem::take(&mut self.parser.callbacks_mut().0)
     }
@@ -91,7 +94,7 @@ impl Screen {
     }
 
     /// What is new since the last time. Of a full-screen program, that is its whole screen.
-    pub fn news(&mut self) -> String {
+    pub fn take_new_text(&mut self) -> String {
         let screen = self.parser.screen();
         let top = self.forgotten + self.history.len();
         let (row, column) = screen.cursor_position();

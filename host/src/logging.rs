@@ -15,12 +15,11 @@ const FORWARDED: &str = "dsh_row";
 static FILTER: OnceLock<Targets> = OnceLock::new();
 
 pub fn install(verbosity: usize) {
-    let asked = std::env::var("RUST_LOG")
-        .ok()
-        .filter(|text| !text.is_empty())
-        .map(|text| text.parse::<Targets>());
-    let mut filter =
-        asked.as_ref().and_then(|parsed| parsed.as_ref().ok()).cloned().unwrap_or_default();
+    let asked = match std::env::var("RUST_LOG") {
+        Ok(text) if !text.is_empty() => text.parse(),
+        _ => Ok(Targets::default()),
+    };
+    let mut filter = asked.as_ref().cloned().unwrap_or_default();
     if verbosity > 0 || filter.default_level().is_none() {
         filter = filter.with_default(LEVELS[(1 + verbosity).min(4)]);
     }
@@ -30,17 +29,15 @@ pub fn install(verbosity: usize) {
         .without_time();
     let with_rows = FILTER.get_or_init(|| filter).clone().with_target(FORWARDED, Level::TRACE);
     tracing_subscriber::registry().with(output.log_internal_errors(false)).with(with_rows).init();
-    if let Some(Err(error)) = asked {
+    if let Err(error) = asked {
         tracing::warn!("RUST_LOG is ignored: {error}");
     }
 }
 
 /// The most verbose level that any target shows, from 1 to 5.
 pub fn row_level() -> u64 {
-    let levels = FILTER
-        .get()
-        .into_iter()
-        .flat_map(|filter| filter.iter().map(|(_, level)| level).chain(filter.default_level()));
+    let Some(filter) = FILTER.get() else { return 0 };
+    let levels = filter.iter().map(|(_, level)| level).chain(filter.default_level());
     let most = levels.max().unwrap_or(LevelFilter::OFF);
     LEVELS.iter().filter(|level| **level <= most).count() as u64
 }

@@ -2,6 +2,7 @@
 
 use super::build;
 use super::examine::{self, Examined};
+use crate::files::tree;
 use crate::loader;
 use dsh_abi::wire::raw::DSH_ABI_MAJOR;
 use dsh_abi::{Error, Result, ResultExt, bail};
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 const FORMAT: u32 = 1;
@@ -65,10 +66,8 @@ pub async fn pack(dir: &Path, others: Vec<PathBuf>, output: Option<PathBuf>) -> 
         let bytes = fs::read(&path).context(|| path.display())?;
         let (platform, glibc) = loader::platform_of(&bytes).context(|| path.display())?;
         let file = format!("lib/{platform}/{}", path.file_name().unwrap_or_default().display());
-        if libraries
-            .insert(platform.clone(), Build { file: file.clone(), sha256: sha256(&bytes), glibc })
-            .is_some()
-        {
+        let build = Build { file: file.clone(), sha256: sha256(&bytes), glibc };
+        if libraries.insert(platform.clone(), build).is_some() {
             bail!(
                 "{} is a second library for {platform}; give one for each platform",
                 path.display()
@@ -85,15 +84,17 @@ pub async fn pack(dir: &Path, others: Vec<PathBuf>, output: Option<PathBuf>) -> 
     let platforms = libraries.iter().map(needs).collect::<Vec<_>>().join(", ");
     let contents = Contents { format: FORMAT, name, version, abi: DSH_ABI_MAJOR, libraries };
     files.insert(0, (CONTENTS.into(), serde_json::to_vec_pretty(&contents)?));
-    let packed = crate::files::tree::archive(
-        files.into_iter().map(|(path, bytes)| Ok((path.into(), 0o644, bytes))),
-    )?;
-    let mut compressed =
-        GzEncoder::new(File::create(&output).context(|| output.display())?, Compression::default());
-    std::io::Write::write_all(&mut compressed, &packed)
-        .and_then(|()| compressed.try_finish())
-        .context(|| output.display())?;
+    write(&output, files)?;
     super::print(format!("Packed {} for {platforms}.", output.display()))
+}
+
+fn write(output: &Path, files: Vec<(String, Vec<u8>)>) -> Result<()> {
+    let entry = |(path, bytes): (String, _)| tree::Entry { path: path.into(), mode: 0o644, bytes };
+    let packed = tree::archive(files.into_iter().map(entry).map(Ok))?;
+    let file = File::create(output).context(|| output.display())?;
+    let mut compressed = GzEncoder::new(file, Compression::default());
+    compressed.write_all(&packed).context(|| output.display())?;
+    compressed.try_finish().context(|| output.display())
 }
 
 pub fn is_bundle(path: &Path) -> bool {
@@ -113,10 +114,10 @@ pub struct Unpacked {
 /// No path in the archive is ever written to.
 pub fn open(path: &Path) -> Result<Unpacked> {
     let unpacked = GzDecoder::new(File::open(path)?).take(MAX_UNPACKED_BYTES);
-    let files = crate::files::tree::entries(unpacked)
+    let files = tree::entries(unpacked)
         .context(|| "the bundle is damaged, or has over 1 GiB; fetch it again")?;
     let mut files: BTreeMap<_, _> =
-        files.into_iter().map(|(path, _, bytes)| (path, bytes)).collect();
+        files.into_iter().map(|entry| (entry.path, entry.bytes)).collect();
     let mut take = |name: &str| files.remove(Path::new(name));
     let missing = |name: &str| {
         Error::msg(format_args!("it has no {name}; make bundles with `dsh-host plugin pack`"))

@@ -9,18 +9,7 @@ use std::process::{Command, Stdio};
 pub fn build(dir: &Path, release: bool, in_place: bool) -> Result<PathBuf> {
     let dir = dir.canonicalize().context(|| dir.display())?;
     if dir.join("Cargo.toml").exists() {
-        let mut cargo = Command::new("cargo");
-        cargo
-            .args(["build", "--message-format=json-render-diagnostics"])
-            .args(release.then_some("--release"));
-        cargo.args(in_place.then_some(["--target-dir", "target"]).into_iter().flatten());
-        let messages = run(cargo.current_dir(&dir))?;
-        let library = dsh_abi::testing::built_library(&messages, &dir);
-        return library.ok_or_else(|| {
-            Error::msg(
-                "cargo built no shared library; its package needs `crate-type = [\"cdylib\"]`",
-            )
-        });
+        return build_with_cargo(&dir, release, in_place);
     }
     if !dir.join("Makefile").exists() {
         bail!(
@@ -28,7 +17,27 @@ pub fn build(dir: &Path, release: bool, in_place: bool) -> Result<PathBuf> {
             dir.display()
         );
     }
-    run(Command::new("make").current_dir(&dir).stdout(std::io::stderr()))?;
+    build_with_make(&dir)
+}
+
+fn build_with_cargo(dir: &Path, release: bool, in_place: bool) -> Result<PathBuf> {
+    let mut cargo = Command::new("cargo");
+    cargo.args(["build", "--message-format=json-render-diagnostics"]);
+    if release {
+        cargo.arg("--release");
+    }
+    if in_place {
+        cargo.args(["--target-dir", "target"]);
+    }
+    let messages = run(cargo.current_dir(dir))?;
+    let Some(library) = dsh_abi::testing::built_library(&messages, dir) else {
+        bail!("cargo built no shared library; its package needs `crate-type = [\"cdylib\"]`");
+    };
+    Ok(library)
+}
+
+fn build_with_make(dir: &Path) -> Result<PathBuf> {
+    run(Command::new("make").current_dir(dir).stdout(std::io::stderr()))?;
     let files = dir.read_dir()?.flatten().map(|entry| entry.path());
     let libraries =
         files.filter(|file| file.extension().is_some_and(|ending| ending == DLL_EXTENSION));

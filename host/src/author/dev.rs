@@ -27,15 +27,20 @@ struct Dev<'a> {
     source: PathBuf,
     dev_folder: PathBuf,
     files: Files,
+    /// What was last copied to the folder that is built.
     mirrored: Vec<tree::Entry>,
+    /// The hash of the source that was last built.
     built: Option<String>,
+    /// The host that this command has started, if none was running.
     host: Option<Child>,
 }
 
 pub fn run(dir: &Path, home: &Path) -> Result<u8> {
     let source = dir.canonicalize().context(|| dir.display())?;
     if !["Cargo.toml", "Makefile"].iter().any(|name| source.join(name).exists()) {
-        return build::build(&source, false, true).map(|_| 1);
+        // This fails, and says what is missing.
+        build::build(&source, false, true)?;
+        return Ok(1);
     }
     let dev_folder = tree::dev_folder(home, &source);
     let run_folder = RunFolder::create(home).map_err(Error::msg)?;
@@ -63,6 +68,11 @@ pub fn run(dir: &Path, home: &Path) -> Result<u8> {
     ended
 }
 
+fn may_change_source(event: notify::Result<notify::Event>) -> bool {
+    let Ok(event) = event else { return true };
+    !event.kind.is_access() && event.paths.iter().any(|path| tree::is_source(path))
+}
+
 impl Dev<'_> {
     fn follow(&mut self) -> Result<u8> {
         let interrupted = Arc::new(AtomicBool::new(false));
@@ -70,22 +80,16 @@ impl Dev<'_> {
             signal_hook::flag::register(signal as i32, interrupted.clone())?;
         }
         let (touch, touched) = std::sync::mpsc::channel();
-        let mut watcher =
-            notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-                if !event.is_ok_and(|event| {
-                    event.kind.is_access() || !event.paths.iter().any(|path| tree::is_source(path))
-                }) {
-                    let _ = touch.send(());
-                }
-            })?;
+        let mut watcher = notify::recommended_watcher(move |event| {
+            if may_change_source(event) {
+                let _ = touch.send(());
+            }
+        })?;
         let mut due = true;
         while !interrupted.load(Ordering::Relaxed) {
             if due {
-                for folder in tree::walk(&self.source)
-                    .context(|| self.source.display())?
-                    .iter()
-                    .filter(|path| path.is_dir())
-                {
+                let paths = tree::walk(&self.source).context(|| self.source.display())?;
+                for folder in paths.iter().filter(|path| path.is_dir()) {
                     let _ = watcher.watch(folder, RecursiveMode::NonRecursive);
                 }
                 if let Err(error) = self.rebuild() {
@@ -94,7 +98,9 @@ impl Dev<'_> {
                     ));
                 }
             }
-            if let Some(status) = self.host.as_mut().map(Child::try_wait).transpose()?.flatten() {
+            if let Some(host) = &mut self.host
+                && let Some(status) = host.try_wait()?
+            {
                 return Ok(status.code().map_or(1, |code| code as u8));
             }
             due = touched.recv_timeout(ROUND).is_ok() || self.files.held().next().is_some();
@@ -109,27 +115,34 @@ impl Dev<'_> {
         if let Some(held) = self.files.newly_held() {
             output::complain(&format_args!("build held: {held}"));
         }
-        let Some(snapshot) = snapshot.filter(|now| self.built.as_deref() != Some(&now.hash)) else {
+        let Some(snapshot) = snapshot else { return Ok(()) };
+        if self.built.as_deref() == Some(&snapshot.hash) {
             return Ok(());
-        };
+        }
         self.built = Some(snapshot.hash.to_string());
         let copy = self.dev_folder.join("build");
         self.mirrored = tree::mirror(snapshot.path(), &self.mirrored, &copy)?;
         let library = build::build(&copy, false, true)?;
-        self.publish(&library, &self.source.join(library.strip_prefix(copy.canonicalize()?)?))?;
+        let place = self.source.join(library.strip_prefix(copy.canonicalize()?)?);
+        self.publish(&library, &place)?;
         output::complain(&format_args!("built in {:.1} s", started.elapsed().as_secs_f64()));
-        if control::swap_everywhere(self.home, &library, self.host.as_ref().map(Child::id)) == 0
-            && self.host.is_none()
-        {
-            let program = std::env::current_exe()?;
-            let profile = self.source.join("profile.yml");
-            self.host = Some(Command::new(program).arg("run").arg(&profile).spawn()?);
-            output::complain(&format_args!(
-                "running {}. From another terminal:\n  dsh-host ctl call TOOL KEY=VALUE...  call a tool, with no model\n  \
-                 dsh-host ctl send TASK               give the agent work, and follow it with `ctl tail`",
-                profile.display()
-            ));
+        let own = self.host.as_ref().map(Child::id);
+        let hosts = control::swap_everywhere(self.home, &library, own);
+        if hosts == 0 && self.host.is_none() {
+            self.start_host()?;
         }
+        Ok(())
+    }
+
+    fn start_host(&mut self) -> Result<()> {
+        let program = std::env::current_exe()?;
+        let profile = self.source.join("profile.yml");
+        self.host = Some(Command::new(program).arg("run").arg(&profile).spawn()?);
+        output::complain(&format_args!(
+            "running {}. From another terminal:\n  dsh-host ctl call TOOL KEY=VALUE...  call a tool, with no model\n  \
+                 dsh-host ctl send TASK               give the agent work, and follow it with `ctl tail`",
+            profile.display()
+        ));
         Ok(())
     }
 
@@ -137,17 +150,15 @@ impl Dev<'_> {
     fn publish(&self, library: &Path, place: &Path) -> Result<()> {
         let folder = place.parent().unwrap_or(&self.source);
         // An agent may have put a link on the way, and we are not confined.
-        if let Some(link) = folder
-            .ancestors()
-            .take_while(|step| *step != self.source)
-            .find(|step| step.is_symlink())
-        {
+        let mut steps = folder.ancestors().take_while(|step| *step != self.source);
+        if let Some(link) = steps.find(|step| step.is_symlink()) {
             dsh_abi::bail!("{} is a link, so the library is not copied there", link.display());
         }
         fs::create_dir_all(folder)?;
         let mut fresh = tempfile::Builder::new().suffix("~").tempfile_in(folder)?;
         std::io::copy(&mut fs::File::open(library)?, &mut fresh)?;
         fresh.as_file().set_permissions(library.metadata()?.permissions())?;
-        Ok(fresh.persist(place).map(drop)?)
+        fresh.persist(place)?;
+        Ok(())
     }
 }

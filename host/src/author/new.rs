@@ -40,6 +40,47 @@ strip = true
 
 pub fn create(dir: &Path, language: Language, kind: Kind, bundle: &Bundle) -> Result<()> {
     let name = plugin_name(dir, bundle)?;
+    let files = template_files(&name, language, kind, bundle)?;
+    if let Some(taken) = files.keys().map(|path| dir.join(path)).find(|path| path.exists()) {
+        bail!("{} exists; name a new or empty folder", taken.display());
+    }
+    for (path, text) in files {
+        let path = dir.join(path);
+        std::fs::create_dir_all(path.parent().unwrap_or(dir)).context(|| path.display())?;
+        std::fs::write(&path, text).context(|| path.display())?;
+    }
+    let dir = dir.display();
+    let build = if language == Language::C { "make" } else { "cargo build" };
+    super::print(format!(
+        "Created the plugin `{name}` in {dir}. There, next:\n  \
+         {build:20} build it\n  dsh-host plugin dev  run it in an agent, and rebuild on every save\n  \
+         dsh-host plugin add .  install it"
+    ))
+}
+
+/// The bundled sources below a folder, by their paths from it.
+fn sources_below(folder: &str, bundle: &Bundle) -> BTreeMap<String, String> {
+    let mut files = BTreeMap::new();
+    for file in bundle.sources {
+        if let Some(path) = file.name.strip_prefix(folder) {
+            files.insert(path.to_owned(), String::from_utf8_lossy(file.bytes).into_owned());
+        }
+    }
+    files
+}
+
+fn lock_file(bundle: &Bundle) -> Option<String> {
+    let file = bundle.sources.iter().find(|file| file.name == "Cargo.lock")?;
+    Some(String::from_utf8_lossy(file.bytes).into_owned())
+}
+
+/// The text of each file of a new plugin, by its path.
+fn template_files(
+    name: &str,
+    language: Language,
+    kind: Kind,
+    bundle: &Bundle,
+) -> Result<BTreeMap<String, String>> {
     let variant = match (language, kind) {
         (Language::Rust, Kind::Tool) => "",
         (Language::Rust, Kind::Loop) => "loop",
@@ -50,50 +91,32 @@ pub fn create(dir: &Path, language: Language, kind: Kind, bundle: &Bundle) -> Re
             bail!(dsh_abi::code::USAGE => "the C template is a tool; leave out --kind")
         }
     };
-    let below = |prefix: String| {
-        let files = bundle
-            .sources
-            .iter()
-            .filter_map(move |file| Some((file.name.strip_prefix(&prefix)?, file.bytes)));
-        files.map(|(path, bytes)| (path.to_owned(), String::from_utf8_lossy(bytes).into_owned()))
-    };
-    let mut files: BTreeMap<_, _> =
-        below("plugin-template/".into()).filter(|(path, _)| !path.starts_with("kinds/")).collect();
+    let mut files = sources_below("plugin-template/", bundle);
+    files.retain(|path, _| !path.starts_with("kinds/"));
     files.retain(|path, _| language == Language::Rust || path == ".gitignore");
-    files.extend(below(format!("plugin-template/kinds/{variant}/")));
+    files.extend(sources_below(&format!("plugin-template/kinds/{variant}/"), bundle));
     for text in files.values_mut() {
         for placeholder in [format!("{PLACEHOLDER}-{variant}"), PLACEHOLDER.into()] {
             *text = text
                 .replace(&placeholder.replace('-', "_"), &name.replace('-', "_"))
-                .replace(&placeholder, &name);
+                .replace(&placeholder, name);
         }
     }
     if let Some(manifest) = files.get_mut("Cargo.toml") {
         *manifest =
             manifest.replace("\"../../../abi\"", "\"sdk\"").replace("\"../abi\"", "\"sdk\"")
                 + STANDALONE;
-        files.extend(below("abi/".into()).map(|(path, text)| (format!("sdk/{path}"), text)));
+        for (path, text) in sources_below("abi/", bundle) {
+            files.insert(format!("sdk/{path}"), text);
+        }
         // The versions that the SDK was tested with. Cargo drops the rest on the first build.
-        files.extend(below(String::new()).filter(|(path, _)| path == "Cargo.lock"));
+        if let Some(lock) = lock_file(bundle) {
+            files.insert("Cargo.lock".into(), lock);
+        }
     } else {
-        files.extend(below("abi/raw/include/".into()));
+        files.extend(sources_below("abi/raw/include/", bundle));
     }
-    if let Some(taken) = files.keys().map(|path| dir.join(path)).find(|path| path.exists()) {
-        bail!("{} exists; name a new or empty folder", taken.display());
-    }
-    for (path, text) in files {
-        let path = dir.join(path);
-        std::fs::create_dir_all(path.parent().unwrap_or(dir))
-            .and_then(|()| std::fs::write(&path, text))
-            .context(|| path.display())?;
-    }
-    let dir = dir.display();
-    let build = if language == Language::C { "make" } else { "cargo build" };
-    super::print(format!(
-        "Created the plugin `{name}` in {dir}. There, next:\n  \
-         {build:20} build it\n  dsh-host plugin dev  run it in an agent, and rebuild on every save\n  \
-         dsh-host plugin add .  install it"
-    ))
+    Ok(files)
 }
 
 fn plugin_name(dir: &Path, bundle: &Bundle) -> Result<String> {
@@ -105,21 +128,16 @@ fn plugin_name(dir: &Path, bundle: &Bundle) -> Result<String> {
         .collect();
     let name = words.join("-");
     // Cargo cannot tell a package from a dependency or a standard crate of the same name.
-    let lock = bundle
-        .sources
-        .iter()
-        .find(|file| file.name == "Cargo.lock")
-        .map_or(&[][..], |file| file.bytes);
-    let taken = String::from_utf8_lossy(lock).contains(&format!("name = \"{name}\"\n"))
-        && !name.starts_with(PLACEHOLDER);
+    let lock = lock_file(bundle).unwrap_or_default();
+    let taken = lock.contains(&format!("name = \"{name}\"\n")) && !name.starts_with(PLACEHOLDER);
     // The name is also the id of its row.
     let sources = layers::Sources { profile: "headless".into(), ..Default::default() };
     let rows = layers::compose(&sources, bundle, dir, &mut |_| Ok(None))?;
     let reserved = taken
         || rows.iter().any(|row| row.id.value == name)
         || ["std", "core", "alloc", "test", "deps", "build"].contains(&&*name);
-    Ok(match name.starts_with(|c: char| c.is_ascii_alphabetic()) && !reserved {
-        true => name,
-        false => format!("my-{name}").trim_end_matches('-').into(),
-    })
+    if reserved || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        return Ok(format!("my-{name}").trim_end_matches('-').into());
+    }
+    Ok(name)
 }

@@ -33,17 +33,15 @@ pub fn candidates(words: &[String], bundle: &Bundle) -> anyhow::Result<String> {
     let Some((last, before)) = words.split_last() else { return Ok(String::new()) };
     let mut found = BTreeSet::new();
     let profiles = bundle.profiles.iter().map(|it| it.name.to_owned());
-    let path: Vec<_> = match before {
+    let typed = match before {
         [run] if run == "run" => return Ok(lines(profiles, last)),
         [run, rest @ ..] if run == "run" => rest,
         _ => before,
-    }
-    .iter()
-    .take_while(|word| !word.starts_with('-'))
-    .collect();
+    };
+    let path: Vec<_> = typed.iter().take_while(|word| !word.starts_with('-')).collect();
     // Only what is known to answer `--help` is run: not a file, and not what `ctl` would pass on.
     let mut help = help_of(&[])?;
-    let mut commands: Vec<_> = subcommands(&help).chain(profiles).collect();
+    let mut commands: Vec<_> = subcommands(&help).into_iter().chain(profiles).collect();
     let mut reached = Vec::new();
     for word in path.iter().take_while(|word| **word != "help") {
         if !commands.contains(word) {
@@ -52,7 +50,7 @@ pub fn candidates(words: &[String], bundle: &Bundle) -> anyhow::Result<String> {
         }
         reached.push(word.as_str());
         help = help_of(&reached)?;
-        commands = subcommands(&help).collect();
+        commands = subcommands(&help);
         if reached == ["ctl"] && path.len() > 1 {
             commands.retain(|name| ["status", "reload", "set", "rollback"].contains(&&**name));
         }
@@ -61,11 +59,7 @@ pub fn candidates(words: &[String], bundle: &Bundle) -> anyhow::Result<String> {
         if path.is_empty() {
             help = help_of(&["chat"])?;
         }
-        let options = help
-            .lines()
-            .filter(|line| line.trim_start().starts_with('-'))
-            .flat_map(|line| line.split_whitespace().take(2));
-        found.extend(options.filter(|word| word.starts_with("--")).map(String::from));
+        found.extend(long_options(&help));
         if matches!(reached[..], [profile] if bundle.profile(profile).is_some()) {
             found.extend(["--patch", "--dump-config", "--safe"].map(String::from));
         }
@@ -83,21 +77,30 @@ fn lines(words: impl IntoIterator<Item = String>, start: &str) -> String {
 
 fn help_of(path: &[&str]) -> anyhow::Result<String> {
     let mut command = Command::new(std::env::current_exe()?);
-    Ok(String::from_utf8_lossy(
-        &command.args(path).arg("--help").stdin(Stdio::null()).output()?.stdout,
-    )
-    .into())
+    let output = command.args(path).arg("--help").stdin(Stdio::null()).output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+fn long_options(help: &str) -> impl Iterator<Item = String> {
+    let lines = help.lines().filter(|line| line.trim_start().starts_with('-'));
+    let words = lines.flat_map(|line| line.split_whitespace().take(2));
+    words.filter(|word| word.starts_with("--")).map(String::from)
 }
 
 /// The first words of the lines under a heading that speaks of commands.
-fn subcommands(help: &str) -> impl Iterator<Item = String> {
-    let sections = help.split("\n\n").filter(|section| {
-        section.lines().next().is_some_and(|heading| {
-            heading.to_lowercase().contains("commands") && heading.ends_with(':')
-        })
-    });
-    let entries = sections
-        .flat_map(|section| section.lines().skip(1))
-        .filter(|line| !line.starts_with("   "));
-    entries.filter_map(|line| Some(line.split_whitespace().next()?.to_owned()))
+fn subcommands(help: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    for section in help.split("\n\n") {
+        let mut lines = section.lines();
+        let heading = lines.next().unwrap_or_default();
+        if !heading.to_lowercase().contains("commands") || !heading.ends_with(':') {
+            continue;
+        }
+        for line in lines.filter(|line| !line.starts_with("   ")) {
+            if let Some(name) = line.split_whitespace().next() {
+                names.push(name.to_owned());
+            }
+        }
+    }
+    names
 }

@@ -97,19 +97,23 @@ pub fn main(bundle: &'static Bundle) -> u8 {
 }
 
 fn dispatch(bundle: &'static Bundle) -> anyhow::Result<u8> {
-    let words = std::env::args_os().skip(1).map(|word| {
-        word.into_string().map_err(|word| anyhow::anyhow!("the argument {word:?} is not UTF-8"))
-    });
-    let words = words.collect::<Result<Vec<_>, _>>()?;
+    let mut words = Vec::new();
+    for word in std::env::args_os().skip(1) {
+        match word.into_string() {
+            Ok(word) => words.push(word),
+            Err(word) => bail!("the argument {word:?} is not UTF-8"),
+        }
+    }
     if let [command, setup] = &words[..]
         && command == worker::COMMAND
     {
         return worker::run(setup);
     }
-    if let Some((completion::COMMAND, typed)) =
-        words.split_first().map(|(first, rest)| (&**first, rest))
+    if let [command, typed @ ..] = &words[..]
+        && command == completion::COMMAND
     {
-        return print(&completion::candidates(typed, bundle)?).map(|()| 0);
+        print(&completion::candidates(typed, bundle)?)?;
+        return Ok(0);
     }
     if let Some(options) = run_options(&words, bundle)? {
         logging::install(options.verbosity);
@@ -117,12 +121,18 @@ fn dispatch(bundle: &'static Bundle) -> anyhow::Result<u8> {
     }
     match Cli::parse().command {
         Command::Run { .. } => bail!("name a profile first: dsh-host run PROFILE [OPTIONS] [ARGS]"),
-        Command::Completions { shell } => print(completion::script(shell)).map(|()| 0),
+        Command::Completions { shell } => {
+            print(completion::script(shell))?;
+            Ok(0)
+        }
         Command::Ctl(ctl) => control::ask(ctl),
-        Command::Plugin(command) => Ok(author::run(command, bundle)?.unwrap_or_else(|error| {
-            complain(&error);
-            exit_code(&error)
-        })),
+        Command::Plugin(command) => match author::run(command, bundle)? {
+            Ok(code) => Ok(code),
+            Err(error) => {
+                complain(&error);
+                Ok(exit_code(&error))
+            }
+        },
     }
 }
 
@@ -135,10 +145,11 @@ fn run_options(words: &[String], bundle: &Bundle) -> anyhow::Result<Option<RunOp
     let mut profile = None;
     let mut after_run = false;
     let mut rest = words;
-    while let Some((word, after)) = rest.split_first() {
-        let (option, joined) =
-            word.split_once('=').map_or((&**word, None), |(name, value)| (name, Some(value)));
-        let mut after = after;
+    while let Some((word, mut after)) = rest.split_first() {
+        let (option, joined) = match word.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (word.as_str(), None),
+        };
         let mut value = || {
             let value = joined.or_else(|| after.split_off_first().map(String::as_str));
             value.map(str::to_owned).with_context(|| format!("`{option}` needs a value"))
@@ -155,18 +166,20 @@ fn run_options(words: &[String], bundle: &Bundle) -> anyhow::Result<Option<RunOp
             _ if word.starts_with('-') => break,
             "run" if !after_run => after_run = true,
             _ if after_run || bundle.profile(word).is_some() => profile = Some(word.clone()),
-            _ => return check_command(word, bundle).map(|()| None),
+            _ => {
+                check_command(word, bundle)?;
+                return Ok(None);
+            }
         }
         rest = after;
     }
-    let options = |profile| RunOptions {
-        sources: Sources { profile, ..sources },
-        dump_config,
-        verbosity,
-        args: rest.to_vec(),
-    };
     let chats = !after_run && std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-    Ok(profile.or(chats.then(|| "chat".into())).map(options))
+    sources.profile = match profile {
+        Some(profile) => profile,
+        None if chats => "chat".into(),
+        None => return Ok(None),
+    };
+    Ok(Some(RunOptions { sources, dump_config, verbosity, args: rest.to_vec() }))
 }
 
 fn check_command(word: &str, bundle: &Bundle) -> anyhow::Result<()> {
@@ -174,14 +187,12 @@ fn check_command(word: &str, bundle: &Bundle) -> anyhow::Result<()> {
     let commands = cli.get_subcommands().map(|command| command.get_name()).chain(["help"]);
     let known: Vec<_> =
         commands.chain(bundle.profiles.iter().map(|profile| profile.name)).collect();
-    match word {
-        _ if known.contains(&word) => Ok(()),
-        _ if crate::layers::is_layer_path(word) => {
-            bail!("to run that profile, use: dsh-host run {word}")
-        }
-        _ => bail!(
-            "there is no command `{word}` (a task goes after `chat` or `headless`); {}",
-            suggest::instead_of(word, known)
-        ),
+    if known.contains(&word) {
+        return Ok(());
     }
+    if crate::layers::is_layer_path(word) {
+        bail!("to run that profile, use: dsh-host run {word}");
+    }
+    let hint = suggest::instead_of(word, known);
+    bail!("there is no command `{word}` (a task goes after `chat` or `headless`); {hint}")
 }

@@ -10,7 +10,6 @@ use dsh_abi::Service;
 use dsh_abi::host::Main;
 use dsh_abi::wire::Message;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,11 +20,10 @@ const INTERRUPTED: u8 = 130;
 pub fn run(options: RunOptions, bundle: &'static Bundle) -> anyhow::Result<u8> {
     let home = home::locate()?;
     if options.dump_config {
-        let rows = layers::compose(&options.sources, bundle, &home, &mut |path: &Path| {
-            layers::read_file(path)
-        });
-        return output::print(&layers::dump(&rows.map_err(|error| anyhow!("{error}"))?)?)
-            .map(|()| 0);
+        let rows = layers::compose(&options.sources, bundle, &home, &mut layers::read_file)
+            .map_err(|error| anyhow!("{error}"))?;
+        output::print(&layers::dump(&rows)?)?;
+        return Ok(0);
     }
     let cwd = std::env::current_dir()
         .map_err(|error| anyhow!("the current folder cannot be used: {error}"))?;
@@ -49,7 +47,9 @@ pub fn run(options: RunOptions, bundle: &'static Bundle) -> anyhow::Result<u8> {
 
 async fn live(host: &Rc<Host>, main: Main, signals: &mut Signals) -> anyhow::Result<u8> {
     host.boot().await.map_err(|error| anyhow!("{error}"))?;
-    if let Some(first) = main.args.first().filter(|_| !host.has_main()) {
+    if let Some(first) = main.args.first()
+        && !host.has_main()
+    {
         bail!(
             "no row of this profile provides `main`, so nothing takes `{first}`; to run a task, extend `headless`"
         );

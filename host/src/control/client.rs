@@ -10,12 +10,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
-    if let Command::Other(words) = &mut command
-        && let Some(at) =
-            words.iter().take_while(|word| *word != "--").position(|word| word == "--pid")
-    {
-        pid = words.get(at + 1).and_then(|number| number.parse().ok()).or(pid);
-        words.drain(at..words.len().min(at + 2));
+    if let Command::Other(words) = &mut command {
+        pid = take_pid(words).or(pid);
     }
     let home = home::locate()?;
     if let Err(error) = home.read_dir()
@@ -24,18 +20,17 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
         bail!("cannot look for hosts in {}: {error}", home.display());
     }
     let mut hosts = running(&home);
-    let pids =
-        hosts.iter().map(|(_, folder)| folder.pid().to_string()).collect::<Vec<_>>().join(", ");
-    hosts.retain(|(_, folder)| pid.is_none_or(|pid| folder.pid() == pid.to_string()));
+    let pids: Vec<_> = hosts.iter().map(|(_, folder)| folder.pid().to_string()).collect();
+    let pids = pids.join(", ");
+    if let Some(pid) = pid {
+        hosts.retain(|(_, folder)| folder.pid() == pid.to_string());
+    }
     if hosts.len() > 1 {
         bail!("several hosts are running; pick one with --pid: {pids}");
     }
     if let Some((socket, _)) = hosts.pop() {
-        return converse(
-            socket,
-            &Request { command, cwd: std::env::current_dir()? },
-            &mut std::io::stdout(),
-        );
+        let request = Request { command, cwd: std::env::current_dir()? };
+        return converse(socket, &request, &mut std::io::stdout());
     }
     if matches!(command, Command::Reload) && pid.is_none() {
         let accepted = Markers::new(&home, "").accept_reported();
@@ -48,31 +43,48 @@ pub fn ask(Ctl { mut pid, mut command }: Ctl) -> anyhow::Result<u8> {
     }
     let which = pid.map(|pid| format!(" with the process id {pid}")).unwrap_or_default();
     let home = home.display();
-    let way_out = match pids.is_empty() {
-        true => "start one with `dsh-host run PROFILE`".into(),
-        false => format!("those that are have {pids}"),
+    let way_out = if pids.is_empty() {
+        "start one with `dsh-host run PROFILE`".into()
+    } else {
+        format!("those that are have {pids}")
     };
     output::complain(&format_args!("no host{which} is running in {home}; {way_out}"));
     Ok(1)
 }
 
+/// Removes `--pid N` from the words of a plugin's command, which clap does not read.
+fn take_pid(words: &mut Vec<String>) -> Option<u32> {
+    let at = words.iter().take_while(|word| *word != "--").position(|word| word == "--pid")?;
+    let pid = words.get(at + 1).and_then(|number| number.parse().ok());
+    words.drain(at..words.len().min(at + 2));
+    pid
+}
+
 fn running(home: &Path) -> Vec<(UnixStream, RunFolder)> {
-    RunFolder::all(home)
-        .filter_map(|folder| Some((UnixStream::connect(folder.socket()).ok()?, folder)))
-        .collect()
+    let mut hosts = Vec::new();
+    for folder in RunFolder::all(home) {
+        if let Ok(socket) = UnixStream::connect(folder.socket()) {
+            hosts.push((socket, folder));
+        }
+    }
+    hosts
 }
 
 /// Offers a new build to every running host, and counts them. Our `own` reports by itself.
 pub fn swap_everywhere(home: &Path, library: &Path, own: Option<u32>) -> usize {
     let request = Request { command: Command::Swap { library: library.into() }, cwd: home.into() };
-    running(home)
-        .into_iter()
-        .map(|(socket, folder)| match folder.pid().parse().ok() == own {
-            true => converse(socket, &request, &mut std::io::sink()),
-            false => converse(socket, &request, &mut std::io::stdout()),
-        })
-        .filter(Result::is_ok)
-        .count()
+    let mut count = 0;
+    for (socket, folder) in running(home) {
+        let answered = if folder.pid().parse().ok() == own {
+            converse(socket, &request, &mut std::io::sink())
+        } else {
+            converse(socket, &request, &mut std::io::stdout())
+        };
+        if answered.is_ok() {
+            count += 1;
+        }
+    }
+    count
 }
 
 fn converse(mut socket: UnixStream, request: &Request, out: &mut impl Write) -> anyhow::Result<u8> {
@@ -84,7 +96,9 @@ fn converse(mut socket: UnixStream, request: &Request, out: &mut impl Write) -> 
                 printed => printed?,
             },
             Response::Exit { code, complaint } => {
-                complaint.inspect(|complaint| output::complain(complaint));
+                if let Some(complaint) = complaint {
+                    output::complain(&complaint);
+                }
                 return Ok(code);
             }
         }

@@ -75,17 +75,13 @@ async fn answer(
         }
         Command::Swap { library } => plain(&host.change(Change::Swap(library)).await?),
         Command::Other(mut words) => {
-            let name = words.drain(..1.min(words.len())).collect::<String>();
-            return relay(
-                host,
-                &name,
-                &Control { id: dsh_abi::message::new_id(), args: words, cwd },
-                output,
-            )
-            .await;
+            let name = if words.is_empty() { String::new() } else { words.remove(0) };
+            let request = Control { id: dsh_abi::message::new_id(), args: words, cwd };
+            return relay(host, &name, &request, output).await;
         }
     };
-    send(output, &Response::Line(text)).await.map(|()| 0)
+    send(output, &Response::Line(text)).await?;
+    Ok(0)
 }
 
 async fn relay(

@@ -31,9 +31,8 @@ impl Markers {
     }
 
     fn named(&self, path: &Path, ending: &str) -> PathBuf {
-        self.folder()
-            .join(short_hex(&Sha256::digest(path.as_os_str().as_bytes())))
-            .with_extension(ending)
+        let hash = short_hex(&Sha256::digest(path.as_os_str().as_bytes()));
+        self.folder().join(hash).with_extension(ending)
     }
 
     fn entries(&self) -> impl Iterator<Item = PathBuf> + use<> {
@@ -54,7 +53,8 @@ impl Markers {
             return Ok(None);
         };
         let existed = marker.metadata()?.len() > 0;
-        Ok(Some(existed.then(|| Snapshot::take(marker, copies)).transpose()?))
+        let content = if existed { Some(Snapshot::take(marker, copies)?) } else { None };
+        Ok(Some(content))
     }
 
     pub fn place(&self, path: &Path, content: &Content) -> Result<()> {
@@ -106,13 +106,18 @@ impl Markers {
 
     pub fn accept(&self, path: &Path, content: &Content) -> Result<()> {
         self.clear_abandoned(path);
-        self.of(path).iter().try_for_each(|marker| self.write(marker, content))
+        for marker in self.of(path) {
+            self.write(&marker, content)?;
+        }
+        Ok(())
     }
 
     /// Accepts every file that a host has reported as held, and names them.
     pub fn accept_reported(&self) -> Vec<PathBuf> {
         let paths: Vec<_> = self.entries().filter_map(|entry| entry.read_link().ok()).collect();
-        paths.iter().for_each(|path| self.clear_abandoned(path));
+        for path in &paths {
+            self.clear_abandoned(path);
+        }
         paths
     }
 }

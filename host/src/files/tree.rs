@@ -26,8 +26,14 @@ pub fn under_development(home: &Path) -> impl Iterator<Item = PathBuf> {
     dev_folders.filter_map(|entry| entry.path().join(SOURCE_LINK).read_link().ok())
 }
 
-/// A relative path, a mode and the content.
-pub type Entry = (PathBuf, u32, Vec<u8>);
+/// A file in an archive.
+#[derive(PartialEq)]
+pub struct Entry {
+    /// From the archive's root.
+    pub path: PathBuf,
+    pub mode: u32,
+    pub bytes: Vec<u8>,
+}
 
 /// Everything below `root` but build products and what editors leave lying around.
 pub fn walk(root: &Path) -> Result<Vec<PathBuf>> {
@@ -35,9 +41,8 @@ pub fn walk(root: &Path) -> Result<Vec<PathBuf>> {
     let mut next = 0;
     while let Some(path) = found.get(next).cloned() {
         if path.is_dir() && (next == 0 || !path.is_symlink()) {
-            found.extend(
-                path.read_dir()?.flatten().map(|entry| entry.path()).filter(|path| is_source(path)),
-            );
+            let children = path.read_dir()?.flatten().map(|entry| entry.path());
+            found.extend(children.filter(|path| is_source(path)));
         }
         if found.len() > MAX_ENTRIES {
             bail!("it has over {MAX_ENTRIES} files; name the plugin's own folder");
@@ -55,20 +60,21 @@ pub fn is_source(path: &Path) -> bool {
 }
 
 pub fn pack(root: &Path) -> Result<Vec<u8>> {
-    let mut bytes = 0;
-    let files = walk(root)?
-        .into_iter()
-        .filter_map(|path| Some((path.metadata().ok().filter(|it| it.is_file())?, path)));
+    let mut total = 0;
+    let files = walk(root)?.into_iter().filter_map(|path| {
+        let about = path.metadata().ok()?;
+        if about.is_file() { Some((about, path)) } else { None }
+    });
     archive(files.map(|(about, path)| {
-        bytes += about.len();
-        if bytes > MAX_BYTES {
+        total += about.len();
+        if total > MAX_BYTES {
             bail!("it has over {} MiB; name the plugin's own folder", MAX_BYTES >> 20);
         }
-        Ok((
-            path.strip_prefix(root)?.into(),
-            about.permissions().mode() & 0o777,
-            fs::read(&path).context(|| path.display())?,
-        ))
+        Ok(Entry {
+            path: path.strip_prefix(root)?.into(),
+            mode: about.permissions().mode() & 0o777,
+            bytes: fs::read(&path).context(|| path.display())?,
+        })
     }))
 }
 
@@ -76,7 +82,7 @@ pub fn pack(root: &Path) -> Result<Vec<u8>> {
 pub fn archive(entries: impl Iterator<Item = Result<Entry>>) -> Result<Vec<u8>> {
     let mut builder = tar::Builder::new(Vec::new());
     for entry in entries {
-        let (path, mode, bytes) = entry?;
+        let Entry { path, mode, bytes } = entry?;
         let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);
         header.set_mode(mode);
@@ -86,14 +92,16 @@ pub fn archive(entries: impl Iterator<Item = Result<Entry>>) -> Result<Vec<u8>> 
 }
 
 pub fn entries(archive: impl Read) -> Result<Vec<Entry>> {
-    let read = |entry: std::io::Result<tar::Entry<_>>| {
+    let mut entries = Vec::new();
+    for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
         let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes)?;
         let path = entry.path()?;
-        Ok((path.strip_prefix(".").unwrap_or(&path).into(), entry.header().mode()?, bytes))
-    };
-    tar::Archive::new(archive).entries()?.map(read).collect()
+        let path = path.strip_prefix(".").unwrap_or(&path).into();
+        entries.push(Entry { path, mode: entry.header().mode()?, bytes });
+    }
+    Ok(entries)
 }
 
 /// Makes `folder` equal to an archive from `pack`. Files that are unchanged since the last time
@@ -101,11 +109,11 @@ pub fn entries(archive: impl Read) -> Result<Vec<Entry>> {
 pub fn mirror(archive: &Path, before: &[Entry], folder: &Path) -> Result<Vec<Entry>> {
     let entries = entries(fs::File::open(archive)?)?;
     fs::create_dir_all(folder)?;
-    let wanted: BTreeSet<_> = entries.iter().map(|(path, ..)| folder.join(path)).collect();
+    let wanted: BTreeSet<_> = entries.iter().map(|entry| folder.join(&entry.path)).collect();
     for stale in walk(folder)?.iter().filter(|path| path.is_file() && !wanted.contains(*path)) {
         fs::remove_file(stale)?;
     }
-    for (path, mode, bytes) in entries.iter().filter(|entry| !before.contains(entry)) {
+    for Entry { path, mode, bytes } in entries.iter().filter(|entry| !before.contains(entry)) {
         let path = folder.join(path);
         if !fs::read(&path).is_ok_and(|there| there == *bytes) {
             fs::create_dir_all(path.parent().unwrap_or(folder))?;

@@ -12,6 +12,7 @@ const ENTRY_KEYS: [&str; 5] = ["extends", "standalone", "insert", "before", "aft
 pub struct Fields<'a> {
     fields: &'a Map<String, Value>,
     pub origin: Origin,
+    /// It is an entry of the home's layer, which may have `profiles`.
     in_home: bool,
 }
 
@@ -51,7 +52,7 @@ impl<'a> Fields<'a> {
         Some(Sourced { value: self.fields.get(key)?, origin: self.origin.child(key) })
     }
 
-    pub fn text(&mut self, key: &str) -> Result<Option<Sourced<String>>> {
+    pub fn text(&self, key: &str) -> Result<Option<Sourced<String>>> {
         let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
         match value.as_str().filter(|text| !text.is_empty()) {
             Some(text) => Ok(Some(Sourced { value: text.into(), origin })),
@@ -61,9 +62,11 @@ impl<'a> Fields<'a> {
 
     pub fn flag(&self, key: &str) -> Result<Option<Sourced<bool>>> {
         let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
-        let text =
-            value.as_str().map(expand_text).transpose().map_err(|error| origin.error(error))?;
-        match value.as_bool().or_else(|| text?.parse().ok()) {
+        let flag = match value.as_str() {
+            Some(text) => expand_text(text).map_err(|error| origin.error(error))?.parse().ok(),
+            None => value.as_bool(),
+        };
+        match flag {
             Some(value) => Ok(Some(Sourced { value, origin })),
             None => {
                 Err(origin.error(format_args!("`{key}` must be true or false, and is {value}")))
@@ -73,13 +76,13 @@ impl<'a> Fields<'a> {
 
     pub fn names(&self, key: &str) -> Result<Option<Vec<String>>> {
         let Some(Sourced { value, origin }) = self.get(key) else { return Ok(None) };
-        let names = serde_json::from_value(value.clone());
-        names
-            .map(Some)
-            .map_err(|_| origin.error(format_args!("`{key}` must be a list of names, in brackets")))
+        let Ok(names) = serde_json::from_value(value.clone()) else {
+            return Err(origin.error(format_args!("`{key}` must be a list of names, in brackets")));
+        };
+        Ok(Some(names))
     }
 
-    pub fn id(&mut self) -> Result<Sourced<String>> {
+    pub fn id(&self) -> Result<Sourced<String>> {
         self.allow_only(&ROW_KEYS)?;
         let id = self.text("id")?.ok_or_else(|| self.origin.error("this needs an `id`"))?;
         if id.value.contains(|c: char| c == '/' || c.is_whitespace() || c.is_control()) {
@@ -97,7 +100,7 @@ impl<'a> Fields<'a> {
         rows.iter().enumerate().map(row).collect()
     }
 
-    pub fn row(&mut self) -> Result<Row> {
+    pub fn row(&self) -> Result<Row> {
         let id = self.id()?;
         let unnamed =
             || id.origin.error(format_args!("row `{}` needs a `name`: its plugin", id.value));
@@ -111,11 +114,12 @@ impl<'a> Fields<'a> {
             optional: false,
             isolate: false,
         };
-        self.update(&mut row).map(|()| row)
+        self.update(&mut row)?;
+        Ok(row)
     }
 
     /// Replaces, whole, each setting of `row` that is given here.
-    pub fn update(&mut self, row: &mut Row) -> Result<()> {
+    pub fn update(&self, row: &mut Row) -> Result<()> {
         let config = self
             .get("config")
             .map(|Sourced { value, origin }| Sourced { value: value.clone(), origin });
@@ -124,10 +128,17 @@ impl<'a> Fields<'a> {
                 return Err(file.origin.error("give `config` or `configFile`, not both"));
             }
             (None, None) => {}
-            given => (row.config, row.config_file) = given,
+            (config, file) => {
+                row.config = config;
+                row.config_file = file;
+            }
         }
-        row.disabled = self.flag("disabled")?.or(row.disabled.take());
-        row.optional = self.flag("optional")?.map_or(row.optional, |flag| flag.value);
+        if let Some(disabled) = self.flag("disabled")? {
+            row.disabled = Some(disabled);
+        }
+        if let Some(optional) = self.flag("optional")? {
+            row.optional = optional.value;
+        }
         row.isolate = match self.get("isolate") {
             None => row.isolate,
             Some(given) if given.value == "process" => true,

@@ -12,9 +12,11 @@ pub fn expand(value: &Value, origin: &Origin) -> Result<Value> {
             Value::Array(items.collect::<Result<_>>()?)
         }
         Value::Object(fields) => {
-            let field =
-                |(key, value): (&String, _)| Ok((key.clone(), expand(value, &origin.child(key))?));
-            Value::Object(fields.iter().map(field).collect::<Result<_>>()?)
+            let mut expanded = serde_json::Map::new();
+            for (key, value) in fields {
+                expanded.insert(key.clone(), expand(value, &origin.child(key))?);
+            }
+            Value::Object(expanded)
         }
         other => other.clone(),
     })
@@ -39,9 +41,10 @@ pub fn expand_text(mut text: &str) -> Result<String> {
 }
 
 fn look_up(reference: &str) -> Result<String> {
-    let (name, default) = reference
-        .split_once(":-")
-        .map_or((reference, None), |(name, default)| (name, Some(default)));
+    let (name, default) = match reference.split_once(":-") {
+        Some((name, default)) => (name, Some(default)),
+        None => (reference, None),
+    };
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !is_name || default.is_some_and(|default| default.contains("${")) {
         bail!(

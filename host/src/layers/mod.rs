@@ -12,7 +12,7 @@ pub use source::{Origin, read_file, read_limited};
 
 use crate::bundle::Bundle;
 use crate::suggest;
-use dsh_abi::{Error, Result, ResultExt, bail};
+use dsh_abi::{Result, ResultExt, bail};
 use entry::Fields;
 use serde_json::Value;
 use source::Layer;
@@ -95,10 +95,10 @@ impl Row {
     }
 
     fn plugin_at(&self, name: &Sourced<String>) -> String {
-        match is_library_path(&name.value) && !name.value.starts_with(['$', '~', '/']) {
-            true => name.origin.resolve(&name.value).display().to_string(),
-            false => name.value.clone(),
+        if is_library_path(&name.value) && !name.value.starts_with(['$', '~', '/']) {
+            return name.origin.resolve(&name.value).display().to_string();
         }
+        name.value.clone()
     }
 }
 
@@ -129,14 +129,16 @@ pub fn compose(sources: &Sources, bundle: &Bundle, home: &Path, read: Read) -> R
         tracing::warn!("{} is not read; call it patch.yml", home.join("patch.yaml").display());
     }
     fold.apply_home(&home.join("patch.yml"))?;
-    let given = sources.patches.iter().map(|path| (path, Kind::Patch));
-    for (path, kind) in given.chain(sources.added.iter().map(|path| (path, Kind::Added))) {
-        let layer = fold.file(path)?;
-        let missing = || Error::msg(format_args!("the patch {} does not exist", path.display()));
-        fold.apply(&layer.ok_or_else(missing)?, kind)?;
+    for path in &sources.patches {
+        fold.apply_patch(path, Kind::Patch)?;
+    }
+    for path in &sources.added {
+        fold.apply_patch(path, Kind::Added)?;
     }
     let mut rows = fold.rows;
-    rows.retain(|row| !sources.safe || bundle.plugin(&row.name.value).is_some());
+    if sources.safe {
+        rows.retain(|row| bundle.plugin(&row.name.value).is_some());
+    }
     Ok(rows)
 }
 
@@ -157,25 +159,29 @@ struct Fold<'a> {
     standalone: Option<Vec<String>>,
     profile: String,
     rows: Vec<Row>,
-    /// Each profile so far, and whether it has been applied to its end.
-    extended: Vec<(PathBuf, bool)>,
+    /// Each layer so far.
+    visited: Vec<Visited>,
+}
+
+struct Visited {
+    identity: PathBuf,
+    /// It has been applied to its end.
+    finished: bool,
 }
 
 impl<'a> Fold<'a> {
     fn of_profile(sources: &Sources, bundle: &'a Bundle, read: Read<'a>) -> Result<Self> {
-        let profile = profile_name(&sources.profile);
-        let safe = sources.safe;
         let mut fold = Self {
             bundle,
             read,
-            safe,
+            safe: sources.safe,
             standalone: None,
-            profile,
+            profile: profile_name(&sources.profile),
             rows: Vec::new(),
-            extended: Vec::new(),
+            visited: Vec::new(),
         };
-        let profile =
-            fold.profile(&sources.profile, &Origin::command_line(std::env::current_dir()?))?;
+        let origin = Origin::command_line(std::env::current_dir()?);
+        let profile = fold.profile(&sources.profile, &origin)?;
         fold.apply(&profile, Kind::Profile)?;
         if fold.rows.is_empty() {
             bail!(
@@ -188,7 +194,8 @@ impl<'a> Fold<'a> {
 
     fn file(&mut self, path: &Path) -> Result<Option<Rc<Layer>>> {
         let bytes = (self.read)(path).context(|| format!("cannot read {}", path.display()))?;
-        bytes.map(|bytes| Layer::parse(path.display().to_string(), Some(path), &bytes)).transpose()
+        let Some(bytes) = bytes else { return Ok(None) };
+        Ok(Some(Layer::parse(path.display().to_string(), Some(path), &bytes)?))
     }
 
     fn profile(&mut self, name: &str, from: &Origin) -> Result<Rc<Layer>> {
@@ -196,39 +203,42 @@ impl<'a> Fold<'a> {
             return Layer::parse(format!("<bundled>/{name}.yml"), None, bundled.bytes);
         }
         let path = from.resolve(name);
-        self.file(&path)?.ok_or_else(|| match is_layer_path(name) {
-            true => from.error(format_args!("the layer {} does not exist", path.display())),
-            false => {
-                let hint = suggest::instead_of(name, self.bundle.profiles.iter().map(|it| it.name));
-                from.error(format_args!("no profile `{name}` is bundled; {hint}"))
-            }
-        })
+        if let Some(layer) = self.file(&path)? {
+            return Ok(layer);
+        }
+        if is_layer_path(name) {
+            return Err(from.error(format_args!("the layer {} does not exist", path.display())));
+        }
+        let hint = suggest::instead_of(name, self.bundle.profiles.iter().map(|it| it.name));
+        Err(from.error(format_args!("no profile `{name}` is bundled; {hint}")))
     }
 
     fn apply(&mut self, layer: &Rc<Layer>, kind: Kind) -> Result<()> {
-        let at = self.extended.len();
-        self.extended.push((layer.identity(), false));
+        let at = self.visited.len();
+        self.visited.push(Visited { identity: layer.identity(), finished: false });
         self.apply_entries(layer.entries()?, kind)?;
-        self.extended[at].1 = true;
+        self.visited[at].finished = true;
         Ok(())
+    }
+
+    fn apply_patch(&mut self, path: &Path, kind: Kind) -> Result<()> {
+        let Some(layer) = self.file(path)? else {
+            bail!("the patch {} does not exist", path.display());
+        };
+        self.apply(&layer, kind)
     }
 
     fn apply_home(&mut self, path: &Path) -> Result<()> {
         let Some(ids) = self.standalone.clone() else {
-            return self.file(path)?.map_or(Ok(()), |layer| self.apply(&layer, Kind::Home));
+            let Some(layer) = self.file(path)? else { return Ok(()) };
+            return self.apply(&layer, Kind::Home);
         };
+        if ids.is_empty() {
+            return Ok(());
+        }
         let before = self.rows.clone();
         let safe = std::mem::replace(&mut self.safe, true);
-        let mut apply = || {
-            let Some(layer) = (!ids.is_empty()).then(|| self.file(path)).transpose()?.flatten()
-            else {
-                return Ok(());
-            };
-            let wanted =
-                layer.entries()?.filter(|(entry, _)| ids.iter().any(|id| entry["id"] == **id));
-            self.apply_entries(wanted, Kind::Home)
-        };
-        if let Err(error) = apply() {
+        if let Err(error) = self.apply_home_to_rows(path, &ids) {
             tracing::warn!("{error}; going on without that file");
             self.rows = before;
         }
@@ -236,22 +246,25 @@ impl<'a> Fold<'a> {
         Ok(())
     }
 
+    fn apply_home_to_rows(&mut self, path: &Path, ids: &[String]) -> Result<()> {
+        let Some(layer) = self.file(path)? else { return Ok(()) };
+        let wanted = layer.entries()?.filter(|(entry, _)| ids.iter().any(|id| entry["id"] == **id));
+        self.apply_entries(wanted, Kind::Home)
+    }
+
     fn apply_installed(&mut self, index: &Path) -> Result<()> {
         let Some(bytes) = (self.read)(index)? else { return Ok(()) };
         let plugins = installed::parse(index, &bytes)?;
         let layer = Layer::parse(index.display().to_string(), Some(index), &bytes)?;
-        let is_agent =
-            self.extended.iter().any(|(identity, _)| identity == Path::new("<bundled>/base.yml"));
+        let is_agent = self.visited.iter().any(|it| it.identity == Path::new("<bundled>/base.yml"));
         for (plugin, (_, origin)) in plugins.iter().zip(layer.entries()?) {
             let entries = plugin.current.layer.as_array().map_or(&[][..], Vec::as_slice);
             let wanted =
                 plugin.profiles.as_ref().map_or(is_agent, |names| names.contains(&self.profile));
             if wanted && !entries.iter().any(|entry| self.has_own_choice(entry, index)) {
                 let origin = origin.child("current").child("layer");
-                self.apply_entries(
-                    entries.iter().enumerate().map(|(at, entry)| (entry, origin.child(at))),
-                    Kind::Installed,
-                )?;
+                let placed = entries.iter().enumerate().map(|(at, it)| (it, origin.child(at)));
+                self.apply_entries(placed, Kind::Installed)?;
             }
         }
         Ok(())
@@ -273,8 +286,10 @@ impl<'a> Fold<'a> {
     ) -> Result<()> {
         let mut past_extends = false;
         for (value, origin) in entries {
-            let mut entry = Fields::of(value, origin, kind == Kind::Home)?;
-            if let Some(names) = entry.names("profiles")?.filter(|it| !it.contains(&self.profile)) {
+            let entry = Fields::of(value, origin, kind == Kind::Home)?;
+            if let Some(names) = entry.names("profiles")?
+                && !names.contains(&self.profile)
+            {
                 self.warn_of_typo(&names, &entry.origin);
                 continue;
             }
@@ -319,16 +334,14 @@ impl<'a> Fold<'a> {
         let expanded = expand_text(&name.value).map_err(|error| name.origin.error(error))?;
         let layer = self.profile(&expanded, &name.origin)?;
         let identity = layer.identity();
-        match self.extended.iter().find(|(other, _)| *other == identity) {
-            Some((_, true)) => Ok(()),
-            Some((_, false)) => {
-                Err(name.origin.error(format_args!("{} extends itself", layer.label)))
-            }
+        match self.visited.iter().find(|other| other.identity == identity) {
+            Some(other) if other.finished => Ok(()),
+            Some(_) => Err(name.origin.error(format_args!("{} extends itself", layer.label))),
             None => self.apply(&layer, Kind::Profile),
         }
     }
 
-    fn insert(&mut self, mut entry: Fields) -> Result<()> {
+    fn insert(&mut self, entry: Fields) -> Result<()> {
         entry.allow_only(&["insert", "before", "after"])?;
         let first = match (entry.text("before")?, entry.text("after")?) {
             (Some(_), Some(after)) => {
@@ -348,16 +361,15 @@ impl<'a> Fold<'a> {
                 )));
             }
             if self.rows.len() == MAX_ROWS {
-                return Err(id
-                    .origin
-                    .error(format_args!("a configuration may have {MAX_ROWS} rows")));
+                let message = format!("a configuration may have {MAX_ROWS} rows");
+                return Err(id.origin.error(message));
             }
             self.rows.insert(at, row);
         }
         Ok(())
     }
 
-    fn replace(&mut self, mut entry: Fields, kind: Kind) -> Result<()> {
+    fn replace(&mut self, entry: Fields, kind: Kind) -> Result<()> {
         let id = entry.id()?;
         let way_out = match kind {
             _ if entry.has("name") => " To add a row, put it under `- insert:`.",
@@ -386,8 +398,11 @@ impl<'a> Fold<'a> {
         if let Some(name) = entry.text("name")? {
             if self.safe && self.bundle.plugin(&name.value).is_none() {
                 // The rest of the entry is for that plugin, but what is switched off stays off.
-                row.disabled =
-                    entry.flag("disabled")?.filter(|it| it.value).or(row.disabled.take());
+                if let Some(disabled) = entry.flag("disabled")?
+                    && disabled.value
+                {
+                    row.disabled = Some(disabled);
+                }
                 return Ok(());
             }
             row.rename(name);
@@ -396,10 +411,12 @@ impl<'a> Fold<'a> {
     }
 
     fn position(&self, id: &Sourced<String>, way_out: &str) -> Result<usize> {
-        self.rows.iter().position(|row| row.id.value == id.value).ok_or_else(|| {
-            let hint = suggest::instead_of(&id.value, self.rows.iter().map(|row| &*row.id.value));
-            let stop = if hint.ends_with('?') || way_out.is_empty() { "" } else { "." };
-            id.origin.error(format_args!("no row has the id `{}`; {hint}{stop}{way_out}", id.value))
-        })
+        if let Some(at) = self.rows.iter().position(|row| row.id.value == id.value) {
+            return Ok(at);
+        }
+        let hint = suggest::instead_of(&id.value, self.rows.iter().map(|row| &*row.id.value));
+        let stop = if hint.ends_with('?') || way_out.is_empty() { "" } else { "." };
+        let message = format!("no row has the id `{}`; {hint}{stop}{way_out}", id.value);
+        Err(id.origin.error(message))
     }
 }

@@ -21,7 +21,8 @@ pub fn read_file(path: &Path) -> Result<Option<Vec<u8>>> {
 
 pub fn read_limited(file: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if file.take(MAX_LAYER_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_LAYER_BYTES {
+    file.take(MAX_LAYER_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_LAYER_BYTES {
         bail!("a layer may have {} MiB; is this the right file?", MAX_LAYER_BYTES >> 20);
     }
     Ok(bytes)
@@ -41,7 +42,9 @@ pub struct Layer {
 
 #[derive(Default)]
 struct Index {
+    /// The line of each value, by the keys and positions that lead to it.
     lines: FxHashMap<Vec<String>, usize>,
+    /// The first tag that is not one of YAML's plain types, and its line.
     first_tag: Option<(String, usize)>,
 }
 
@@ -57,18 +60,9 @@ impl Layer {
         let path = path.map(Path::to_owned).unwrap_or_default();
         let folder = path.parent().map(Path::to_owned).unwrap_or_default();
         let mut text = text.trim_start_matches('\u{feff}').to_owned();
-        // To YAML, a comment of this kind would be a part of the next key.
         let is_named_json = path.extension().is_some_and(|it| it == "json" || it == "jsonc");
         if is_named_json && text.trim_start().starts_with(['{', '[', '/']) {
-            let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
-            json_strip_comments::strip(&mut text).context(|| format!("{label}: invalid JSON"))?;
-            // Those in a comment have become spaces, and an error must name the right line.
-            breaks.into_iter().for_each(|at| text.replace_range(at..=at, "\n"));
-            if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text) {
-                bail!("{label}:{}: invalid JSON: {error}", error.line());
-            }
-            // In JSON a tab is only ever white space, and YAML does not always take it for that.
-            text = text.replace('\t', " ");
+            text = json_as_yaml(text, &label)?;
         }
         let mut layer = Self { label, path, folder, text, ..Self::default() };
         layer.value = layer.read_value()?;
@@ -92,8 +86,8 @@ impl Layer {
             Err(error) => return Err(invalid(error)),
         };
         value.apply_merge().map_err(invalid)?;
-        if let Some((tag, line)) =
-            self.text.contains('!').then(|| self.index().first_tag.as_ref()).flatten()
+        if self.text.contains('!')
+            && let Some((tag, line)) = &self.index().first_tag
         {
             bail!(
                 "{label}:{line}: a layer runs no code, so the tag `{tag}` means nothing; use ${{VAR}} in a string"
@@ -125,38 +119,66 @@ impl Layer {
     }
 }
 
+/// Checks JSON, and blanks its comments, since to YAML one would be a part of the next key.
+fn json_as_yaml(mut text: String, label: &str) -> Result<String> {
+    let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+    json_strip_comments::strip(&mut text).context(|| format!("{label}: invalid JSON"))?;
+    // Line breaks in a comment have become spaces, and an error must name the right line.
+    for at in breaks {
+        text.replace_range(at..=at, "\n");
+    }
+    if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+        bail!("{label}:{}: invalid JSON: {error}", error.line());
+    }
+    // In JSON a tab is only ever white space, and YAML does not always take it for that.
+    Ok(text.replace('\t', " "))
+}
+
+/// A list or a map that the parser is inside.
 enum Level {
+    /// The position of the next item.
     List(usize),
     /// The key whose value comes next, if it has been read.
     Map(Option<String>),
+}
+
+fn path_of(levels: &[Level]) -> Vec<String> {
+    let step = |level: &Level| match level {
+        Level::List(at) => at.to_string(),
+        Level::Map(key) => key.clone().unwrap_or_default(),
+    };
+    levels.iter().map(step).collect()
+}
+
+/// An event's tag, unless it names one of YAML's plain types.
+fn unknown_tag(event: &Event) -> Option<String> {
+    let (Event::Scalar(.., Some(tag))
+    | Event::SequenceStart(_, Some(tag))
+    | Event::MappingStart(_, Some(tag))) = event
+    else {
+        return None;
+    };
+    let plain_types = ["str", "int", "float", "bool", "null", "seq", "map"];
+    if tag.is_yaml_core_schema() && plain_types.contains(&&*tag.suffix) {
+        return None;
+    }
+    Some(tag.suffix.clone())
 }
 
 impl Index {
     fn of(text: &str) -> Self {
         let mut index = Self::default();
         let mut levels = Vec::new();
-        let path = |levels: &[Level]| {
-            let step = |level: &Level| match level {
-                Level::List(at) => at.to_string(),
-                Level::Map(key) => key.clone().unwrap_or_default(),
-            };
-            levels.iter().map(step).collect()
-        };
+
         for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
             let line = span.start.line();
-            if let Event::Scalar(.., Some(tag))
-            | Event::SequenceStart(_, Some(tag))
-            | Event::MappingStart(_, Some(tag)) = &event
-                && !(tag.is_yaml_core_schema()
-                    && ["str", "int", "float", "bool", "null", "seq", "map"]
-                        .contains(&&*tag.suffix))
-            {
-                index.first_tag.get_or_insert((tag.suffix.clone(), line));
+            if let Some(tag) = unknown_tag(&event) {
+                index.first_tag.get_or_insert((tag, line));
             }
             match (&event, levels.last_mut()) {
                 (Event::Scalar(text, ..), Some(Level::Map(key @ None))) => {
                     *key = Some(text.to_string());
-                    index.lines.insert(path(&levels), line);
+                    index.lines.insert(path_of(&levels), line);
                     continue;
                 }
                 (Event::SequenceEnd | Event::MappingEnd, _) => _ = levels.pop(),
@@ -167,7 +189,7 @@ impl Index {
                     | Event::MappingStart(..),
                     _,
                 ) => {
-                    index.lines.entry(path(&levels)).or_insert(line);
+                    index.lines.entry(path_of(&levels)).or_insert(line);
                 }
                 _ => continue,
             }
@@ -196,13 +218,15 @@ impl Origin {
     }
 
     pub fn child(&self, step: impl Display) -> Self {
-        let path = self.path.iter().cloned().chain([step.to_string()]).collect();
+        let mut path = self.path.clone();
+        path.push(step.to_string());
         Self { layer: self.layer.clone(), path }
     }
 
     /// Nothing for a bundled layer.
     pub fn file(&self) -> Option<&Path> {
-        Some(&*self.layer.path).filter(|path| !path.as_os_str().is_empty())
+        let path = &self.layer.path;
+        if path.as_os_str().is_empty() { None } else { Some(path) }
     }
 
     /// The file that `path` means when it is written here.
@@ -211,10 +235,10 @@ impl Origin {
     }
 
     pub fn error(&self, message: impl Display) -> Error {
-        match self.layer.label.is_empty() {
-            true => Error::msg(message),
-            false => Error::msg(format_args!("{self}: {message}")),
+        if self.layer.label.is_empty() {
+            return Error::msg(message);
         }
+        Error::msg(format_args!("{self}: {message}"))
     }
 }
 

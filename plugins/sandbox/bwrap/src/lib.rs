@@ -42,20 +42,23 @@ async fn confine(request: Confine, config: &Config, ctx: &Context) -> Result<Con
     let mut policy = policy.clone();
     policy.readable.extend(launch.preludes.iter().map(|prelude| prelude.library.clone()));
     policy.readable.extend(std::env::current_exe());
-    let arguments = arguments(&policy);
-    launch.wrapper.extend([program.display().to_string()].into_iter().chain(arguments));
+    launch.wrapper.push(program.display().to_string());
+    launch.wrapper.extend(arguments(&policy));
     Ok(Confined { launch, gaps, denials: USUAL_DENIALS.map(Into::into).into() })
 }
 
 /// A `bwrap` in the workspace would run unconfined.
 fn find_program(policy: &Policy) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
-    let mut found =
-        std::env::split_paths(&path).filter_map(|folder| folder.join("bwrap").canonicalize().ok());
     let here = std::env::current_dir().ok().filter(|folder| folder.parent().is_some());
-    found.find(|program| {
-        !policy.writable.iter().chain(&here).any(|folder| program.starts_with(folder))
-    })
+    for folder in std::env::split_paths(&path) {
+        let Ok(program) = folder.join("bwrap").canonicalize() else { continue };
+        let is_exposed = policy.writable.iter().chain(&here).any(|it| program.starts_with(it));
+        if !is_exposed {
+            return Some(program);
+        }
+    }
+    None
 }
 
 fn arguments(policy: &Policy) -> Vec<String> {

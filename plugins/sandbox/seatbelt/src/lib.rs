@@ -28,13 +28,12 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
             "commands can open your other terminals",
             "close those that hold anything private",
         )];
-        let no_loopback = || {
-            Gap::new(
+        if !policy.network {
+            gaps.push(Gap::new(
                 "commands cannot use even their own loopback ports, nor `net:` and `packages`",
                 "approve `network` where they need to",
-            )
-        };
-        gaps.extend((!policy.network).then(no_loopback));
+            ));
+        }
         Ok(Confined { launch, gaps, denials: USUAL_DENIALS.map(Into::into).into() })
     })?;
     Ok(())
@@ -44,7 +43,10 @@ dsh_abi::plugin!(apply);
 
 /// Paths go in as parameters, so that no name can be read as a rule.
 fn command(policy: &Policy) -> Vec<String> {
-    let mut profile = format!("{BASE}{}", if policy.network { NETWORK } else { "" });
+    let mut profile = BASE.to_owned();
+    if policy.network {
+        profile += NETWORK;
+    }
     let mut parameters = Vec::new();
     let mut rule = |action: &str, filter: &str, path: &Path| {
         profile += &format!("({action} ({filter} (param \"P{}\")))\n", parameters.len());
@@ -54,7 +56,9 @@ fn command(policy: &Policy) -> Vec<String> {
     let policy = Policy { tmp: None, stand_ins: Default::default(), ..policy.clone() };
     let closing = "deny file-read-data file-write*";
     // A rule on a path also holds for a file that appears there later.
-    policy.hidden.iter().for_each(|path| rule(closing, "subpath", path));
+    for path in &policy.hidden {
+        rule(closing, "subpath", path);
+    }
     for (path, cover) in &policy.covers() {
         match cover {
             Cover::Empty | Cover::Blocked => rule(closing, "subpath", path),
@@ -66,10 +70,11 @@ fn command(policy: &Policy) -> Vec<String> {
             Cover::Writable(_) => rule("allow file-read* file-write* network*", "subpath", path),
         }
     }
-    policy.pinned().iter().for_each(|path| rule("deny file-write-unlink", "literal", path));
-    ["/usr/bin/sandbox-exec".into(), "-p".into(), profile]
-        .into_iter()
-        .chain(parameters)
-        .chain(["--".into()])
-        .collect()
+    for path in policy.pinned().iter() {
+        rule("deny file-write-unlink", "literal", path);
+    }
+    let mut words = vec!["/usr/bin/sandbox-exec".into(), "-p".into(), profile];
+    words.extend(parameters);
+    words.push("--".into());
+    words
 }

@@ -42,20 +42,23 @@ pub fn split(stored: &[u8]) -> Result<Split<'_>> {
 pub fn tail(stored: &[u8], bytes: usize) -> Result<Vec<u8>> {
     let mut rest = split(stored)?.readable;
     let mut frames = Vec::new();
-    let mut lines = Vec::new();
     while !rest.is_empty() {
-        let frame;
-        (frame, rest) = rest.split_at(find_frame_compressed_size(rest).unwrap_or(rest.len()));
+        let length = find_frame_compressed_size(rest).unwrap_or(rest.len());
+        let (frame, after) = rest.split_at(length);
         frames.push(frame);
+        rest = after;
     }
+    let mut pieces = Vec::new();
     let mut size = 0;
     while size <= bytes
         && let Some(frame) = frames.pop()
     {
-        size += lines.push_mut(Lines::of(frame)?.all()?).len();
+        let lines = Lines::of(frame)?.all()?;
+        size += lines.len();
+        pieces.push(lines);
     }
-    lines.reverse();
-    Ok(lines.concat())
+    pieces.reverse();
+    Ok(pieces.concat())
 }
 
 /// The lines of every frame that is sound, and of the last one if it is only torn.
@@ -63,10 +66,8 @@ pub fn salvage(stored: &[u8]) -> Vec<u8> {
     let mut lines = Vec::new();
     let mut next = 0;
     for start in memchr::memmem::find_iter(stored, &MAGIC) {
-        let rest = &stored[start..];
-        let whole = find_frame_compressed_size(rest).ok().map(|size| &rest[..size]);
         if start >= next
-            && let Some(frame) = whole.or_else(|| Some(split(rest).ok()?.readable))
+            && let Some(frame) = first_frame(&stored[start..])
             && let Ok(sound) = Lines::of(frame).and_then(Lines::all)
         {
             lines.extend(sound);
@@ -74,6 +75,14 @@ pub fn salvage(stored: &[u8]) -> Vec<u8> {
         }
     }
     lines
+}
+
+/// The frame at the start, if it is whole or is the torn end of the file.
+fn first_frame(stored: &[u8]) -> Option<&[u8]> {
+    match find_frame_compressed_size(stored) {
+        Ok(size) => Some(&stored[..size]),
+        Err(_) => Some(split(stored).ok()?.readable),
+    }
 }
 
 pub fn sealed(lines: &[u8]) -> Result<Vec<u8>> {
@@ -106,12 +115,12 @@ impl<'a> Lines<'a> {
         while !self.ended {
             let searched = self.unfinished.len();
             self.unfinished.reserve(PIECE_BYTES as usize);
-            self.ended =
-                match (&mut self.decoder).take(PIECE_BYTES).read_to_end(&mut self.unfinished) {
-                    Ok(count) => count == 0,
-                    Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
-                    Err(error) => return Err(damaged(error)),
-                };
+            let read = (&mut self.decoder).take(PIECE_BYTES).read_to_end(&mut self.unfinished);
+            self.ended = match read {
+                Ok(count) => count == 0,
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
+                Err(error) => return Err(damaged(error)),
+            };
             if let Some(last) = memchr::memrchr(b'\n', &self.unfinished[searched..]) {
                 let rest = self.unfinished.split_off(searched + last + 1);
                 return Ok(Some(std::mem::replace(&mut self.unfinished, rest)));

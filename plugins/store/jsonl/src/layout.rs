@@ -2,7 +2,7 @@
 
 use dsh_abi::session::{NOT_FOUND, SessionHeader};
 use dsh_abi::store::{List, Summary};
-use dsh_abi::{Error, Result};
+use dsh_abi::{Result, bail};
 use sha2::{Digest, Sha256};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,6 +11,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 pub const LOG: &str = "session.jsonl.zst";
 pub const LOCK: &str = "lock";
@@ -40,17 +41,21 @@ pub struct Folders(RefCell<HashMap<String, PathBuf>>);
 
 impl Folders {
     pub fn find(&self, home: &Path, id: &str) -> Result<PathBuf> {
-        let listed = self.0.borrow().get(id).cloned();
-        let is_id = dsh_abi::store::is_id(id);
-        let searched =
-            children(&home.join("sessions")).filter(|_| is_id).map(|workspace| workspace.join(id));
-        let mut folders = listed.into_iter().chain(searched);
-        folders.find(|folder| folder.join(LOG).exists()).ok_or_else(|| {
-            Error::new(
-                NOT_FOUND,
-                format_args!("there is no session `{id}` in {}", home.join("sessions").display()),
-            )
-        })
+        if let Some(folder) = self.0.borrow().get(id)
+            && folder.join(LOG).exists()
+        {
+            return Ok(folder.clone());
+        }
+        let sessions = home.join("sessions");
+        if dsh_abi::store::is_id(id) {
+            for workspace in children(&sessions) {
+                let folder = workspace.join(id);
+                if folder.join(LOG).exists() {
+                    return Ok(folder);
+                }
+            }
+        }
+        bail!(NOT_FOUND => "there is no session `{id}` in {}", sessions.display())
     }
 
     pub fn list(&self, home: &Path, List { cwd, prefix }: &List) -> Vec<Summary> {
@@ -59,20 +64,21 @@ impl Folders {
             None => children(&home.join("sessions")).collect(),
         };
         let mut listed = HashMap::new();
-        let describe = |folder: PathBuf| {
-            let id = folder.file_name()?.to_str().filter(|id| id.starts_with(prefix))?;
-            let written = folder.join(LOG).metadata().ok()?.modified().ok()?;
+        let mut sessions = Vec::new();
+        for folder in workspaces.iter().flat_map(|workspace| children(workspace)) {
+            let Some(id) = folder.file_name().and_then(|name| name.to_str()) else { continue };
+            if !id.starts_with(prefix) {
+                continue;
+            }
+            let Ok(about) = folder.join(LOG).metadata() else { continue };
+            let Ok(written) = about.modified() else { continue };
             listed.insert(id.into(), folder.clone());
-            let updated_at =
-                written.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis()
-                    as u64;
-            Some((
-                written,
-                Summary { id: id.into(), updated_at, ..summary(&folder).unwrap_or_default() },
-            ))
-        };
-        let mut sessions: Vec<_> =
-            workspaces.iter().flat_map(|folder| children(folder)).filter_map(describe).collect();
+            let since_epoch = written.duration_since(UNIX_EPOCH).unwrap_or_default();
+            let stored = summary(&folder).unwrap_or_default();
+            let summary =
+                Summary { id: id.into(), updated_at: since_epoch.as_millis() as u64, ..stored };
+            sessions.push((written, summary));
+        }
         self.0.replace(listed);
         sessions.sort_by_key(|(written, _)| std::cmp::Reverse(*written));
         sessions.into_iter().map(|(_, summary)| summary).collect()
@@ -81,13 +87,16 @@ impl Folders {
 
 /// The summary is only a cache, so one that is missing or torn leaves what the header says.
 fn summary(folder: &Path) -> Option<Summary> {
-    let cached = std::fs::read(folder.join(SUMMARY))
-        .ok()
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    cached.or_else(|| {
-        let log = zstd::Decoder::new(File::open(folder.join(LOG)).ok()?).ok()?.single_frame();
-        Some(Summary::of(&SessionHeader::parse(&BufReader::new(log).lines().next()?.ok()?).ok()?))
-    })
+    if let Ok(bytes) = std::fs::read(folder.join(SUMMARY))
+        && let Ok(cached) = serde_json::from_slice(&bytes)
+    {
+        return Some(cached);
+    }
+    let file = File::open(folder.join(LOG)).ok()?;
+    let log = zstd::Decoder::new(file).ok()?.single_frame();
+    let first_line = BufReader::new(log).lines().next()?.ok()?;
+    let header = SessionHeader::parse(&first_line).ok()?;
+    Some(Summary::of(&header))
 }
 
 /// In place, since replacing a file makes some file systems write it out at once.
@@ -95,5 +104,7 @@ pub fn write_summary(folder: &Path, summary: &Summary) -> Result<()> {
     let json = serde_json::to_vec(summary)?;
     let path = folder.join(SUMMARY);
     let file = File::options().create(true).truncate(false).write(true).mode(0o600).open(path)?;
-    Ok(file.write_all_at(&json, 0).and_then(|()| file.set_len(json.len() as u64))?)
+    file.write_all_at(&json, 0)?;
+    file.set_len(json.len() as u64)?;
+    Ok(())
 }

@@ -17,11 +17,16 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let root = ctx.clone();
     let closing = Rc::clone(&store);
     ctx.on_undo("seal and sync logs", async move {
+        let writers = closing.writers.take();
+        if root.handed_over() {
+            return Ok(());
+        }
         // One log that cannot be sealed does not keep the others from it.
-        let close = |mut writer: Writer| {
-            if root.handed_over() { Ok(()) } else { writer.seal().and_then(|()| writer.sync()) }
-        };
-        closing.writers.take().into_values().map(close).fold(Ok(()), Result::and)
+        let mut result = Ok(());
+        for writer in writers.into_values() {
+            result = result.and(writer.close());
+        }
+        result
     });
 
     store.provide(async |store, Create { header }, call| {
@@ -37,25 +42,31 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     });
     store.provide(Store::write);
     store.provide(async |store, Release { session }, _| {
-        store.writers.borrow_mut().remove(&session).map_or(Ok(()), |mut writer| writer.seal())
+        let Some(mut writer) = store.writers.borrow_mut().remove(&session) else { return Ok(()) };
+        writer.seal()
     });
     let reading = Rc::clone(&store);
     ctx.provide(async move |request, call| reading.read(request, call).await);
     store.provide(async |store, list: List, call| Ok(store.folders.list(call.home(), &list)));
     store.provide(async |store, Replace { session, lines }, call| {
-        let (writer, original) =
-            Writer::replace(&store.folders.find(call.home(), &session)?, &session, &lines)?;
+        let folder = store.folders.find(call.home(), &session)?;
+        let (writer, original) = Writer::replace(&folder, &session, &lines)?;
         store.writers.borrow_mut().insert(session, writer);
         Ok(original.display().to_string())
     });
     store.provide(async |store, Delete { session }, call| {
         let folder = store.folders.find(call.home(), &session)?;
         let own = store.writers.borrow_mut().remove(&session);
-        let _lock =
-            own.map_or_else(|| writer::lock(&folder, &session), |writer| Ok(writer.lock))?;
+        // The log's file is closed here, and only its lock is kept.
+        let _lock = match own.map(|writer| writer.lock) {
+            Some(lock) => lock,
+            None => writer::lock(&folder, &session)?,
+        };
         std::fs::remove_dir_all(&folder)?;
         // This fails, as it should, while the workspace has other sessions.
-        let _ = folder.parent().map(std::fs::remove_dir);
+        if let Some(workspace) = folder.parent() {
+            let _ = std::fs::remove_dir(workspace);
+        }
         Ok(())
     });
     Ok(())
@@ -92,7 +103,9 @@ impl Store {
         let write = |writer: &mut Writer| {
             let sync = writer.write(&lines, rest)?;
             // The lines are written, so this must not make the call fail.
-            let _ = summary.map(|summary| layout::write_summary(&writer.folder, &summary));
+            if let Some(summary) = &summary {
+                let _ = layout::write_summary(&writer.folder, summary);
+            }
             Ok(sync)
         };
         if let Some(sync) = self.with_writer(&session, &call, write)? {
@@ -126,16 +139,20 @@ impl Handover for Store {
     type Saved = Vec<(String, PathBuf, Descriptor)>;
 
     async fn save(&self, _: &Context) -> Result<Self::Saved> {
-        let mut writers = self.writers.borrow_mut();
-        let save = |(id, writer): (&String, &mut Writer)| {
-            writer.seal().map(|()| (id.clone(), writer.folder.clone(), writer.lock.clone()))
-        };
-        writers.iter_mut().map(save).collect()
+        let mut saved = Vec::new();
+        for (id, writer) in self.writers.borrow_mut().iter_mut() {
+            writer.seal()?;
+            saved.push((id.clone(), writer.folder.clone(), writer.lock.clone()));
+        }
+        Ok(saved)
     }
 
     fn restore(&self, saved: Self::Saved) -> Result<()> {
-        let reopen = |(id, folder, lock): (_, PathBuf, _)| Ok((id, Writer::open(&folder, lock)?));
-        self.writers.replace(saved.into_iter().map(reopen).collect::<Result<_>>()?);
+        let mut writers = HashMap::new();
+        for (id, folder, lock) in saved {
+            writers.insert(id, Writer::open(&folder, lock)?);
+        }
+        self.writers.replace(writers);
         Ok(())
     }
 }

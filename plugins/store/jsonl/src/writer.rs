@@ -8,7 +8,7 @@ use crate::frames;
 use crate::layout::{LOCK, LOG};
 use dsh_abi::{Descriptor, Result, ResultExt, store};
 use std::fs::{DirBuilder, File};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use zstd::stream::raw::CParameter;
@@ -26,7 +26,7 @@ pub struct Writer {
     frame: Option<(Encoder<'static, Vec<u8>>, usize)>,
     /// What a failed write has left of the open frame cannot be continued.
     torn: bool,
-    /// The folders whose entries have yet to be synced.
+    /// How many folders, from the log's own upwards, have entries that are yet to be synced.
     new_folders: usize,
 }
 
@@ -59,9 +59,8 @@ impl Writer {
     pub fn open(folder: &Path, lock: Descriptor) -> Result<Self> {
         let file = File::options().write(true).open(folder.join(LOG))?;
         let length = file.metadata()?.len();
-        let folder = folder.into();
         Ok(Self {
-            folder,
+            folder: folder.into(),
             lock,
             file: file.into(),
             length,
@@ -101,17 +100,22 @@ impl Writer {
         }
         self.length += compressed.len() as u64;
         self.torn = false;
-        self.frame = (!sealing).then(|| (encoder, size + lines.len()));
-        Ok(sealing.then(|| self.syncing()))
+        if sealing {
+            return Ok(Some(self.syncing()));
+        }
+        self.frame = Some((encoder, size + lines.len()));
+        Ok(None)
     }
 
     pub fn seal(&mut self) -> Result<()> {
         self.write(&[], true).map(drop)
     }
 
-    /// Also waits for a sync that is under way on another thread.
-    pub fn sync(&self) -> Result<()> {
-        self.syncing()()
+    /// Seals and syncs the log, which also waits for a sync that is under way on another thread.
+    pub fn close(mut self) -> Result<()> {
+        self.seal()?;
+        let sync = self.syncing();
+        sync()
     }
 
     fn syncing(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
@@ -120,11 +124,15 @@ impl Writer {
             self.folder.ancestors().take(self.new_folders).map(Path::to_owned).collect();
         move || {
             file.sync_data()?;
-            // The session may have been deleted since.
-            let mut folders = folders.iter().map(File::open).filter(|it| {
-                !it.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-            });
-            folders.try_for_each(|folder| Ok(folder?.sync_all()?))
+            for folder in &folders {
+                match File::open(folder) {
+                    Ok(folder) => folder.sync_all()?,
+                    // The session has been deleted since.
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            Ok(())
         }
     }
 }
@@ -132,10 +140,9 @@ impl Writer {
 /// A small window keeps an open log's memory near half a megabyte.
 fn encoder() -> Result<Encoder<'static, Vec<u8>>> {
     let mut encoder = Encoder::new(Vec::new(), 3)?;
-    for parameter in [CParameter::WindowLog(17), CParameter::HashLog(14), CParameter::ChainLog(14)]
-    {
-        encoder.set_parameter(parameter)?;
-    }
+    encoder.set_parameter(CParameter::WindowLog(17))?;
+    encoder.set_parameter(CParameter::HashLog(14))?;
+    encoder.set_parameter(CParameter::ChainLog(14))?;
     encoder.include_checksum(true)?;
     Ok(encoder)
 }
@@ -148,7 +155,9 @@ pub fn lock(folder: &Path, id: &str) -> Result<Descriptor> {
 fn mend(folder: &Path, length: Option<u64>) -> Result<()> {
     let mut stored = std::fs::read(folder.join(LOG))?;
     let on_disk = stored.len();
-    stored.truncate(length.map_or(on_disk, |length| length as usize));
+    if let Some(length) = length {
+        stored.truncate(length as usize);
+    }
     let frames::Split { readable, sealed } = frames::split(&stored)?;
     if sealed == on_disk {
         return Ok(());
@@ -160,7 +169,9 @@ fn mend(folder: &Path, length: Option<u64>) -> Result<()> {
 /// A reader or a crash sees the old file or the new one.
 fn replace_log(folder: &Path, parts: &[&[u8]], durably: bool) -> Result<()> {
     let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
-    parts.iter().try_for_each(|part| fresh.write_all(part))?;
+    for part in parts {
+        fresh.write_all(part)?;
+    }
     if durably {
         fresh.as_file().sync_data()?;
     }

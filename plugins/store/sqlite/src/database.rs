@@ -23,30 +23,21 @@ pub struct Database {
 
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || -> Result<Connection> {
-            // SQLite gives its other files the mode of this one.
-            let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
-            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-            connection.execute_batch(SCHEMA)?;
-            Ok(connection)
-        };
-        Ok(Self { connection: open().context(|| path.display())?, path: path.into() })
+        let connection = connect(path).context(|| path.display())?;
+        Ok(Self { connection, path: path.into() })
     }
 
-    fn change<T>(&self, change: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+    fn change(&self, change: impl FnOnce(&Transaction) -> Result<()>) -> Result<()> {
         let transaction =
             Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
-        let changed =
-            change(&transaction).and_then(|done| Ok(transaction.commit().map(|()| done)?));
-        changed.context(|| self.path.display())
+        change(&transaction).context(|| self.path.display())?;
+        transaction.commit().context(|| self.path.display())
     }
 
     pub fn check_exists(&self, session: &str) -> Result<()> {
-        if !self
-            .connection
-            .prepare_cached("SELECT 1 FROM sessions WHERE id = ?")?
-            .exists([session])?
-        {
+        let mut statement =
+            self.connection.prepare_cached("SELECT 1 FROM sessions WHERE id = ?")?;
+        if !statement.exists([session])? {
             bail!(NOT_FOUND => "there is no session `{session}` in {}", self.path.display());
         }
         Ok(())
@@ -68,11 +59,8 @@ impl Database {
         self.change(|sql| {
             let update =
                 "UPDATE sessions SET updated = ?, summary = coalesce(?, summary) WHERE id = ?";
-            sql.prepare_cached(update)?.execute(params![
-                now(),
-                summary.map(serde_json::to_string).transpose()?,
-                session
-            ])?;
+            let summary = summary.map(serde_json::to_string).transpose()?;
+            sql.prepare_cached(update)?.execute(params![now(), summary, session])?;
             insert(sql, session, lines)
         })
     }
@@ -92,10 +80,12 @@ impl Database {
                 "DELETE FROM lines WHERE session = ?1 OR session GLOB ?1 || '.damaged-*'",
                 [session],
             )?;
-            Ok(sql.execute("DELETE FROM sessions WHERE id = ?", [session]).map(drop)?)
+            sql.execute("DELETE FROM sessions WHERE id = ?", [session])?;
+            Ok(())
         })
     }
 
+    /// Gives some lines from the number `next` on, and moves that past them.
     pub fn read(&self, session: &str, next: &mut i64) -> Result<Option<Vec<u8>>> {
         let select =
             "SELECT number, json FROM lines WHERE session = ? AND number >= ? ORDER BY number";
@@ -109,7 +99,7 @@ impl Database {
             piece.extend_from_slice(row.get_ref(1)?.as_bytes()?);
             piece.push(b'\n');
         }
-        Ok(Some(piece).filter(|piece| !piece.is_empty()))
+        if piece.is_empty() { Ok(None) } else { Ok(Some(piece)) }
     }
 
     /// The line from which more than `bytes` follow, or the first.
@@ -140,17 +130,30 @@ impl Database {
     /// Commits are in the write-ahead log, which carries no locks, so any thread may sync it.
     pub fn syncing(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
         let log = PathBuf::from(format!("{}-wal", self.path.display()));
-        // Without a log, the last connection has closed, which syncs everything.
-        move || Ok(File::open(log).map_or(Ok(()), |log| log.sync_data())?)
+        move || {
+            // Without a log, the last connection has closed, which syncs everything.
+            if let Ok(log) = File::open(log) {
+                log.sync_data()?;
+            }
+            Ok(())
+        }
     }
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    // SQLite gives its other files the mode of this one.
+    let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.execute_batch(SCHEMA)?;
+    Ok(connection)
 }
 
 fn insert(sql: &Transaction, session: &str, lines: &str) -> Result<()> {
     let last = "SELECT coalesce(max(number), -1) FROM lines WHERE session = ?";
     let last: i64 = sql.prepare_cached(last)?.query_row([session], |row| row.get(0))?;
     let mut insert = sql.prepare_cached("INSERT INTO lines VALUES (?, ?, ?)")?;
-    Ok(lines
-        .lines()
-        .zip(last + 1..)
-        .try_for_each(|(line, number)| insert.execute(params![session, number, line]).map(drop))?)
+    for (line, number) in lines.lines().zip(last + 1..) {
+        insert.execute(params![session, number, line])?;
+    }
+    Ok(())
 }

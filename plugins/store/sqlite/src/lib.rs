@@ -28,10 +28,13 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     });
     let this = Rc::clone(&store);
     ctx.on_undo("sync the database", async move {
-        this.database.take().map_or(Ok(()), |database| database.syncing()())
+        let Some(database) = this.database.take() else { return Ok(()) };
+        let sync = database.syncing();
+        sync()
     });
     store.provide(async |store, Create { header }, _| {
-        store.lock(&header.id).and_then(|()| store.database()?.create(&header))
+        store.lock(&header.id)?;
+        store.database()?.create(&header)
     });
     store.provide(async |store, Claim { session }, _| store.claimed(&session).map(drop));
     store.provide(async |store, Write { session, lines, rest, summary }, call| {
@@ -60,11 +63,11 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     store.provide(async |store, list: List, _| store.database()?.list(&list));
     store.provide(async |store, Read { session, tail, .. }, call| {
         let database = store.database()?;
-        let mut next = 0;
         database.check_exists(&session)?;
-        if let Some(bytes) = tail {
-            next = database.start_of_tail(&session, bytes)?;
-        }
+        let mut next = match tail {
+            Some(bytes) => database.start_of_tail(&session, bytes)?,
+            None => 0,
+        };
         while let Some(piece) = database.read(&session, &mut next)? {
             call.send(&piece.into()).await?;
         }
@@ -78,18 +81,19 @@ dsh_abi::plugin!(apply, shared);
 impl Store {
     fn database(&self) -> Result<Rc<Database>> {
         let mut slot = self.database.borrow_mut();
-        let database = slot
-            .take()
-            .map_or_else(|| Database::open(&self.home.join("sessions.sqlite")).map(Rc::new), Ok)?;
-        Ok(slot.insert(database).clone())
+        if let Some(database) = &*slot {
+            return Ok(database.clone());
+        }
+        let database = Rc::new(Database::open(&self.home.join("sessions.sqlite"))?);
+        *slot = Some(database.clone());
+        Ok(database)
     }
 
     fn lock(&self, session: &str) -> Result<()> {
         let folder = self.home.join("locks");
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        self.locks
-            .borrow_mut()
-            .insert(session.into(), store::lock(&folder.join(session), session)?);
+        let lock = store::lock(&folder.join(session), session)?;
+        self.locks.borrow_mut().insert(session.into(), lock);
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use crate::{Config, network, processes, prompt, protocol};
 use dsh_abi::message::new_id;
 use dsh_abi::world::{self, DENIED, Grant};
 use dsh_abi::{Call, Context, Result, Service, bail, code, in_home};
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
         Ok(workspace.iter().count() - root.iter().count())
     });
     ctx.provide(async |mut request: world::ReadFolder, call| {
-        place(&mut request.path, &call)?;
+        resolve(&mut request.path, &call)?;
         check_exists(&request.path, &call)?;
         read(&call, request.path.clone(), protocol::ReadFolder(request)).await
     });
@@ -35,22 +36,23 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
         read(&call, PathBuf::new(), protocol::Spill(request)).await
     });
     ctx.provide(async |mut request: world::Stat, call| {
-        place(&mut request.path, &call)?;
+        resolve(&mut request.path, &call)?;
         let (ticket, located) = ask(&call, Use::Read, &protocol::Stat(request)).await?;
-        ticket.give_back(Return::StartedNothing, None).await.and(located)
+        ticket.give_back(Return::StartedNothing, None).await?;
+        located
     });
     ctx.provide(async |mut request: world::Read, call| {
-        place(&mut request.path, &call)?;
+        resolve(&mut request.path, &call)?;
         check_exists(&request.path, &call)?;
         read(&call, request.path.clone(), protocol::Read(request)).await
     });
     ctx.provide(write);
     ctx.provide(async |mut request: world::Glob, call| {
-        place(&mut request.path, &call)?;
+        resolve(&mut request.path, &call)?;
         read(&call, request.path.clone(), protocol::Glob(request)).await
     });
     ctx.provide(async |mut request: world::Grep, call| {
-        place(&mut request.path, &call)?;
+        resolve(&mut request.path, &call)?;
         read(&call, request.path.clone(), protocol::Grep(request)).await
     });
     let shared = config.clone();
@@ -60,8 +62,8 @@ pub fn start(ctx: &Context, config: Config) -> Result<()> {
     prompt::provide(config, ctx)
 }
 
-/// A worker is always in the workspace.
-fn place(path: &mut PathBuf, ctx: &Context) -> Result<()> {
+/// Makes a path start from the call's folder, since a worker is always in the workspace.
+fn resolve(path: &mut PathBuf, ctx: &Context) -> Result<()> {
     for name in ["TMPDIR", "HOME", "PWD"] {
         if path.starts_with(format!("${name}")) || path.starts_with(format!("${{{name}}}")) {
             bail!(code::USAGE => "only a shell expands ${name}; give the path that `echo ${name}` prints");
@@ -71,11 +73,14 @@ fn place(path: &mut PathBuf, ctx: &Context) -> Result<()> {
     Ok(())
 }
 
+/// The folder that a command starts in. `None` stands for the workspace.
 pub fn folder(named: Option<PathBuf>, ctx: &Context) -> Result<Option<PathBuf>> {
     let cwd = Grant::of(ctx)?.cwd;
-    Ok(named
-        .map(|named| cwd.join(in_home(named)))
-        .or(Some(cwd).filter(|cwd| !cwd.as_os_str().is_empty())))
+    match named {
+        Some(named) => Ok(Some(cwd.join(in_home(named)))),
+        None if cwd.as_os_str().is_empty() => Ok(None),
+        None => Ok(Some(cwd)),
+    }
 }
 
 /// Asking for what is not there should not cost the start of a worker.
@@ -86,12 +91,19 @@ fn check_exists(path: &Path, ctx: &Context) -> Result<()> {
         return Ok(());
     }
     // The sandbox has a `/tmp` of its own, but for the folder there that holds the workspace.
-    let in_tmp =
-        |path: &Path| Some(real(path).strip_prefix("/tmp").ok()?.iter().next()?.to_owned());
-    if in_tmp(&whole).is_some_and(|first| Some(first) != in_tmp(&workspace)) {
+    if let Some(first) = first_below_tmp(&whole)
+        && Some(first) != first_below_tmp(&workspace)
+    {
         return Ok(());
     }
     Err(crate::worker::files::not_found(path))
+}
+
+/// The name of the entry of `/tmp` that a path leads into.
+fn first_below_tmp(path: &Path) -> Option<OsString> {
+    let path = real(path);
+    let below = path.strip_prefix("/tmp").ok()?;
+    below.iter().next().map(Into::into)
 }
 
 fn is_installed(program: &str) -> bool {
@@ -154,7 +166,7 @@ where
 }
 
 async fn write(mut request: world::Write, call: Call<world::Write>) -> Result<String> {
-    place(&mut request.path, &call)?;
+    resolve(&mut request.path, &call)?;
     let path = request.path.clone();
     let (ticket, result) = ask(&call, Use::Write, &protocol::Write(request)).await?;
     let attempt = Attempt::Writing { path, failed: result.is_err() };
@@ -178,9 +190,12 @@ pub async fn ask<S: Service, W: Service<Item = S::Item>>(
         let borrow = Borrow { ticket: ticket.id.clone(), grant: grant.clone(), purpose };
         let worker = call.call(&borrow).await?;
         let result = call.in_scope(worker).call(request).forward(call).await;
-        if let Some(error) = result.as_ref().err().filter(|error| error.is(code::CRASHED)) {
+        if let Err(error) = &result
+            && error.is(code::CRASHED)
+        {
             ticket.crashed = true;
-            if error.facts.contains_key("delivered") && std::mem::take(&mut may_repeat) {
+            if may_repeat && error.facts.contains_key("delivered") {
+                may_repeat = false;
                 continue;
             }
         }
@@ -191,6 +206,7 @@ pub async fn ask<S: Service, W: Service<Item = S::Item>>(
 /// Gives the worker back when the call ends, also if it is cancelled.
 pub struct Ticket {
     ctx: Context,
+    /// Empty once the worker has been given back.
     id: String,
     crashed: bool,
 }

@@ -49,8 +49,15 @@ pub fn opens(permissions: &[Permission], host: &str, port: u16) -> bool {
     })
 }
 
-/// The host, the port and the rest of an `http` or `https` address.
-pub fn split_address(address: &str) -> Option<(String, u16, &str)> {
+pub struct Address<'a> {
+    pub host: String,
+    pub port: u16,
+    /// The path, the query and the fragment.
+    pub rest: &'a str,
+}
+
+/// Takes an `http` or `https` address apart.
+pub fn split_address(address: &str) -> Option<Address<'_>> {
     let (scheme, rest) = address.split_once("://")?;
     let usual = match scheme.rsplit(['+', '=']).next()? {
         "http" => 80,
@@ -59,7 +66,7 @@ pub fn split_address(address: &str) -> Option<(String, u16, &str)> {
     };
     let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let (host, port) = split_authority(authority.rsplit('@').next()?)?;
-    Some((host, port.unwrap_or(usual), rest))
+    Some(Address { host, port: port.unwrap_or(usual), rest })
 }
 
 pub fn split_authority(authority: &str) -> Option<(String, Option<u16>)> {

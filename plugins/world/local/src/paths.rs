@@ -26,11 +26,19 @@ impl Route {
         route
     }
 
+    /// Whether one of its links, or its end, lies in one of these folders.
+    pub fn passes_through(&self, folders: &[PathBuf]) -> bool {
+        let mut steps = self.links.iter().chain([&self.end]);
+        steps.any(|step| folders.iter().any(|folder| step.starts_with(folder)))
+    }
+
     fn follow(&mut self, path: &Path) {
         for part in path.components() {
             match part {
                 Component::CurDir => {}
-                Component::ParentDir => _ = self.end.pop(),
+                Component::ParentDir => {
+                    self.end.pop();
+                }
                 part => self.end.push(part),
             }
             if self.links.len() < MAX_LINKS
@@ -49,7 +57,10 @@ impl Route {
 /// as a named pipe, and the host must not wait for it.
 pub fn read_small(path: &Path, limit: u64) -> Option<Vec<u8>> {
     let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path).ok()?;
-    let about = file.metadata().ok().filter(|about| about.is_file() && about.len() <= limit)?;
+    let about = file.metadata().ok()?;
+    if !about.is_file() || about.len() > limit {
+        return None;
+    }
     let mut bytes = Vec::with_capacity(about.len() as usize);
     file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)

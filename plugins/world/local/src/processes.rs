@@ -19,8 +19,9 @@ pub fn provide(ctx: &Context) {
         route(request.id.clone(), true, protocol::WriteInput(request), &call).await
     });
     ctx.provide(async |request: Read, call| {
-        let (worker, (mut output, signs)) =
-            find(request.id.clone(), false, protocol::ReadOutput(request), &call).await?;
+        let id = request.id.clone();
+        let (worker, answer) = find(id, false, protocol::ReadOutput(request), &call).await?;
+        let (mut output, signs) = answer;
         if !signs.lines.is_empty() || !signs.refused.is_empty() || output.exit.is_some() {
             let attempt =
                 Attempt::Command { text: String::new(), cwd: Grant::of(&call)?.cwd, signs };
@@ -43,11 +44,14 @@ async fn spawn(mut request: Spawn, call: Call<Spawn>) -> Result<String> {
             running.join(", ")
         );
     }
-    let number =
-        call.call(&Number { owner: Grant::of(&call)?.owner, kind: request.kind.clone() }).await?;
+    let owner = Grant::of(&call)?.owner;
+    let number = call.call(&Number { owner, kind: request.kind.clone() }).await?;
     let id = format!("{}-{number}", request.kind);
     let (ticket, started) = ask(&call, Use::Keep, &protocol::Spawn(id.clone(), request)).await?;
-    started.and(ticket.give_back(Return::MayBeBusy, None).await).map(|_| id)
+    let given_back = ticket.give_back(Return::MayBeBusy, None).await;
+    started?;
+    given_back?;
+    Ok(id)
 }
 
 fn is_gone(error: &Error) -> bool {
@@ -73,7 +77,8 @@ async fn route<W: Service>(
     request: W,
     ctx: &Context,
 ) -> Result<W::Reply> {
-    find(id, steers, request, ctx).await.map(|(_, reply)| reply)
+    let (_, reply) = find(id, steers, request, ctx).await?;
+    Ok(reply)
 }
 
 /// Gives the worker that has the process, and its answer. Input steers a process, so it would lend

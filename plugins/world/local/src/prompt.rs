@@ -46,7 +46,9 @@ async fn text_for(grant: &Grant, may_ask: bool, config: &Config, ctx: &Context) 
         vec![format!("The workspace is {}, on {system}.", grant.workspace.display())];
     if grant.mode != SandboxMode::DangerFullAccess {
         sentences.push(describe(grant, false));
-        sentences.extend(may_ask.then(|| ASKING.into()));
+        if may_ask {
+            sentences.push(ASKING.into());
+        }
     }
     let names: Vec<_> = withheld(config, &ctx.declared_secrets().await?).into_iter().collect();
     if !names.is_empty() {
@@ -77,8 +79,8 @@ pub fn describe(grant: &Grant, has_tmp: bool) -> String {
                  access from its start.";
     }
     if grant.mode == SandboxMode::WorkspaceWrite
-        && let Some(root) =
-            crate::git::root_of(&grant.workspace).filter(|it| *it != grant.workspace)
+        && let Some(root) = crate::git::root_of(&grant.workspace)
+        && root != grant.workspace
     {
         text += &format!(
             " Git can commit, but a checkout, merge or stash that changes files outside the workspace needs \

@@ -35,13 +35,17 @@ pub struct Signs {
 /// The first call to a worker, before any command has run there.
 #[derive(Serialize, Deserialize)]
 pub struct Prepare {
+    /// What programs print when this sandbox refuses them.
     pub denials: Vec<String>,
     /// If there are any, the worker starts its proxy.
     pub proxy_env: BTreeMap<String, String>,
+    /// Files to copy, each with where to.
     pub copies: Vec<(PathBuf, PathBuf)>,
-    /// To be tried, for [`Situation`].
+    /// The folder that should show as `/tmp`. This and the next two are tried, for [`Situation`].
     pub tmp: Option<PathBuf>,
+    /// A file that the worker should not be able to read.
     pub canary: PathBuf,
+    /// Paths that it should not be able to write.
     pub protected: Vec<PathBuf>,
 }
 service!(Prepare = "worker/prepare" -> Situation);
@@ -49,9 +53,11 @@ service!(Prepare = "worker/prepare" -> Situation);
 /// What a worker finds its sandbox to do.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Situation {
+    /// It has a `/tmp` of its own.
     pub has_tmp: bool,
+    /// It cannot read the canary.
     pub keeps_private: bool,
-    /// Those that it cannot write.
+    /// The protected paths that it really cannot write.
     pub protected: Vec<PathBuf>,
     /// See [`network_id`].
     pub network: Option<PathBuf>,

@@ -48,32 +48,61 @@ fn has_any(line: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| line.contains(phrase))
 }
 
-/// Those that may name a file: not what is only printed.
+/// The words of a command that may name a file: not what is only printed.
 fn operands_of(command: &str) -> Vec<String> {
     let mut operands = Vec::new();
     let mut is_printing = false;
-    for word in
-        shlex::split(&command.replace('\n', " ; ")).unwrap_or_default().iter().take(MAX_WORDS)
-    {
-        is_printing |= word == "echo" || word == "printf";
-        is_printing &= !word.contains(['(', '`', '*', '>', '|', '&']);
+    let words = shlex::split(&command.replace('\n', " ; ")).unwrap_or_default();
+    for word in words.iter().take(MAX_WORDS) {
+        if word == "echo" || word == "printf" {
+            is_printing = true;
+        }
+        if word.contains(['(', '`', '*', '>', '|', '&']) {
+            is_printing = false;
+        }
         if !is_printing {
             operands.push(word.trim_end_matches([';', ')', '*']).into());
         }
-        is_printing &= !word.ends_with(';');
+        if word.ends_with(';') {
+            is_printing = false;
+        }
     }
     operands
+}
+
+fn looks_like_path(word: &str) -> bool {
+    word.starts_with(['/', '~']) || word.starts_with("../")
+}
+
+/// What may be a path in a line, the likeliest first. Programs put a path in quotes, between colons
+/// or among their words. The program's own name comes first, so each kind is taken from the end.
+fn paths_in(line: &str) -> Vec<&str> {
+    let quoted = line.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2);
+    let mut paths: Vec<_> = quoted.collect();
+    paths.reverse();
+    let parts: Vec<_> = line.split(": ").map(str::trim).collect();
+    paths.extend(parts.iter().rev().filter(|part| looks_like_path(part)));
+    for part in parts.iter().rev() {
+        if let Some(space) = part.find(" /") {
+            paths.push(&part[space + 1..]);
+        }
+    }
+    if paths.is_empty() {
+        let words = line.split_whitespace().map(|it| it.trim_matches([':', ',', '(', ')']));
+        paths.extend(words.rev().filter(|word| word.contains('/')));
+    }
+    paths
 }
 
 impl View<'_> {
     /// What to tell the model about a command, if the sandbox seems to have been in its way.
     pub fn explain(&self, command: &str, signs: &Signs) -> Option<String> {
-        let mut wanted: BTreeSet<String> = signs.refused.iter().cloned().collect();
-        let mut is_suspect = false;
-        let mut is_offline = false;
         if let Some(advice) = self.for_checkout(&signs.lines) {
             return Some(advice);
         }
+        let mut wanted: BTreeSet<String> = signs.refused.iter().cloned().collect();
+        let mut is_suspect = false;
+        let mut is_offline = false;
         for line in &signs.lines {
             if let Some(controls) = self.for_removal(line) {
                 wanted.extend(controls);
@@ -95,9 +124,11 @@ impl View<'_> {
             let text = "The sandbox has no network. `packages` and `net:HOST` serve programs that obey HTTPS_PROXY, \
                  and any other needs the permission `network`.";
             Some(text.into())
+        } else if is_suspect {
+            let limits = crate::prompt::describe(self.grant, self.has_tmp);
+            Some(format!("The sandbox may have refused this. {limits}"))
         } else {
-            let limits = || crate::prompt::describe(self.grant, self.has_tmp);
-            is_suspect.then(|| format!("The sandbox may have refused this. {}", limits()))
+            None
         }
     }
 
@@ -119,16 +150,19 @@ impl View<'_> {
     /// Git moves to another commit even if it cannot change the files outside the workspace.
     fn for_checkout(&self, lines: &[String]) -> Option<String> {
         let phrases = ["unable to unlink", "unable to create file", "cannot create directory at"];
-        lines.iter().find(|line| has_any(line, &phrases))?;
+        if !lines.iter().any(|line| has_any(line, &phrases)) {
+            return None;
+        }
         let root = crate::git::root_of(&self.plan.workspace)?;
-        (!self.plan.policy.can_write(root)).then(|| {
-            format!(
-                "Git could not change the files outside the workspace, whatever its exit code, so they do not \
-                 match HEAD and `git status` shows them as changed. Do not commit them. To put them right, ask \
-                 with `sandbox_permissions`: `{}`.",
-                self.path_permission(root)
-            )
-        })
+        if self.plan.policy.can_write(root) {
+            return None;
+        }
+        let permission = self.path_permission(root);
+        Some(format!(
+            "Git could not change the files outside the workspace, whatever its exit code, so they do not \
+             match HEAD and `git status` shows them as changed. Do not commit them. To put them right, ask \
+             with `sandbox_permissions`: `{permission}`."
+        ))
     }
 
     /// Removing or moving an inner repository needs all of its controls at once.
@@ -140,10 +174,12 @@ impl View<'_> {
         let git = path.ancestors().find(|it| it.ends_with(".git")).unwrap_or(&path);
         let is_inner =
             git.starts_with(&self.plan.workspace) && git != self.plan.workspace.join(".git");
-        let controls =
-            self.plan.policy.protected.iter().filter(|it| is_inner && it.starts_with(git));
-        Some(controls.map(|it| self.path_permission(it)).collect())
-            .filter(|all: &Vec<_>| !all.is_empty())
+        if !is_inner {
+            return None;
+        }
+        let controls = self.plan.policy.protected.iter().filter(|it| it.starts_with(git));
+        let permissions: Vec<_> = controls.map(|it| self.path_permission(it)).collect();
+        if permissions.is_empty() { None } else { Some(permissions) }
     }
 
     /// Whether the path leads into the sandbox's own `/tmp`.
@@ -170,12 +206,10 @@ impl View<'_> {
                 return None;
             }
         }
-        let is_forbidden = self.plan.forbidden.iter().any(|it| path.starts_with(it));
-        Some(if is_forbidden {
-            "danger-full-access".into()
-        } else {
-            format!("read:{}", path.display())
-        })
+        if self.plan.forbidden.iter().any(|it| path.starts_with(it)) {
+            return Some("danger-full-access".into());
+        }
+        Some(format!("read:{}", path.display()))
     }
 
     /// The permission that lets a real path be written, if the person could write it.
@@ -202,8 +236,11 @@ impl View<'_> {
     }
 
     pub fn path_permission(&self, path: &Path) -> String {
-        let inside = path.strip_prefix(&self.plan.workspace).ok();
-        format!("path:{}", inside.filter(|it| !it.as_os_str().is_empty()).unwrap_or(path).display())
+        let shown = match path.strip_prefix(&self.plan.workspace) {
+            Ok(inside) if !inside.as_os_str().is_empty() => inside,
+            _ => path,
+        };
+        format!("path:{}", shown.display())
     }
 
     /// The sandbox's own copies are nothing to ask for.
@@ -221,17 +258,10 @@ impl View<'_> {
         if path.starts_with("/dev") || path.starts_with("/proc") { path } else { real(&path) }
     }
 
-    /// Programs put a path in quotes, between colons or among their words. The program's own name
-    /// comes first, so the last that fits is taken.
+    /// The permission for the path that a line complains of.
     fn for_line(&self, line: &str, command: &str) -> Option<String> {
         let is_missing = has_any(line, &MISSING);
         let is_write = has_any(line, &ONLY_OF_WRITES);
-        let quoted = line.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2);
-        let parts: Vec<_> = line.split(": ").map(str::trim).collect();
-        let parts = parts.into_iter();
-        let after_words = parts.clone().filter_map(|part| Some(&part[part.find(" /")? + 1..]));
-        let words = line.split_whitespace().map(|it| it.trim_matches([':', ',', '(', ')']));
-        let is_path = |it: &&str| it.starts_with(['/', '~']) || it.starts_with("../");
         let judge = |word: &str| {
             let path = self.locate(word);
             match self.to_read(&path) {
@@ -242,19 +272,11 @@ impl View<'_> {
         };
         // In the C locale a path with an accent is shown in escapes, and the command has it whole.
         if line.contains("'$'\\") {
-            return operands_of(command)
-                .iter()
-                .rev()
-                .filter(|it| is_path(&&***it))
-                .find_map(|it| judge(it));
+            let operands = operands_of(command);
+            let words = operands.iter().rev().map(String::as_str);
+            return words.filter(|word| looks_like_path(word)).find_map(judge);
         }
-        let mut candidates: Vec<_> = quoted.collect();
-        candidates.reverse();
-        candidates.extend(parts.rev().filter(is_path).chain(after_words.rev()));
-        if candidates.is_empty() {
-            candidates.extend(words.rev().filter(|it| it.contains('/')));
-        }
-        candidates.into_iter().take(MAX_NAMED).find_map(judge)
+        paths_in(line).into_iter().take(MAX_NAMED).find_map(judge)
     }
 
     /// A command that names what it cannot see may say nothing, or get a part for the whole.
@@ -273,18 +295,21 @@ impl View<'_> {
         if self.grant.network {
             return None;
         }
-        // Some programs name only the path that they wanted.
-        let local = self.plan.registries.iter().filter_map(|it| match it {
-            Permission::Net(host, port) if is_loopback(host) && command.contains("install") => {
-                *port
-            }
-            _ => None,
-        });
         let texts = lines.iter().map(String::as_str).chain([command]);
         let numbers = texts.flat_map(|text| text.split(|c: char| !c.is_ascii_digit()));
+        let mut ports: Vec<u16> = numbers.filter_map(|it| it.parse().ok()).collect();
+        // Some programs name only the path that they wanted.
+        if command.contains("install") {
+            for registry in &self.plan.registries {
+                if let Permission::Net(host, Some(port)) = registry
+                    && is_loopback(host)
+                {
+                    ports.push(*port);
+                }
+            }
+        }
         let listening = listeners::all();
-        let mut ports = numbers.filter_map(|it| it.parse::<u16>().ok()).chain(local);
-        let port = ports.find(|port| listening.iter().any(|it| it.port == *port))?;
+        let port = ports.into_iter().find(|port| listening.iter().any(|it| it.port == *port))?;
         let is_registry = opens(&self.plan.registries, "localhost", port);
         Some(if is_registry { "packages".into() } else { format!("net:localhost:{port}") })
     }

@@ -36,9 +36,9 @@ impl Stamp {
 
     /// A further change within the same tick of the file system's clock would not show.
     pub fn is_recent(&self) -> bool {
-        let tick = if self.changed.subsec_nanos() == 0 { 2000 } else { 20 };
+        let tick_ms = if self.changed.subsec_nanos() == 0 { 2000 } else { 20 };
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        now.abs_diff(self.changed) < Duration::from_millis(tick)
+        now.abs_diff(self.changed) < Duration::from_millis(tick_ms)
     }
 }
 
@@ -52,6 +52,7 @@ impl Identity {
 #[derive(Default)]
 pub struct Sources {
     stamps: Vec<(PathBuf, Option<Stamp>)>,
+    /// One had just changed, so a further change might not show.
     has_recent: bool,
 }
 

@@ -7,7 +7,7 @@ use crate::Config;
 use crate::wire::{GREETING, Reader};
 use dsh_abi::{Context, Descriptor, Result, ResultExt, bail};
 use std::env::consts::{ARCH, OS};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command, Stdio};
@@ -17,9 +17,15 @@ const MISSING: &str = "dsh-world missing";
 /// The command, which is killed and reaped when this is dropped.
 pub struct Carrier(Child);
 
+/// Our ends of its standard streams.
+pub struct Pipes {
+    pub input: Descriptor,
+    pub output: Descriptor,
+    pub errors: Descriptor,
+}
+
 impl Carrier {
-    /// Gives its input, its output and its errors.
-    pub fn start(config: &Config) -> Result<(Self, [Descriptor; 3])> {
+    pub fn start(config: &Config) -> Result<(Self, Pipes)> {
         let mut command = Command::new(&config.command[0]);
         command
             .args(&config.command[1..])
@@ -34,14 +40,12 @@ impl Carrier {
         else {
             bail!("it has no pipes")
         };
-        Ok((
-            carrier,
-            [
-                Descriptor::nonblocking(input.into())?,
-                Descriptor::nonblocking(output.into())?,
-                Descriptor::nonblocking(errors.into())?,
-            ],
-        ))
+        let pipes = Pipes {
+            input: Descriptor::nonblocking(input.into())?,
+            output: Descriptor::nonblocking(output.into())?,
+            errors: Descriptor::nonblocking(errors.into())?,
+        };
+        Ok((carrier, pipes))
     }
 }
 
@@ -56,6 +60,28 @@ fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', "'\\''"))
 }
 
+/// One line, which the shell has read whole before anything else is sent.
+fn start_script(config: &Config, program: &Metadata) -> String {
+    let size = program.size();
+    let name = format!("{}-{size}-{}", env!("CARGO_PKG_VERSION"), program.mtime());
+    match &config.binary {
+        Some(binary) => format!("exec {} world\n", quoted(binary)),
+        None => format!(
+            "d=\"${{XDG_CACHE_HOME:-$HOME/.cache}}/dsh-host\"; f=\"$d/{name}\"; if [ ! -x \"$f\" ]; then \
+             mkdir -p \"$d\" && printf '\\n%s %s\\n' '{MISSING}' \"$(uname -sm)\" && head -c {size} > \"$f.$$\" && \
+             [ $(wc -c < \"$f.$$\") -eq {size} ] && chmod 700 \"$f.$$\" && mv \"$f.$$\" \"$f\" || {{ rm -f \"$f.$$\"; exit 1; }}; \
+             find \"$d\" -type f -mtime +7 -exec rm -f {{}} +; fi; exec \"$f\" world\n"
+        ),
+    }
+}
+
+/// Whether what `uname -sm` has printed names this machine's system and processor.
+fn is_own_platform(uname: &str) -> bool {
+    let platform =
+        uname.trim().to_lowercase().replace("darwin", "macos").replace("arm64", "aarch64");
+    platform == format!("{OS} {ARCH}")
+}
+
 pub async fn greet(
     config: &Config,
     input: &Descriptor,
@@ -64,19 +90,7 @@ pub async fn greet(
 ) -> Result<()> {
     let mut program =
         File::open(std::env::current_exe()?).context(|| "this program's file cannot be read")?;
-    let about = program.metadata()?;
-    let size = about.size();
-    let name = format!("{}-{}-{}", env!("CARGO_PKG_VERSION"), about.size(), about.mtime());
-    // One line, which the shell has read whole before anything else is sent.
-    let script = match &config.binary {
-        Some(binary) => format!("exec {} world\n", quoted(binary)),
-        None => format!(
-            "d=\"${{XDG_CACHE_HOME:-$HOME/.cache}}/dsh-host\"; f=\"$d/{name}\"; if [ ! -x \"$f\" ]; then \
-             mkdir -p \"$d\" && printf '\\n%s %s\\n' '{MISSING}' \"$(uname -sm)\" && head -c {size} > \"$f.$$\" && \
-             [ $(wc -c < \"$f.$$\") -eq {size} ] && chmod 700 \"$f.$$\" && mv \"$f.$$\" \"$f\" || {{ rm -f \"$f.$$\"; exit 1; }}; \
-             find \"$d\" -type f -mtime +7 -exec rm -f {{}} +; fi; exec \"$f\" world\n"
-        ),
-    };
+    let script = start_script(config, &program.metadata()?);
     ctx.write_all(input, script.as_bytes()).await?;
     loop {
         let line = output.line(ctx).await?;
@@ -84,9 +98,7 @@ pub async fn greet(
             return Ok(());
         }
         let Some(platform) = line.strip_prefix(MISSING) else { continue };
-        if platform.trim().to_lowercase().replace("darwin", "macos").replace("arm64", "aarch64")
-            != format!("{OS} {ARCH}")
-        {
+        if !is_own_platform(platform) {
             bail!(
                 "it is{platform}, so this program cannot run there; install dsh-host there, and name it as `binary`"
             );

@@ -16,9 +16,14 @@ use std::io::IsTerminal;
 use std::pin::pin;
 use std::rc::Rc;
 
+/// The calls under way, by id, each with the task that answers it.
+type Calls = RefCell<HashMap<u64, (Rc<Served>, Effect)>>;
+
+/// One call from the other machine.
 struct Served {
     id: u64,
     back: UnboundedSender<Back>,
+    /// How many more items it may send.
     credit: Cell<u32>,
     credited: Notify,
 }
@@ -32,29 +37,11 @@ pub async fn main(main: Main, call: Call<Main>) -> Result<u8> {
     call.write_all(&sink, format!("\n{GREETING}\n").as_bytes()).await?;
     let (back, frames) = unbounded();
     let flowing = Cell::default();
-    let calls = Rc::new(RefCell::new(HashMap::<u64, (Rc<Served>, Effect)>::new()));
+    let calls = Rc::new(Calls::default());
     let serving = async {
         while let Ok(frame) = reader.frame(&call).await {
             match frame {
-                Out::Call(id, request) => {
-                    let served = Rc::new(Served {
-                        id,
-                        back: back.clone(),
-                        credit: WINDOW.into(),
-                        credited: Notify::default(),
-                    });
-                    let this = served.clone();
-                    let all = calls.clone();
-                    let ctx = (*call).clone();
-                    let task = call.spawn("serve a call", async move {
-                        let _ = this
-                            .back
-                            .unbounded_send(Back::Done(id, this.answer(request, &ctx).await));
-                        all.borrow_mut().remove(&id);
-                        Ok(())
-                    });
-                    calls.borrow_mut().insert(id, (served, task));
-                }
+                Out::Call(id, request) => start_call(id, request, &back, &calls, &call),
                 Out::Credit(id) => {
                     if let Some((served, _)) = calls.borrow().get(&id) {
                         served.credit.update(|credit| credit + WINDOW / 2);
@@ -62,14 +49,43 @@ pub async fn main(main: Main, call: Call<Main>) -> Result<u8> {
                     }
                 }
                 Out::Cancel(id) => {
-                    calls.borrow_mut().remove(&id).into_iter().for_each(|(_, task)| task.release())
+                    if let Some((_, task)) = calls.borrow_mut().remove(&id) {
+                        task.release();
+                    }
                 }
-                Out::Ping => _ = back.unbounded_send(Back::Pong),
+                Out::Ping => {
+                    let _ = back.unbounded_send(Back::Pong);
+                }
             }
         }
     };
     select(pin!(serving), pin!(wire::write_frames(frames, &sink, &flowing, &call))).await;
     Ok(0)
+}
+
+fn start_call(
+    id: u64,
+    request: Request,
+    back: &UnboundedSender<Back>,
+    calls: &Rc<Calls>,
+    ctx: &Context,
+) {
+    let served = Rc::new(Served {
+        id,
+        back: back.clone(),
+        credit: WINDOW.into(),
+        credited: Notify::default(),
+    });
+    let this = served.clone();
+    let all = calls.clone();
+    let task_ctx = ctx.clone();
+    let task = ctx.spawn("serve a call", async move {
+        let result = this.answer(request, &task_ctx).await;
+        let _ = this.back.unbounded_send(Back::Done(id, result));
+        all.borrow_mut().remove(&id);
+        Ok(())
+    });
+    calls.borrow_mut().insert(id, (served, task));
 }
 
 impl Served {
@@ -78,8 +94,10 @@ impl Served {
         Request { service, grant, packed }: Request,
         ctx: &Context,
     ) -> Result<Bytes> {
-        let ctx =
-            grant.map_or_else(|| Ok(ctx.clone()), |grant| ctx.restricted(&grant.restriction()))?;
+        let ctx = match grant {
+            Some(grant) => ctx.restricted(&grant.restriction())?,
+            None => ctx.clone(),
+        };
         macro_rules! serve {
             ($($service:ty),*) => {$(
                 if service == <$service>::NAME {
@@ -90,9 +108,13 @@ impl Served {
         for_each_service!(serve);
         match &*service {
             Section::NAME => pack(&ctx.call_member("world", &unpack::<Section>(&packed)?).await?),
-            Closed::NAME => ctx.parallel(&unpack::<Closed>(&packed)?).await.and_then(|_| pack(&())),
+            Closed::NAME => {
+                ctx.parallel(&unpack::<Closed>(&packed)?).await?;
+                pack(&())
+            }
             Revoked::NAME => {
-                ctx.parallel(&unpack::<Revoked>(&packed)?).await.and_then(|_| pack(&()))
+                ctx.parallel(&unpack::<Revoked>(&packed)?).await?;
+                pack(&())
             }
             _ => bail!("the other machine's dsh-host has no `{service}`; upgrade it"),
         }
@@ -101,7 +123,8 @@ impl Served {
     async fn pass_on<S: Service>(&self, packed: &Bytes, ctx: &Context) -> Result<Bytes> {
         let mut call = ctx.call(&unpack::<S>(packed)?);
         while let Some(item) = call.item().await? {
-            self.credit.set(self.credited.until(|| self.credit.get().checked_sub(1)).await);
+            let left = self.credited.until(|| self.credit.get().checked_sub(1)).await;
+            self.credit.set(left);
             let _ = self.back.unbounded_send(Back::Item(self.id, pack(&item)?));
         }
         pack(&call.await?)

@@ -55,7 +55,9 @@ service!(Linked = "world-remote/link" -> Scope);
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     match config.role {
-        Role::FarEnd => _ = ctx.provide(far_end::main),
+        Role::FarEnd => {
+            ctx.provide(far_end::main);
+        }
         Role::Link => link::start(&ctx, config),
         Role::Front if config.command.is_empty() => {
             bail!(code::BAD_CONFIG => "it needs a `command`, such as [ssh, box]")
@@ -71,7 +73,38 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 dsh_abi::plugin!(apply, shared);
 
 fn front(ctx: &Context, config: Rc<Config>) -> Result<()> {
-    let wanted = Config { role: Role::Link, workspace: None, ..(*config).clone() };
+    provide_link(ctx, &config);
+    macro_rules! provide {
+        ($($service:ty),*) => {$(
+            let own = config.clone();
+            let endless = <$service>::NAME == dsh_abi::processes::Wait::NAME;
+            let place = if endless { ctx.reattaching() } else { ctx.root() };
+            place.provide(async move |request: $service, call| pass_on(request, &own, &call).await);
+        )*};
+    }
+    for_each_service!(provide);
+    ctx.listen(async |closed: Closed, ctx| notify(closed, &ctx).await);
+    ctx.listen(async |revoked: Revoked, ctx| notify(revoked, &ctx).await);
+    let texts = PerTurn::new(ctx);
+    ctx.provide_member("world", &Placement { order: 50 }, async move |Section(about), call| {
+        texts.get(&about, section(&about, &config, &call)).await
+    })?;
+    Ok(())
+}
+
+/// The far end's words for its policy.
+async fn section(about: &Assemble, config: &Config, ctx: &Context) -> Result<String> {
+    let cwd = config.workspace.clone().unwrap_or(about.cwd.clone());
+    let there = Assemble { cwd, ..about.clone() };
+    let granted = ctx.log(&about.agent).state().await?.grant();
+    let grant = moved(Grant::left_by(&[granted])?, config);
+    let answer = send(Section::NAME, Some(grant), pack(&there)?, ctx).await?;
+    unpack(&answer.await?)
+}
+
+/// Mounts the row that holds the connection at the first call, and again if its config has changed.
+fn provide_link(ctx: &Context, config: &Config) {
+    let wanted = Config { role: Role::Link, workspace: None, ..config.clone() };
     let mounting = Mutex::new(());
     ctx.stateful(RefCell::new(None::<(Config, Scope)>)).provide(
         async move |linked, Linked {}, call| {
@@ -96,35 +129,12 @@ fn front(ctx: &Context, config: Rc<Config>) -> Result<()> {
             Ok(scope)
         },
     );
-    macro_rules! provide {
-        ($($service:ty),*) => {$(
-            let own = config.clone();
-            let endless = <$service>::NAME == dsh_abi::processes::Wait::NAME;
-            let place = if endless { ctx.reattaching() } else { ctx.root() };
-            place.provide(async move |request: $service, call| pass_on(request, &own, &call).await);
-        )*};
-    }
-    for_each_service!(provide);
-    ctx.listen(async |closed: Closed, ctx| {
-        send(Closed::NAME, None, pack(&closed)?, &ctx).await?.await.map(drop).or(Ok(()))
-    });
-    ctx.listen(async |revoked: Revoked, ctx| {
-        send(Revoked::NAME, None, pack(&revoked)?, &ctx).await?.await.map(drop).or(Ok(()))
-    });
-    let texts = PerTurn::new(ctx);
-    ctx.provide_member("world", &Placement { order: 50 }, async move |Section(about), call| {
-        let there = Assemble {
-            cwd: config.workspace.clone().unwrap_or(about.cwd.clone()),
-            ..about.clone()
-        };
-        texts
-            .get(&about, async {
-                let granted = call.log(&about.agent).state().await?.grant();
-                let grant = Some(moved(Grant::left_by(&[granted])?, &config));
-                unpack(&send(Section::NAME, grant, pack(&there)?, &call).await?.await?)
-            })
-            .await
-    })?;
+}
+
+/// Passes an event on, and waits for the far end, whose failure does not count.
+async fn notify<E: Event>(event: E, ctx: &Context) -> Result<()> {
+    let answer = send(E::NAME, None, pack(&event)?, ctx).await?;
+    let _ = answer.await;
     Ok(())
 }
 
@@ -148,6 +158,7 @@ async fn pass_on<S: Service>(request: S, config: &Config, call: &Call<S>) -> Res
     unpack(&answer.await?)
 }
 
+/// The grant with its paths in the workspace of the other machine.
 fn moved(grant: Grant, config: &Config) -> Grant {
     let Some(workspace) = config.workspace.clone() else { return grant };
     let there = |path: &PathBuf| {

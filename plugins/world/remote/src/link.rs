@@ -1,12 +1,12 @@
 //! The child row that holds the connection. It is kept through reloads, and the remote jobs with it.
 
 use crate::Config;
-use crate::dial::{Carrier, greet};
+use crate::dial::{Carrier, Pipes, greet};
 use crate::wire::{self, Back, Out, Reader, Request, WINDOW};
 use dsh_abi::{Bytes, Call, Context, Descriptor, Error, Event, Result, bail, service};
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_util::StreamExt;
-use futures_util::future::{Either, join, select};
+use futures_util::future::{Either, select};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
@@ -28,19 +28,27 @@ service!(Forward = "world-remote/forward" -> Bytes, yields Bytes);
 struct Link {
     config: Config,
     current: RefCell<Option<Rc<Connection>>>,
-    last_id: Cell<u64>,
+    next_id: Cell<u64>,
 }
 
 struct Connection {
     out: UnboundedSender<Out>,
-    /// Each with how many items it may still be sent.
-    calls: RefCell<HashMap<u64, (UnboundedSender<Back>, u32)>>,
+    calls: RefCell<HashMap<u64, Waiting>>,
+    /// Whether the far end has said that it is ready.
     greeted: Cell<bool>,
-    last_words: RefCell<VecDeque<String>>,
+    /// The last lines that the command has printed on standard error.
+    last_errors: RefCell<VecDeque<String>>,
+}
+
+/// A call that has no result yet.
+struct Waiting {
+    answers: UnboundedSender<Back>,
+    /// How many items it may still be sent.
+    credit: u32,
 }
 
 pub fn start(ctx: &Context, config: Config) {
-    let link = Rc::new(Link { config, current: RefCell::default(), last_id: Cell::new(0) });
+    let link = Rc::new(Link { config, current: RefCell::default(), next_id: Cell::new(0) });
     ctx.provide(async move |Forward(request), call| link.forward(request, &call).await);
 }
 
@@ -52,11 +60,11 @@ impl Link {
         }
         let connection =
             self.current.borrow_mut().get_or_insert_with(|| self.connect(call.root())).clone();
-        let id = self.last_id.replace(self.last_id.get() + 1);
+        let id = self.next_id.replace(self.next_id.get() + 1);
         let (sender, mut answers) = unbounded();
-        connection.calls.borrow_mut().insert(id, (sender, WINDOW));
+        connection.calls.borrow_mut().insert(id, Waiting { answers: sender, credit: WINDOW });
         let _ = connection.out.unbounded_send(Out::Call(id, request));
-        let _open = Open(&connection, id);
+        let _cancel = CancelOnDrop { connection: &connection, id };
         let mut taken = 0;
         loop {
             match answers.next().await {
@@ -66,11 +74,9 @@ impl Link {
             }
             taken += 1;
             if taken % (WINDOW / 2) == 0 {
-                connection
-                    .calls
-                    .borrow_mut()
-                    .entry(id)
-                    .and_modify(|(_, credit)| *credit += WINDOW / 2);
+                if let Some(waiting) = connection.calls.borrow_mut().get_mut(&id) {
+                    waiting.credit += WINDOW / 2;
+                }
                 let _ = connection.out.unbounded_send(Out::Credit(id));
             }
         }
@@ -79,22 +85,18 @@ impl Link {
     /// Calls queue until it stands, and all of them fail if it does not.
     fn connect(self: &Rc<Self>, ctx: Context) -> Rc<Connection> {
         let (out, frames) = unbounded();
-        let (calls, greeted, last_words) = Default::default();
-        let connection = Rc::new(Connection { out, calls, greeted, last_words });
+        let connection = Rc::new(Connection {
+            out,
+            calls: RefCell::default(),
+            greeted: Cell::new(false),
+            last_errors: RefCell::default(),
+        });
         let link = self.clone();
         let this = connection.clone();
         ctx.clone().spawn("hold the connection", async move {
             let cause = this.live(&link.config, frames, &ctx).await.err().unwrap_or_default();
             link.current.take();
-            let command = link.config.command.join(" ");
-            let said = Vec::from(this.last_words.take()).join("\n");
-            let message = match this.greeted.get() {
-                true => format!("the connection through `{command}` was lost ({cause}), and the remote jobs and terminals with it. This call may have had some effect. The next one connects again. {said}"),
-                false => format!("cannot reach the remote world through `{command}`: {cause}. {said}"),
-            };
-            for (id, (call, _)) in this.calls.take() {
-                let _ = call.unbounded_send(Back::Done(id, Err(Error::new(DISCONNECTED, message.trim_end()))));
-            }
+            this.fail_calls(&link.config, &cause);
             Ok(())
         });
         connection
@@ -102,32 +104,49 @@ impl Link {
 }
 
 impl Connection {
+    fn fail_calls(&self, config: &Config, cause: &Error) {
+        let command = config.command.join(" ");
+        let said = Vec::from(self.last_errors.take()).join("\n");
+        let message = if self.greeted.get() {
+            format!(
+                "the connection through `{command}` was lost ({cause}), and the remote jobs and terminals \
+                 with it. This call may have had some effect. The next one connects again. {said}"
+            )
+        } else {
+            format!("cannot reach the remote world through `{command}`: {cause}. {said}")
+        };
+        for (id, waiting) in self.calls.take() {
+            let error = Error::new(DISCONNECTED, message.trim_end());
+            let _ = waiting.answers.unbounded_send(Back::Done(id, Err(error)));
+        }
+    }
+
     async fn live(
         &self,
         config: &Config,
         frames: UnboundedReceiver<Out>,
         ctx: &Context,
     ) -> Result<()> {
-        let (_carrier, [input, output, errors]) = Carrier::start(config)?;
+        let (_carrier, Pipes { input, output, errors }) = Carrier::start(config)?;
         let talk = async {
             let mut reader = Reader::new(output);
             let flowing = Cell::new(false);
-            let Some(greeted) =
-                ctx.timeout(CONNECT_WITHIN, greet(config, &input, &mut reader, ctx)).await
-            else {
-                bail!("no answer within {CONNECT_WITHIN:?}");
-            };
-            self.greeted.set(greeted.map(|()| true)?);
-            let writing = wire::write_frames(frames, &input, &flowing, ctx);
-            select(pin!(self.receive(&mut reader, &flowing, ctx)), pin!(writing))
-                .await
-                .factor_first()
-                .0
+            let greeting = greet(config, &input, &mut reader, ctx);
+            match ctx.timeout(CONNECT_WITHIN, greeting).await {
+                Some(greeted) => greeted?,
+                None => bail!("no answer within {CONNECT_WITHIN:?}"),
+            }
+            self.greeted.set(true);
+            let receiving = pin!(self.receive(&mut reader, &flowing, ctx));
+            let writing = pin!(wire::write_frames(frames, &input, &flowing, ctx));
+            let (ended, _) = select(receiving, writing).await.factor_first();
+            ended
         };
         match select(pin!(talk), pin!(self.listen(errors, ctx))).await {
             // The reason for the end may come just after it.
             Either::Left((ended, listening)) => {
-                join(async { ended }, ctx.timeout(Duration::from_millis(500), listening)).await.0
+                ctx.timeout(Duration::from_millis(500), listening).await;
+                ended
             }
             Either::Right(((), talk)) => talk.await,
         }
@@ -140,7 +159,7 @@ impl Connection {
             if self.greeted.get() {
                 tracing::warn!("{}", line.trim_start_matches("dsh-host: "));
             }
-            let mut lines = self.last_words.borrow_mut();
+            let mut lines = self.last_errors.borrow_mut();
             lines.push_back(format!("{line:.500}"));
             let surplus = lines.len().saturating_sub(LAST_LINES);
             lines.drain(..surplus);
@@ -156,8 +175,9 @@ impl Connection {
         let mut silences = 0;
         loop {
             let Some(frame) = ctx.timeout(PING_AFTER, reader.frame(ctx)).await else {
-                let lives = std::mem::take(&mut reader.heard) | flowing.take()
-                    || self.calls.borrow().is_empty();
+                let heard = std::mem::take(&mut reader.heard);
+                let flowed = flowing.take();
+                let lives = heard || flowed || self.calls.borrow().is_empty();
                 silences = if lives { 0 } else { silences + 1 };
                 if silences == 3 {
                     bail!("it has been silent for {:?}", PING_AFTER * 3);
@@ -167,30 +187,42 @@ impl Connection {
                 }
                 continue;
             };
-            let frame = frame?;
-            let mut calls = self.calls.borrow_mut();
-            let call = match &frame {
-                Back::Item(id, _) => match calls.get_mut(id) {
-                    Some((_, 0)) => bail!("it sent items too fast"),
-                    call => call.map(|(call, credit)| (*credit -= 1, call.clone()).1),
-                },
-                Back::Done(id, _) => calls.remove(id).map(|(call, _)| call),
-                Back::Pong => None,
-            };
-            if let Some(call) = call {
-                let _ = call.unbounded_send(frame);
-            }
+            self.deliver(frame?)?;
         }
+    }
+
+    /// Hands a frame to the call that it belongs to, if that still waits.
+    fn deliver(&self, frame: Back) -> Result<()> {
+        let mut calls = self.calls.borrow_mut();
+        match &frame {
+            Back::Item(id, _) => {
+                let Some(waiting) = calls.get_mut(id) else { return Ok(()) };
+                if waiting.credit == 0 {
+                    bail!("it sent items too fast");
+                }
+                waiting.credit -= 1;
+                let _ = waiting.answers.unbounded_send(frame);
+            }
+            Back::Done(id, _) => {
+                let Some(waiting) = calls.remove(id) else { return Ok(()) };
+                let _ = waiting.answers.unbounded_send(frame);
+            }
+            Back::Pong => {}
+        }
+        Ok(())
     }
 }
 
 /// Cancels a call that has no result yet.
-struct Open<'a>(&'a Connection, u64);
+struct CancelOnDrop<'a> {
+    connection: &'a Connection,
+    id: u64,
+}
 
-impl Drop for Open<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        if self.0.calls.borrow_mut().remove(&self.1).is_some() {
-            let _ = self.0.out.unbounded_send(Out::Cancel(self.1));
+        if self.connection.calls.borrow_mut().remove(&self.id).is_some() {
+            let _ = self.connection.out.unbounded_send(Out::Cancel(self.id));
         }
     }
 }

@@ -82,11 +82,11 @@ impl Reader {
         // Waiting first lets other tasks run, however fast the bytes come.
         ctx.readable(&self.source).await?;
         let more = ctx.read_some(&self.source).await?;
-        if more.is_empty() || self.unread.len() as u64 > MAX_FRAME_BYTES {
-            bail!(
-                "{}",
-                if more.is_empty() { "it has closed" } else { "it sent a message of over 256 MiB" }
-            );
+        if more.is_empty() {
+            bail!("it has closed");
+        }
+        if self.unread.len() as u64 > MAX_FRAME_BYTES {
+            bail!("it sent a message of over 256 MiB");
         }
         self.heard = true;
         self.unread.extend(more);
@@ -96,9 +96,8 @@ impl Reader {
     pub async fn line(&mut self, ctx: &Context) -> Result<String> {
         loop {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-                return Ok(String::from_utf8_lossy(self.unread.drain(..=end).as_slice())
-                    .trim_end()
-                    .into());
+                let line = self.unread.drain(..=end);
+                return Ok(String::from_utf8_lossy(line.as_slice()).trim_end().into());
             }
             if self.unread.len() > 1 << 16 {
                 self.unread.clear();
@@ -110,9 +109,8 @@ impl Reader {
     pub async fn frame<T: DeserializeOwned>(&mut self, ctx: &Context) -> Result<T> {
         loop {
             if let Some((length, rest)) = self.unread.split_first_chunk()
-                && let Some(frame) = usize::try_from(u64::from_le_bytes(*length))
-                    .ok()
-                    .and_then(|length| rest.get(..length))
+                && let Ok(length) = usize::try_from(u64::from_le_bytes(*length))
+                && let Some(frame) = rest.get(..length)
             {
                 let frame = Bytes::from(frame.to_vec());
                 self.unread.drain(..8 + frame.len());
@@ -135,7 +133,9 @@ pub async fn write_frames<T: Serialize>(
         let whole = [&(packed.len() as u64).to_le_bytes(), &*packed].concat();
         for (at, piece) in whole.chunks(64 << 10).enumerate() {
             ctx.write_all(sink, piece).await?;
-            flowing.update(|was| was || at > 0);
+            if at > 0 {
+                flowing.set(true);
+            }
         }
     }
     Ok(())

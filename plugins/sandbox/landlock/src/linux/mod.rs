@@ -79,7 +79,9 @@ fn socket_folders(policy: &Policy, isolated: bool) -> Vec<PathBuf> {
     let mut folders: Vec<_> = policy.writable.iter().filter(|it| it.is_dir()).cloned().collect();
     if isolated {
         folders.push("/dev/shm".into());
-        folders.extend(policy.tmp.is_some().then(|| "/tmp".into()));
+        if policy.tmp.is_some() {
+            folders.push("/tmp".into());
+        }
     }
     folders
 }

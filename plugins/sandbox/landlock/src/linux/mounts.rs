@@ -23,10 +23,10 @@ pub fn arrange(policy: &Policy) -> Result<()> {
     let copies: Vec<_> = covers.values().map(copy_source).collect::<Result<_>>()?;
     system::restrict_mounts(fs::File::open("/")?.as_fd(), MOUNT_ATTR_RDONLY, true)?;
 
-    fresh("proc", Path::new("/proc"), MsFlags::MS_NODEV, "")?;
+    mount_new("proc", Path::new("/proc"), MsFlags::MS_NODEV, "")?;
     let terminals = "newinstance,ptmxmode=0666,mode=0620";
-    fresh("devpts", Path::new("/dev/pts"), MsFlags::empty(), terminals)?;
-    fresh("tmpfs", Path::new("/dev/shm"), MsFlags::MS_NODEV, "")?;
+    mount_new("devpts", Path::new("/dev/pts"), MsFlags::empty(), terminals)?;
+    mount_new("tmpfs", Path::new("/dev/shm"), MsFlags::MS_NODEV, "")?;
 
     let mut empty_folders = Vec::new();
     for ((path, cover), copy) in covers.iter().zip(copies) {
@@ -39,7 +39,7 @@ pub fn arrange(policy: &Policy) -> Result<()> {
             std::os::unix::fs::symlink(target, path)?;
         } else if *cover == Cover::Empty {
             make_mount_point(path, true)?;
-            fresh("tmpfs", path, MsFlags::MS_NODEV, "mode=755")?;
+            mount_new("tmpfs", path, MsFlags::MS_NODEV, "mode=755")?;
             empty_folders.push(fs::File::open(path)?);
         }
     }
@@ -73,9 +73,10 @@ fn make_mount_point(path: &Path, is_folder: bool) -> Result<()> {
         return Ok(fs::create_dir_all(path)?);
     }
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    Ok(fs::File::create_new(path).map(drop)?)
+    fs::File::create_new(path)?;
+    Ok(())
 }
 
-fn fresh(kind: &str, at: &Path, flags: MsFlags, options: &str) -> Result<()> {
+fn mount_new(kind: &str, at: &Path, flags: MsFlags, options: &str) -> Result<()> {
     Ok(mount(Some(kind), at, Some(kind), flags | MsFlags::MS_NOSUID, Some(options))?)
 }

@@ -20,22 +20,25 @@ pub fn enter(policy: &Policy) -> Result<bool> {
     flags.set(CloneFlags::CLONE_NEWNET, !policy.network);
     // In a user namespace, root could not write in a workspace that belongs to somebody else.
     flags.set(CloneFlags::CLONE_NEWUSER, !user.is_root());
-    let (mut verdict, mut report) = std::io::pipe()?;
+    let (mut from_child, mut to_parent) = std::io::pipe()?;
     match system::fork_into(flags) {
         Err(_) => Ok(false),
         Ok(ForkResult::Child) => {
-            drop(verdict);
+            drop(from_child);
             // Writing also fails if the parent died before its death could be tied to ours.
-            if furnish(policy, user, group).is_err() || report.write_all(b"!").is_err() {
+            if set_up(policy, user, group).is_err() || to_parent.write_all(b"!").is_err() {
                 system::exit_now(1);
             }
             Ok(true)
         }
         Ok(ForkResult::Parent { child }) => {
-            drop(report);
-            let furnished = verdict.read_exact(&mut [0]).is_ok();
-            match waitpid(child, None) {
-                _ if !furnished => Ok(false),
+            drop(to_parent);
+            let is_set_up = from_child.read_exact(&mut [0]).is_ok();
+            let status = waitpid(child, None);
+            if !is_set_up {
+                return Ok(false);
+            }
+            match status {
                 Ok(WaitStatus::Exited(_, code)) => system::exit_now(code),
                 Ok(WaitStatus::Signaled(_, signal, _)) => system::exit_now(128 + signal as i32),
                 _ => system::exit_now(1),
@@ -44,7 +47,7 @@ pub fn enter(policy: &Policy) -> Result<bool> {
     }
 }
 
-fn furnish(policy: &Policy, user: Uid, group: Gid) -> Result<()> {
+fn set_up(policy: &Policy, user: Uid, group: Gid) -> Result<()> {
     if !user.is_root() {
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;

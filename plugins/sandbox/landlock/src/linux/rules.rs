@@ -4,7 +4,7 @@ use dsh_abi::sandbox::Policy;
 use dsh_abi::{Result, bail};
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
-    RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use std::path::{Path, PathBuf};
 
@@ -21,9 +21,19 @@ const DEVICES: [&str; 9] = [
     "/dev/shm",
 ];
 
-/// One at a time: a folder can have more entries than a process may have descriptors.
-fn open_each(paths: impl IntoIterator<Item: AsRef<Path>>) -> impl Iterator<Item = PathFd> {
-    paths.into_iter().filter_map(|path| PathFd::new(path).ok())
+/// Passes over the paths that cannot be opened. It opens one at a time, since a folder can have more
+/// entries than a process may have descriptors.
+fn allow(
+    mut ruleset: RulesetCreated,
+    paths: impl IntoIterator<Item: AsRef<Path>>,
+    access: BitFlags<AccessFs>,
+) -> Result<RulesetCreated> {
+    for path in paths {
+        if let Ok(opened) = PathFd::new(path) {
+            ruleset = ruleset.add_rule(PathBeneath::new(opened, access))?;
+        }
+    }
+    Ok(ruleset)
 }
 
 pub fn restrict(policy: &Policy, abi: i32, isolated: bool) -> Result<()> {
@@ -37,15 +47,12 @@ pub fn restrict(policy: &Policy, abi: i32, isolated: bool) -> Result<()> {
     let write = AccessFs::from_all(abi) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
     // The rest of the shared memory folder belongs to other processes, sockets included.
     let devices = if isolated { write } else { write & !BitFlags::from(AccessFs::ResolveUnix) };
-    let writable = policy.writable.iter().chain(&policy.tmp);
-    let grants = (open_each(["/"]).map(|path| (path, AccessFs::ReadDir.into())))
-        .chain(open_each(readable(policy, isolated)).map(|path| (path, read)))
-        .chain(open_each(DEVICES).map(|path| (path, devices)))
-        .chain(open_each(writable).map(|path| (path, write)));
+    let readable = readable(policy, isolated);
     let mut ruleset = ruleset.create()?;
-    for (path, access) in grants {
-        ruleset = ruleset.add_rule(PathBeneath::new(path, access))?;
-    }
+    ruleset = allow(ruleset, ["/"], AccessFs::ReadDir.into())?;
+    ruleset = allow(ruleset, readable, read)?;
+    ruleset = allow(ruleset, DEVICES, devices)?;
+    ruleset = allow(ruleset, policy.writable.iter().chain(&policy.tmp), write)?;
     if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced {
         bail!("the kernel enforces none of the rules");
     }
@@ -57,16 +64,21 @@ fn readable(policy: &Policy, isolated: bool) -> Vec<PathBuf> {
     if !isolated {
         closed.extend(policy.hidden.iter().chain(&policy.private).map(PathBuf::as_path));
     }
-    let exceptions = policy.readable.iter().filter(|path| !isolated && !path.is_symlink());
     let mut open = Vec::new();
-    for root in [Path::new("/")].into_iter().chain(exceptions.map(PathBuf::as_path)) {
-        all_but(root, &closed, &mut open);
+    all_but(Path::new("/"), &closed, &mut open);
+    if isolated {
+        return open;
     }
-    if !isolated {
-        // Nothing can be shown in a file's place, but one that equals its copy may as well be read.
-        let is_same = |path, copy| std::fs::read(path).ok() == std::fs::read(copy).ok();
-        let unchanged = policy.stand_ins.iter().filter(|(path, copy)| is_same(*path, *copy));
-        open.extend(unchanged.map(|(path, _)| path.clone()));
+    for path in &policy.readable {
+        if !path.is_symlink() {
+            all_but(path, &closed, &mut open);
+        }
+    }
+    // Nothing can be shown in a file's place, but one that equals its copy may as well be read.
+    for (path, copy) in &policy.stand_ins {
+        if std::fs::read(path).ok() == std::fs::read(copy).ok() {
+            open.push(path.clone());
+        }
     }
     open
 }
@@ -76,11 +88,9 @@ fn readable(policy: &Policy, isolated: bool) -> Vec<PathBuf> {
 pub fn restrict_sockets(policy: &Policy) -> Result<()> {
     let access = AccessFs::ResolveUnix | AccessFs::Refer;
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let mut ruleset = ruleset.handle_access(access)?.scope(Scope::AbstractUnixSocket)?.create()?;
-    for folder in open_each(super::socket_folders(policy, true)) {
-        ruleset = ruleset.add_rule(PathBeneath::new(folder, access))?;
-    }
-    Ok(ruleset.restrict_self().map(drop)?)
+    let ruleset = ruleset.handle_access(access)?.scope(Scope::AbstractUnixSocket)?.create()?;
+    allow(ruleset, super::socket_folders(policy, true), access)?.restrict_self()?;
+    Ok(())
 }
 
 /// Landlock can only allow, so a path is closed by allowing each of its neighbours. Links are left

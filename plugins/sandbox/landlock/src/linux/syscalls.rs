@@ -55,8 +55,9 @@ fn refused_sockets(ip: Reach, unix: Reach) -> Result<Vec<SeccompRule>> {
         if family != libc::AF_UNIX {
             refused.push(vec![is_family(family)?, is_kind(libc::SOCK_SEQPACKET)?]);
             refused.push(vec![is_family(family)?, is_kind(libc::SOCK_DCCP)?]);
-            let not_tcp = [other_protocol(0)?, other_protocol(libc::IPPROTO_TCP)?];
-            refused.push([is_family(family)?].into_iter().chain(not_tcp).collect());
+            let not_tcp =
+                vec![is_family(family)?, other_protocol(0)?, other_protocol(libc::IPPROTO_TCP)?];
+            refused.push(not_tcp);
         }
     }
     refused.push(other_family);
@@ -71,8 +72,10 @@ pub fn restrict(ip: Reach, unix: Reach) -> Result<()> {
     refused.insert(libc::SYS_socket, refused_sockets(ip, unix)?);
     if unix != Reach::Free {
         // One end of a datagram pair can send to any named socket.
-        let of_kind = |kind| Result::<_>::Ok(SeccompRule::new(vec![is_kind(kind)?])?);
-        let kinds = vec![of_kind(libc::SOCK_DGRAM)?, of_kind(libc::SOCK_RAW)?];
+        let kinds = vec![
+            SeccompRule::new(vec![is_kind(libc::SOCK_DGRAM)?])?,
+            SeccompRule::new(vec![is_kind(libc::SOCK_RAW)?])?,
+        ];
         refused.insert(libc::SYS_socketpair, kinds);
     }
     if ip == Reach::Supervised {

@@ -28,9 +28,8 @@ pub fn fork_into(namespaces: CloneFlags) -> nix::Result<ForkResult> {
     let flags = (namespaces.bits() | libc::SIGCHLD) as libc::c_ulong;
     // SAFETY: with no new stack the child goes on in a copy of this one. A prelude runs before any
     // other thread exists, so no lock is held in the copy.
-    match Errno::result(unsafe {
-        libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize)
-    })? {
+    let result = unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) };
+    match Errno::result(result)? {
         0 => Ok(ForkResult::Child),
         child => Ok(ForkResult::Parent { child: Pid::from_raw(child as i32) }),
     }
@@ -57,7 +56,8 @@ pub fn restrict_mounts(mount: BorrowedFd, flags: u64, recursive: bool) -> Result
             size_of_val(&attributes),
         )
     };
-    Ok(Errno::result(result).map(drop)?)
+    Errno::result(result)?;
+    Ok(())
 }
 
 pub fn raise_loopback() -> Result<()> {
@@ -69,7 +69,8 @@ pub fn raise_loopback() -> Result<()> {
         request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
         libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
     };
-    Ok(Errno::result(result).map(drop)?)
+    Errno::result(result)?;
+    Ok(())
 }
 
 /// Root keeps only its power over files, within the rules. With `no_new_privs`, which Landlock
@@ -84,8 +85,8 @@ pub fn drop_capabilities() -> Result<()> {
     } else {
         CapabilitySet::empty()
     };
-    Ok(set_capabilities(
-        None,
-        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
-    )?)
+    let sets =
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    set_capabilities(None, sets)?;
+    Ok(())
 }

@@ -83,29 +83,29 @@ impl Audit {
             for (path, kind) in &controls.files {
                 let Some(now) = Version::of(path) else { continue };
                 let before = self.accepted.get(path);
-                let has_moved = || {
-                    let mut all = self.accepted.values();
-                    all.any(|it| it.stamp.identity == now.stamp.identity && it.is_like(&now))
-                };
-                let is_same = before.is_some_and(|it| it.is_like(&now)) || has_moved();
+                let is_same = before.is_some_and(|it| it.is_like(&now)) || self.has_moved(&now);
                 if is_same || !is_doubtful(path) {
                     accepted.insert(path.clone(), now);
                     continue;
                 }
                 match judge(path, *kind, before, &now, workspace) {
                     Verdict::Accept(remark) => {
-                        if let Some(text) = remark.filter(|_| dealt_with.insert(path.clone())) {
+                        if let Some(text) = remark
+                            && dealt_with.insert(path.clone())
+                        {
                             findings.push(Finding { control: path.clone(), text });
                         }
                         accepted.insert(path.clone(), now);
                     }
-                    // It has changed yet again, and the next review will see that.
-                    Verdict::Replace(_) if !dealt_with.insert(path.clone()) => {
-                        accepted.extend(before.map(|it| (path.clone(), it.clone())));
-                    }
                     Verdict::Replace(with) => {
+                        if let Some(before) = before {
+                            accepted.insert(path.clone(), before.clone());
+                        }
+                        if !dealt_with.insert(path.clone()) {
+                            // It has changed yet again, and the next review will see that.
+                            continue;
+                        }
                         findings.push(take_back(path, &now, with.as_ref()));
-                        accepted.extend(before.map(|it| (path.clone(), it.clone())));
                         // What it led to is no control any more, and must be left alone.
                         if !matches!((kind, &now.content), (Kind::Hook, Content::File(_))) {
                             continue 'search;
@@ -117,10 +117,17 @@ impl Audit {
             return (controls, findings);
         }
     }
+
+    /// Whether this very file was accepted as it is, under any path.
+    fn has_moved(&self, now: &Version) -> bool {
+        self.accepted.values().any(|it| it.stamp.identity == now.stamp.identity && it.is_like(now))
+    }
 }
 
 enum Verdict {
+    /// With what the person should know of it, if anything.
     Accept(Option<String>),
+    /// With what is to take its place, if anything.
     Replace(Option<Version>),
 }
 
@@ -146,23 +153,37 @@ fn judge(
     if planted.is_empty() {
         let was_set = |it: &Setting| earlier.iter().any(|old| old.name == it.name);
         let redirected = harmless.iter().find(|it| it.key().ends_with("url") && was_set(it));
-        return Verdict::Accept(redirected.map(|it| {
-            format!("`{}` in {} changed while the agent could write there", it.name, path.display())
-        }));
+        let Some(Setting { name, .. }) = redirected else { return Verdict::Accept(None) };
+        let remark =
+            format!("`{name}` in {} changed while the agent could write there", path.display());
+        return Verdict::Accept(Some(remark));
     }
     if harmless.is_empty() && before.is_some() {
         return Verdict::Replace(before.cloned());
     }
-    let mut kept = bytes.clone();
+    let kept = without_planted(bytes, &planted, &settings, &earlier);
+    Verdict::Replace(Some(Version { content: Content::File(kept), ..now.clone() }))
+}
+
+/// A config file without the planted among its settings, and with the earlier ones that they replaced.
+fn without_planted(
+    bytes: &[u8],
+    planted: &[&Setting],
+    settings: &[Setting],
+    earlier: &[Setting],
+) -> Vec<u8> {
+    let mut kept = bytes.to_vec();
     for setting in planted.iter().rev() {
         kept.splice(setting.span.clone(), [b'\n']);
     }
-    let was_replaced =
-        |old: &&Setting| planted.iter().any(|new| new.name == old.name) && !settings.contains(old);
-    for setting in earlier.iter().filter(was_replaced) {
-        kept.extend(format!("\n{}", setting.written()).bytes());
+    for old in earlier {
+        let was_replaced =
+            planted.iter().any(|new| new.name == old.name) && !settings.contains(old);
+        if was_replaced {
+            kept.extend(format!("\n{}", old.written()).bytes());
+        }
     }
-    Verdict::Replace(Some(Version { content: Content::File(kept), ..now.clone() }))
+    kept
 }
 
 fn take_back(path: &Path, now: &Version, with: Option<&Version>) -> Finding {
@@ -195,9 +216,7 @@ fn replace(path: &Path, with: Option<&Version>) -> io::Result<PathBuf> {
     open_to_owner(parent);
     let (_held, folder) = hold(parent)?;
     let file = folder.join(name);
-    let numbered = (2..).map(|number| file.with_added_extension(format!("{number}.blocked")));
-    let mut names = [file.with_added_extension("blocked")].into_iter().chain(numbered);
-    let aside = names.find(|it| it.symlink_metadata().is_err()).unwrap_or_default();
+    let aside = unused_blocked_name(&file);
     fs::rename(&file, &aside)?;
     match with {
         Some(Version { content: Content::File(bytes), mode, .. }) => {
@@ -211,6 +230,16 @@ fn replace(path: &Path, with: Option<&Version>) -> io::Result<PathBuf> {
         _ => {}
     }
     Ok(parent.join(aside.file_name().unwrap_or_default()))
+}
+
+fn unused_blocked_name(file: &Path) -> PathBuf {
+    let mut name = file.with_added_extension("blocked");
+    let mut number = 2;
+    while name.symlink_metadata().is_ok() {
+        name = file.with_added_extension(format!("{number}.blocked"));
+        number += 1;
+    }
+    name
 }
 
 /// Gives a path that keeps leading to this folder. We are not confined, and a job could swap a

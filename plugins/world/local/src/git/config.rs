@@ -80,8 +80,10 @@ impl Setting {
 
     /// The file that it includes, whatever the condition.
     pub fn included(&self, from: &Path) -> Option<PathBuf> {
-        let includes = self.is_among("include.path includeif.path");
-        includes.then(|| from.with_file_name("").join(dsh_abi::in_home(&self.value)))
+        if !self.is_among("include.path includeif.path") {
+            return None;
+        }
+        Some(from.with_file_name("").join(dsh_abi::in_home(&self.value)))
     }
 
     /// As lines of a file, with a header of its own.
@@ -187,13 +189,19 @@ impl Reader<'_> {
                 match self.next() {
                     b'\n' => return None,
                     b'"' => break,
-                    b'\\' => name.push(Some(self.next()).filter(|byte| *byte != b'\n')?),
+                    b'\\' => match self.next() {
+                        b'\n' => return None,
+                        escaped => name.push(escaped),
+                    },
                     byte => name.push(byte),
                 }
             }
             byte = self.next();
         }
-        (byte == b']' && !name.is_empty()).then(|| String::from_utf8_lossy(&name).into())
+        if byte != b']' || name.is_empty() {
+            return None;
+        }
+        Some(String::from_utf8_lossy(&name).into())
     }
 
     fn assignment(&mut self) -> Option<(String, String)> {

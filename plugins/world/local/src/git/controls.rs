@@ -40,17 +40,27 @@ pub struct Controls {
     pub protected: Vec<PathBuf>,
     /// The values that hold credentials, as a remote's address may.
     pub secrets: Vec<Setting>,
+    /// The files that all this was worked out from.
     pub sources: Sources,
 }
 
 /// The submodules in each index, which is read again only when it has changed.
 #[derive(Default)]
-pub struct Indexes(HashMap<PathBuf, (Option<Stamp>, Vec<PathBuf>)>);
+pub struct Indexes(HashMap<PathBuf, Index>);
+
+#[derive(Default)]
+struct Index {
+    /// `None` also if the file was so new that a further change might not show.
+    stamp: Option<Stamp>,
+    submodules: Vec<PathBuf>,
+}
 
 struct Search<'a> {
     found: Controls,
     indexes: &'a mut Indexes,
+    /// What the person's own config says of where controls are.
     personal: Vec<Setting>,
+    /// Each git folder, with the working tree that it was reached from.
     visited: HashSet<(PathBuf, Option<PathBuf>)>,
     configs: HashMap<PathBuf, Vec<Setting>>,
     hook_folders: HashSet<PathBuf>,
@@ -150,12 +160,12 @@ impl Search<'_> {
 
     fn submodules(&mut self, git: &Path, hash_bytes: usize) -> Vec<PathBuf> {
         let stamp = self.found.sources.note(&git.join("index"));
-        let (known, submodules) = self.indexes.0.entry(git.into()).or_default();
-        if stamp != *known {
-            *submodules = index::submodules(git, hash_bytes);
-            *known = stamp.filter(|stamp| !stamp.is_recent());
+        let known = self.indexes.0.entry(git.into()).or_default();
+        if stamp != known.stamp {
+            known.submodules = index::submodules(git, hash_bytes);
+            known.stamp = stamp.filter(|stamp| !stamp.is_recent());
         }
-        submodules.clone()
+        known.submodules.clone()
     }
 
     /// The repositories that git keeps for submodules and worktrees.
@@ -187,7 +197,9 @@ impl Search<'_> {
         self.protect(&file);
         let mut all = Vec::new();
         for setting in config::read(&file).unwrap_or_default() {
-            if let Some(included) = setting.included(path).filter(|_| depth < MAX_INCLUDE_DEPTH) {
+            if depth < MAX_INCLUDE_DEPTH
+                && let Some(included) = setting.included(path)
+            {
                 // A file that is included many times over must not multiply.
                 let mut more = self.config(&included, depth + 1);
                 more.retain(|it| !all.contains(it));

@@ -26,7 +26,8 @@ pub fn submodules(git: &Path, hash_bytes: usize) -> Vec<PathBuf> {
 
 fn paths_in(file: &Path, hash_bytes: usize, of_any_kind: bool) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    each_entry(&read_small(file, MAX_BYTES).unwrap_or_default(), hash_bytes, |mode, path| {
+    let bytes = read_small(file, MAX_BYTES).unwrap_or_default();
+    each_entry(&bytes, hash_bytes, |mode, path| {
         if of_any_kind || mode >> 12 == GITLINK {
             found.push(OsStr::from_bytes(path).into());
         }
@@ -47,10 +48,7 @@ fn each_entry(bytes: &[u8], hash_bytes: usize, mut visit: impl FnMut(u32, &[u8])
         let flags = bytes.get(at..at + 2)?;
         let stated = usize::from(u16::from_be_bytes([flags[0], flags[1]]) & 0xfff);
         at += if flags[0] & EXTENDED == 0 { 2 } else { 4 };
-        let mut dropped = path.len();
-        if is_packed {
-            dropped = variable_number(bytes, &mut at)?;
-        }
+        let dropped = if is_packed { variable_number(bytes, &mut at)? } else { path.len() };
         path.truncate(path.len().saturating_sub(dropped));
         // Git believes the stated length, and not the first zero.
         let length = match stated {

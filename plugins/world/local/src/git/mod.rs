@@ -17,7 +17,7 @@ pub fn root_of(workspace: &Path) -> Option<&Path> {
     let is_root = |folder: &&Path| [".git/HEAD", ".git"].iter().any(|it| folder.join(it).is_file());
     let root = workspace.ancestors().find(is_root)?;
     let is_too_wide = root == Path::new("/tmp") || crate::policy::holds_home(root);
-    (root == workspace || !is_too_wide).then_some(root)
+    if is_too_wide && root != workspace { None } else { Some(root) }
 }
 
 /// Where a file such as `.git` or `commondir` sends git.
@@ -58,7 +58,10 @@ impl Needs {
             let settings = config::read(&own.join("config"))?;
             let tree = settings.iter().rfind(|it| it.name == "core.worktree")?;
             let is_submodule = real(&own.join(&tree.value)) == root;
-            return is_submodule.then(|| Self { readable: vec![own.clone()], writable: vec![own] });
+            if !is_submodule {
+                return None;
+            }
+            return Some(Self { readable: vec![own.clone()], writable: vec![own] });
         };
         if pointer(&own.join("gitdir"), "")? != dot_git {
             return None;

@@ -1,6 +1,6 @@
 //! A sandbox is tied to files, and the policy to paths. These notice when the two have parted.
 
-use crate::stamps::{Identity, Stamp};
+use crate::stamps::Stamp;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ pub struct Anchors(Vec<Anchor>);
 #[derive(Serialize, Deserialize)]
 struct Anchor {
     path: PathBuf,
+    /// What was at the path when the plan was made.
     stamp: Option<Stamp>,
     kind: Kind,
 }
@@ -74,8 +75,7 @@ impl Anchors {
                 continue;
             }
             let now = Stamp::of(path);
-            let identity = |stamp: Option<Stamp>| -> Option<Identity> { Some(stamp?.identity) };
-            let is_replaced = identity(now) != identity(*stamp);
+            let is_replaced = now.map(|it| it.identity) != stamp.map(|it| it.identity);
             let cause = match kind {
                 Kind::Held if is_replaced => "has been moved or replaced",
                 Kind::Hidden if is_replaced && now.is_some() => "is hidden, and has been made anew",

@@ -2,7 +2,7 @@
 
 use super::{Plan, Scratch};
 use crate::Config;
-use crate::settings::{Settings, cargo_home};
+use crate::settings::{CleanCopy, Settings, cargo_home};
 use dsh_abi::secrets::{is_secret, without_credentials};
 use dsh_abi::world::{Grant, Permission, SandboxMode};
 use std::collections::{BTreeMap, BTreeSet};
@@ -64,6 +64,10 @@ pub fn variables() -> impl Iterator<Item = (String, String)> {
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
 }
 
+fn is_never_passed(name: &str) -> bool {
+    NEVER_PASSED.iter().any(|start| name.starts_with(start))
+}
+
 /// The value that commands get, if any.
 fn passed(name: &str, value: &str, config: &Config, declared: &BTreeSet<String>) -> Option<String> {
     if config.pass_env.iter().any(|it| it == name) {
@@ -71,10 +75,8 @@ fn passed(name: &str, value: &str, config: &Config, declared: &BTreeSet<String>)
     }
     let names_registry = REGISTRY_STARTS.iter().any(|it| name.to_uppercase().starts_with(it));
     let value = if names_registry { without_credentials(value) } else { value.into() };
-    let is_withheld = declared.contains(name)
-        || is_secret(name, &value)
-        || NEVER_PASSED.iter().any(|start| name.starts_with(start));
-    (!is_withheld).then_some(value)
+    let is_withheld = declared.contains(name) || is_secret(name, &value) || is_never_passed(name);
+    if is_withheld { None } else { Some(value) }
 }
 
 pub fn inherited(config: &Config, declared: &BTreeSet<String>) -> BTreeMap<String, String> {
@@ -92,8 +94,7 @@ pub fn inherited(config: &Config, declared: &BTreeSet<String>) -> BTreeMap<Strin
 /// The names of those that commands do not get for being secret.
 pub fn withheld(config: &Config, declared: &BTreeSet<String>) -> BTreeSet<String> {
     let is_withheld = |(name, value): &(String, String)| {
-        passed(name, value, config, declared).is_none()
-            && !NEVER_PASSED.iter().any(|start| name.starts_with(start))
+        passed(name, value, config, declared).is_none() && !is_never_passed(name)
     };
     variables().filter(is_withheld).map(|(name, _)| name).collect()
 }
@@ -162,36 +163,44 @@ impl Plan {
         // A link from the workspace into the cache would be broken, or run by the person.
         self.env.insert("UV_LINK_MODE".into(), "copy".into());
 
-        // Cargo, Go and Maven build straight from what they have downloaded. Until the agent can
-        // download, the person's own stores serve it better than empty ones.
-        let can_download = is_writable && reaches_out(grant);
-        let [cargo, go, maven] = ["cargo/registry", "go-modules", "maven"].map(|folder| {
-            let store = cache.join(folder);
-            if !can_download {
-                self.anchors.follow(&store);
-            }
-            can_download || store.exists()
-        });
-        if cargo {
-            self.set_path("CARGO_HOME", &cache.join("cargo"));
-            let config =
-                settings.copies.iter().find(|it| it.original.parent() == Some(&cargo_home()));
-            self.copies.extend(config.map(|it| (it.file.clone(), cache.join("cargo/config.toml"))));
-        }
-        if go {
-            self.set_path("GOMODCACHE", &cache.join("go-modules"));
-            self.set_path("GOPATH", &cache.join("go"));
-        }
-        // Maven's launcher splits its options at spaces.
-        if maven && !cache.to_string_lossy().contains(' ') {
-            let options = self.env.entry("MAVEN_OPTS".into()).or_default();
-            *options += &format!(" -Dmaven.repo.local={}", cache.join("maven").display());
-        }
+        self.use_stores(&cache, is_writable && reaches_out(grant), settings);
         self.anchors.follow(&cache);
         if is_writable {
-            self.policy.writable.push(cache)
+            self.policy.writable.push(cache);
         } else {
-            self.policy.readable.push(cache)
+            self.policy.readable.push(cache);
         }
+    }
+
+    /// Cargo, Go and Maven build straight from what they have downloaded. Until the agent can
+    /// download, the person's own stores serve it better than empty ones.
+    fn use_stores(&mut self, cache: &Path, can_download: bool, settings: &Settings) {
+        if self.choose_store(&cache.join("cargo/registry"), can_download) {
+            self.set_path("CARGO_HOME", &cache.join("cargo"));
+            let is_cargos = |copy: &&CleanCopy| copy.original.parent() == Some(&cargo_home());
+            if let Some(config) = settings.copies.iter().find(is_cargos) {
+                self.copies.push((config.file.clone(), cache.join("cargo/config.toml")));
+            }
+        }
+        let modules = cache.join("go-modules");
+        if self.choose_store(&modules, can_download) {
+            self.set_path("GOMODCACHE", &modules);
+            self.set_path("GOPATH", &cache.join("go"));
+        }
+        let maven = cache.join("maven");
+        // Maven's launcher splits its options at spaces.
+        if self.choose_store(&maven, can_download) && !cache.to_string_lossy().contains(' ') {
+            let options = self.env.entry("MAVEN_OPTS".into()).or_default();
+            *options += &format!(" -Dmaven.repo.local={}", maven.display());
+        }
+    }
+
+    /// Gives whether to use the agent's own store, and follows it if that depends on its existence.
+    fn choose_store(&mut self, store: &Path, can_download: bool) -> bool {
+        if can_download {
+            return true;
+        }
+        self.anchors.follow(store);
+        store.exists()
     }
 }

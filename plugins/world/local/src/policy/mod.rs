@@ -10,7 +10,7 @@ pub use environment::{PROXY_PORT, variables, withheld};
 pub use scratch::Scratch;
 
 use crate::paths::{Route, real};
-use crate::settings::Settings;
+use crate::settings::{CleanCopy, Settings};
 use crate::{Config, git};
 use dsh_abi::sandbox::Policy;
 use dsh_abi::world::{Grant, Permission, Readable, SandboxMode};
@@ -41,12 +41,11 @@ const MAX_PROTECTED: usize = 200;
 /// The user's home by `HOME` and by the password file, which programs such as ssh go by.
 static HOMES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let listed = nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten();
-    let homes = std::env::home_dir().into_iter().chain(listed.map(|user| user.dir));
+    let candidates = [std::env::home_dir(), listed.map(|user| user.dir)];
     // A service's account may have any folder for its home.
-    let systems = ["/", "/bin", "/sbin", "/dev", "/usr/bin", "/usr/sbin", "/var", "/run"];
-    let homes = homes.map(|home| real(&home));
-    let mut homes: Vec<_> =
-        homes.filter(|it| !systems.iter().any(|own| it == Path::new(own))).collect();
+    let system_folders = ["/", "/bin", "/sbin", "/dev", "/usr/bin", "/usr/sbin", "/var", "/run"];
+    let mut homes: Vec<_> = candidates.iter().flatten().map(|home| real(home)).collect();
+    homes.retain(|home| !system_folders.iter().any(|folder| home == Path::new(folder)));
     homes.dedup();
     homes
 });
@@ -61,10 +60,13 @@ pub struct Plan {
     pub forbidden: Vec<PathBuf>,
     /// Where the person has approved writing.
     pub approved: Vec<PathBuf>,
+    /// The hosts that `packages` opens.
     pub registries: Vec<Permission>,
     /// The folder with the worker's copies of settings.
     pub settings: PathBuf,
+    /// The root of the workspace's [`Scratch`].
     pub scratch: PathBuf,
+    /// This plugin's own file, which the worker loads.
     library: PathBuf,
     pub env: BTreeMap<String, String>,
     /// The variables that lead to the worker's proxy, with [`PROXY_PORT`] for its port.
@@ -75,12 +77,14 @@ pub struct Plan {
 }
 
 pub fn check(config: &Config) -> Result<()> {
-    for (key, paths) in
-        [("writable", &config.writable), ("hidden", &config.hidden), ("readable", &config.readable)]
-    {
-        if let Some(at) =
-            paths.iter().position(|path| !path.is_absolute() && !path.starts_with("~"))
-        {
+    let lists = [
+        ("writable", &config.writable),
+        ("hidden", &config.hidden),
+        ("readable", &config.readable),
+    ];
+    let is_relative = |path: &PathBuf| !path.is_absolute() && !path.starts_with("~");
+    for (key, paths) in lists {
+        if let Some(at) = paths.iter().position(is_relative) {
             let error = Error::new(code::BAD_CONFIG, "the path must start with `/` or `~/`");
             return Err(error.with("path", vec![key.to_owned(), at.to_string()]));
         }
@@ -93,12 +97,16 @@ pub fn holds_home(folder: &Path) -> bool {
 }
 
 fn private_folders() -> Vec<PathBuf> {
-    let others = [Some("/tmp".into()), crate::settings::variable_path("XDG_RUNTIME_DIR")];
-    HOMES.iter().cloned().chain(others.iter().flatten().map(|it| real(it))).collect()
+    let mut folders = HOMES.clone();
+    folders.push(real(Path::new("/tmp")));
+    if let Some(runtime) = crate::settings::variable_path("XDG_RUNTIME_DIR") {
+        folders.push(real(&runtime));
+    }
+    folders
 }
 
 pub fn is_private(path: &Path) -> bool {
-    private_folders().iter().any(|folder| path.starts_with(folder))
+    lies_in(path, &private_folders())
 }
 
 fn in_each_home(path: &Path) -> Vec<PathBuf> {
@@ -110,6 +118,19 @@ fn in_each_home(path: &Path) -> Vec<PathBuf> {
 
 fn lies_in(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
+}
+
+/// The paths that rows have asked to be readable.
+async fn declared_readable(grant: &Grant, ctx: &Context) -> Result<Vec<PathBuf>> {
+    // A preset's rows are in its agent's scope. The far end of a remote world has no agents.
+    let scope = ctx.of_agent(&grant.owner).await.unwrap_or_else(|_| ctx.clone());
+    let mut declared = Vec::new();
+    for member in scope.members::<Readable>().await? {
+        if let Ok(paths) = serde_json::from_str::<Vec<PathBuf>>(member.about.get()) {
+            declared.extend(paths);
+        }
+    }
+    Ok(declared)
 }
 
 impl Plan {
@@ -143,13 +164,9 @@ impl Plan {
             plan.policy.writable.extend(config.writable.iter().map(|path| real(&in_home(path))));
             return Ok(plan);
         }
-        // A preset's rows are in its agent's scope. The far end of a remote world has no agents.
-        let scope = ctx.of_agent(&grant.owner).await.unwrap_or_else(|_| ctx.clone());
-        let members = scope.members::<Readable>().await?;
-        let declared = members.iter().filter_map(|it| serde_json::from_str(it.about.get()).ok());
-        let declared: Vec<PathBuf> = declared.collect::<Vec<Vec<_>>>().concat();
+        let declared = declared_readable(grant, ctx).await?;
 
-        plan.close(scratch, config, ctx)?;
+        plan.hide_secrets(scratch, config, ctx)?;
         plan.open_for_writing(grant, config)?;
         plan.policy.protected = plan.to_protect(controls);
         plan.open_for_reading(grant, config)?;
@@ -157,16 +174,18 @@ impl Plan {
         let settings = plan.open_for_tools(&declared, scratch, &cache, ctx)?;
         plan.use_cache(grant, cache, scratch, &settings);
         plan.use_settings(settings, grant);
-        plan.settle(scratch);
+        plan.drop_redundant_paths(scratch);
+        scratch.clear_the_way(&plan.policy.readable);
+        scratch.clear_the_way(&plan.policy.writable);
+        plan.anchor_hidden_paths();
         Ok(plan)
     }
 
     /// Where the host must not trust a file while the agent can write.
     pub fn open_to_agent(&self) -> impl Iterator<Item = &PathBuf> {
+        let others = self.policy.writable.iter().filter(|it| !it.starts_with(&self.scratch));
         // One for both temporary folders, since each costs a call for every command.
-        [&self.scratch]
-            .into_iter()
-            .chain(self.policy.writable.iter().filter(|it| !it.starts_with(&self.scratch)))
+        std::iter::once(&self.scratch).chain(others)
     }
 
     pub fn has_limits_of(&self, other: &Self) -> bool {
@@ -189,7 +208,7 @@ impl Plan {
         controls.iter().filter(is_exposed).take(MAX_PROTECTED).cloned().collect()
     }
 
-    fn close(&mut self, scratch: &Scratch, config: &Config, ctx: &Context) -> Result<()> {
+    fn hide_secrets(&mut self, scratch: &Scratch, config: &Config, ctx: &Context) -> Result<()> {
         let forbidden = config.hidden.iter().flat_map(|path| in_each_home(path));
         self.forbidden = forbidden.chain([ctx.home().into()]).map(|path| real(&path)).collect();
         self.policy.private = private_folders();
@@ -250,7 +269,8 @@ impl Plan {
                 self.approved.push(path.clone());
             }
             if !lies_in(&path, &opened) {
-                opened.push(ensure(path)?);
+                create_if_missing(&path).context(|| format!("cannot create {}", path.display()))?;
+                opened.push(path);
             }
         }
         for path in opened {
@@ -265,8 +285,8 @@ impl Plan {
     /// What the person has named, in the config or in an approval.
     fn open_for_reading(&mut self, grant: &Grant, config: &Config) -> Result<()> {
         let mut opened = Vec::new();
-        for route in config.readable.iter().flat_map(|it| in_each_home(it)).map(|it| Route::to(&it))
-        {
+        for path in config.readable.iter().flat_map(|it| in_each_home(it)) {
+            let route = Route::to(&path);
             self.policy.readable.extend(route.links);
             opened.push(route.end);
         }
@@ -289,8 +309,10 @@ impl Plan {
 
     /// The person has approved what a path says, and the agent can make a link say anything.
     fn resolve(&mut self, asked: &Path, grant: &Grant) -> Result<PathBuf> {
-        let relative = asked.strip_prefix(&grant.workspace).ok().filter(|it| it.starts_with("~"));
-        let route = Route::to(&relative.map_or(asked.into(), in_home));
+        let route = match asked.strip_prefix(&grant.workspace) {
+            Ok(relative) if relative.starts_with("~") => Route::to(&in_home(relative)),
+            _ => Route::to(asked),
+        };
         let is_agents = route.links.iter().any(|link| link.starts_with(&self.workspace));
         if is_agents && !route.end.starts_with(&self.workspace) {
             let end = route.end.display();
@@ -309,45 +331,38 @@ impl Plan {
         ctx: &Context,
     ) -> Result<Settings> {
         // In any mode, since an agent may have written there before.
-        let mut agents = self.policy.writable.clone();
-        agents.push(cache.into());
-        agents.extend((!holds_home(&self.workspace)).then(|| self.workspace.clone()));
-        let is_agents = |path: &Path| {
-            let route = Route::to(path);
-            route.links.iter().chain([&route.end]).any(|it| lies_in(it, &agents))
-        };
+        let mut agent_folders = self.policy.writable.clone();
+        agent_folders.push(cache.into());
+        if !holds_home(&self.workspace) {
+            agent_folders.push(self.workspace.clone());
+        }
+        let is_agents = |path: &Path| Route::to(path).passes_through(&agent_folders);
         self.settings = scratch.new_settings_folder()?;
         let settings = Settings::copy_to(&self.settings, &is_agents)?;
-        let mut tools = toolchains::Finder::new(&self.policy, &agents);
+        let mut tools = toolchains::Finder::new(&self.policy, &agent_folders);
         tools.find_installed();
-        settings.named.iter().for_each(|path| tools.add(path));
-        declared.iter().for_each(|path| tools.add_declared(&in_home(path), ctx.home()));
+        for path in &settings.named {
+            tools.add(path);
+        }
+        for path in declared {
+            tools.add_declared(&in_home(path), ctx.home());
+        }
         let toolchains::Found { paths, expected } = tools.found;
-        expected.iter().for_each(|path| self.anchors.follow(path));
+        for path in &expected {
+            self.anchors.follow(path);
+        }
         self.policy.readable.extend(paths);
         self.policy.readable.extend([self.library.clone(), self.settings.clone()]);
         Ok(settings)
     }
 
     fn use_settings(&mut self, settings: Settings, grant: &Grant) {
-        settings.sources.iter().for_each(|file| self.anchors.follow_content(file));
+        for file in &settings.sources {
+            self.anchors.follow_content(file);
+        }
         for copy in settings.copies {
-            if self.policy.can_read(&real(&copy.original)) {
-                continue;
-            }
-            if let Some(variable) = copy.variable {
-                self.set_path(variable, &copy.file);
-            } else {
-                self.anchors.hold_content(&real(&copy.original));
-            }
-            let folder = Route::to(copy.original.parent().unwrap_or(&copy.original));
-            let place = folder.end.join(copy.original.file_name().unwrap_or_default());
-            self.policy.readable.extend(folder.links);
-            // A link in a folder that can be read cannot be covered.
-            if !place.is_symlink() || !self.policy.can_read(&folder.end) {
-                self.policy.hidden.retain(|hidden| *hidden != place);
-                self.policy.private.push(place.clone());
-                self.policy.stand_ins.insert(place, copy.file);
+            if !self.policy.can_read(&real(&copy.original)) {
+                self.use_copy(copy);
             }
         }
         self.registries = settings.registries;
@@ -358,13 +373,31 @@ impl Plan {
         }
     }
 
-    /// Drops what says nothing, and notes what the sandbox cannot follow by itself.
-    fn settle(&mut self, scratch: &Scratch) {
+    /// Leads a tool to the copy of a settings file that it cannot read.
+    fn use_copy(&mut self, copy: CleanCopy) {
+        if let Some(variable) = copy.variable {
+            self.set_path(variable, &copy.file);
+        } else {
+            self.anchors.hold_content(&real(&copy.original));
+        }
+        let folder = Route::to(copy.original.parent().unwrap_or(&copy.original));
+        let place = folder.end.join(copy.original.file_name().unwrap_or_default());
+        self.policy.readable.extend(folder.links);
+        // A link in a folder that can be read cannot be covered.
+        if !place.is_symlink() || !self.policy.can_read(&folder.end) {
+            self.policy.hidden.retain(|hidden| *hidden != place);
+            self.policy.private.push(place.clone());
+            self.policy.stand_ins.insert(place, copy.file);
+        }
+    }
+
+    /// Drops the private folders that were opened, and the readable paths that add nothing. If
+    /// `/tmp` stays private, the sandbox gets one of its own.
+    fn drop_redundant_paths(&mut self, scratch: &Scratch) {
         let tmp = real(Path::new("/tmp"));
         let policy = &mut self.policy;
         let is_opened = |it: &PathBuf| policy.writable.contains(it) || policy.readable.contains(it);
-        let private = policy.private.iter().filter(|it| !is_opened(it)).cloned().collect();
-        policy.private = private;
+        policy.private.retain(|it| !is_opened(it));
         if policy.private.contains(&tmp) {
             policy.tmp = Some(scratch.shared());
         }
@@ -374,24 +407,32 @@ impl Plan {
                 policy.readable.push(path);
             }
         }
-        scratch.clear_the_way(&policy.readable);
-        scratch.clear_the_way(&policy.writable);
-        for path in
-            policy.hidden.iter().filter(|it| it.parent().is_some_and(|it| policy.can_read(it)))
-        {
-            self.anchors.keep_hidden(path);
+    }
+
+    /// Notes the changes around hidden paths that the sandbox cannot follow by itself.
+    fn anchor_hidden_paths(&mut self) {
+        for path in &self.policy.hidden {
+            if path.parent().is_some_and(|folder| self.policy.can_read(folder)) {
+                self.anchors.keep_hidden(path);
+            }
         }
-        policy.around_hidden().into_iter().for_each(|folder| self.anchors.follow_content(folder));
+        for folder in self.policy.around_hidden() {
+            self.anchors.follow_content(folder);
+        }
     }
 }
 
 /// Only what exists can be opened. A new path is a file if it has an ending, and else a folder.
-fn ensure(path: PathBuf) -> Result<PathBuf> {
-    let made = match path.extension().and(path.parent()) {
-        _ if path.exists() => Ok(()),
-        Some(folder) => std::fs::create_dir_all(folder)
-            .and_then(|()| std::fs::File::create_new(&path).map(drop)),
-        None => std::fs::create_dir_all(&path),
-    };
-    made.context(|| format!("cannot create {}", path.display())).map(|()| path)
+fn create_if_missing(path: &Path) -> std::io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    if path.extension().is_some()
+        && let Some(folder) = path.parent()
+    {
+        std::fs::create_dir_all(folder)?;
+        std::fs::File::create_new(path)?;
+        return Ok(());
+    }
+    std::fs::create_dir_all(path)
 }

@@ -23,25 +23,29 @@ fn make_private(folder: &Path) -> Result<()> {
 impl Scratch {
     /// The earlier one, with whatever a cleaner has taken from it, or else a new one.
     pub fn prepare(earlier: Option<Self>) -> Result<Self> {
-        // Once it is gone, its name is free for another user.
-        let is_ours = |it: &Self| {
-            let owner = nix::unistd::geteuid().as_raw();
-            it.root.symlink_metadata().is_ok_and(|about| about.is_dir() && about.uid() == owner)
-        };
-        let scratch = match earlier.filter(is_ours) {
-            Some(earlier) => earlier,
-            None => {
-                let advice = || "cannot make a temporary folder; check TMPDIR";
-                fs::create_dir_all(std::env::temp_dir()).context(advice)?;
-                let mut builder = tempfile::Builder::new();
-                builder.prefix("dsh-").permissions(PermissionsExt::from_mode(0o700));
-                Self { root: real(&builder.tempdir().context(advice)?.keep()) }
-            }
+        let scratch = match earlier {
+            Some(earlier) if earlier.is_ours() => earlier,
+            _ => Self::create()?,
         };
         make_private(&scratch.temporary())?;
         make_private(&scratch.shared())?;
         fs::write(scratch.canary(), "")?;
         Ok(scratch)
+    }
+
+    fn create() -> Result<Self> {
+        let advice = || "cannot make a temporary folder; check TMPDIR";
+        fs::create_dir_all(std::env::temp_dir()).context(advice)?;
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("dsh-").permissions(PermissionsExt::from_mode(0o700));
+        let root = builder.tempdir().context(advice)?.keep();
+        Ok(Self { root: real(&root) })
+    }
+
+    /// Once the folder is gone, its name is free for another user.
+    fn is_ours(&self) -> bool {
+        let owner = nix::unistd::geteuid().as_raw();
+        self.root.symlink_metadata().is_ok_and(|about| about.is_dir() && about.uid() == owner)
     }
 
     /// `$TMPDIR`, which has the same path in every sandbox, and outside.
@@ -71,16 +75,18 @@ impl Scratch {
 
     pub fn cache(&self, workspace: &Path, ctx: &Context) -> Result<PathBuf> {
         let cache = Self::cache_of(workspace, ctx);
-        make_private(&cache).map(|()| cache)
+        make_private(&cache)?;
+        Ok(cache)
     }
 
     /// A sandbox mounts what lies in the real `/tmp` on names in this one, and would follow a link.
     pub fn clear_the_way(&self, paths: &[PathBuf]) {
         for path in paths.iter().chain([&self.root]) {
-            let first = path.strip_prefix("/tmp").ok().and_then(|rest| rest.iter().next());
-            if let Some(link) = first.map(|it| self.shared().join(it)).filter(|it| it.is_symlink())
-            {
-                let _ = fs::remove_file(link);
+            let Ok(below) = path.strip_prefix("/tmp") else { continue };
+            let Some(first) = below.iter().next() else { continue };
+            let mount_point = self.shared().join(first);
+            if mount_point.is_symlink() {
+                let _ = fs::remove_file(mount_point);
             }
         }
     }

@@ -8,7 +8,7 @@ use dsh_abi::in_home;
 use dsh_abi::sandbox::Policy;
 use dsh_abi::secrets::looks_secret;
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -61,14 +61,14 @@ pub struct Found {
 pub struct Finder<'a> {
     policy: &'a Policy,
     /// Where the agent could have put a link to anything.
-    agents: &'a [PathBuf],
+    agent_folders: &'a [PathBuf],
     visited: BTreeSet<PathBuf>,
     pub found: Found,
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(policy: &'a Policy, agents: &'a [PathBuf]) -> Self {
-        Self { policy, agents, visited: BTreeSet::new(), found: Found::default() }
+    pub fn new(policy: &'a Policy, agent_folders: &'a [PathBuf]) -> Self {
+        Self { policy, agent_folders, visited: BTreeSet::new(), found: Found::default() }
     }
 
     pub fn find_installed(&mut self) {
@@ -89,7 +89,9 @@ impl<'a> Finder<'a> {
         let libraries = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let is_libraries = |it: &PathBuf| it.ends_with("lib") || it.ends_with("lib64");
         known.extend(std::env::split_paths(&libraries).filter(is_libraries));
-        known.iter().for_each(|path| self.add(path));
+        for path in &known {
+            self.add(path);
+        }
         // Rustup insists that these exist.
         for name in ["update-hashes", "downloads", "tmp"] {
             self.add_part(&rustup.join(name));
@@ -98,9 +100,11 @@ impl<'a> Finder<'a> {
 
     /// The way to a path, unless the agent could have chosen it.
     fn route(&self, path: &Path) -> Option<Route> {
-        let route = Route::to(Some(path).filter(|path| path.is_absolute())?);
-        let is_agents = route.links.iter().chain([&route.end]).any(|it| lies_in(it, self.agents));
-        (!is_agents).then_some(route)
+        if !path.is_absolute() {
+            return None;
+        }
+        let route = Route::to(path);
+        if route.passes_through(self.agent_folders) { None } else { Some(route) }
     }
 
     /// Opens a path that tools need, if it exists or once it does.
@@ -148,33 +152,41 @@ impl<'a> Finder<'a> {
         if self.policy.can_read(&folder) || !self.visited.insert(folder.clone()) {
             return;
         }
-        let is_for_programs = PROGRAM_FOLDERS.iter().any(|name| folder.ends_with(name));
+        let is_for_programs = is_program_folder(&folder);
         let programs: Vec<_> = entries(&folder).take(MAX_PROGRAMS + 1).collect();
         let has_stray_secret = programs.iter().any(|it| is_stray_secret(&it.path()));
         if is_for_programs && !has_stray_secret {
             self.add(&folder);
         } else {
             self.found.expected.push(folder.clone());
-            let programs = programs.iter().map(|it| it.path());
-            programs.filter(|it| is_program(it)).for_each(|it| self.add_part(&it));
-        }
-        if is_for_programs {
-            self.add_installation(folder.parent().unwrap_or(&folder), &folder);
-        }
-        // Shims and an installation's own programs lead nowhere else.
-        let is_mixed = self.is_shared(folder.parent().unwrap_or(&folder)) || !is_for_programs;
-        for program in programs.iter().filter(|_| programs.len() <= MAX_PROGRAMS) {
-            if program.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                let stays = program.path().read_link().is_ok_and(|it| it.iter().count() == 1);
-                if !stays {
-                    self.add_program(&program.path());
+            for path in programs.iter().map(DirEntry::path) {
+                if is_program(&path) {
+                    self.add_part(&path);
                 }
-            } else if leads_on
-                && is_mixed
-                && let Some(interpreter) = interpreter(&program.path())
-            {
-                self.add_program(&interpreter);
             }
+        }
+        let parent = folder.parent().unwrap_or(&folder);
+        if is_for_programs {
+            self.add_installation(parent, &folder);
+        }
+        if programs.len() <= MAX_PROGRAMS {
+            // Shims and an installation's own programs lead nowhere else.
+            let is_mixed = self.is_shared(parent) || !is_for_programs;
+            for program in &programs {
+                self.follow_program(program, leads_on && is_mixed);
+            }
+        }
+    }
+
+    /// Adds what a link to another folder leads to, or else a script's interpreter.
+    fn follow_program(&mut self, program: &DirEntry, follows_scripts: bool) {
+        if program.file_type().is_ok_and(|kind| kind.is_symlink()) {
+            let stays = program.path().read_link().is_ok_and(|it| it.iter().count() == 1);
+            if !stays {
+                self.add_program(&program.path());
+            }
+        } else if follows_scripts && let Some(interpreter) = interpreter(&program.path()) {
+            self.add_program(&interpreter);
         }
     }
 
@@ -186,12 +198,19 @@ impl<'a> Finder<'a> {
 
     fn add_installation(&mut self, root: &Path, programs: &Path) {
         if root.ends_with("node_modules") {
-            return self.add_part(root);
+            self.add_part(root);
+            return;
         }
-        let mut parts = vec![if self.is_shared(root) { "lib" } else { PARTS }];
-        if !self.is_shared(root) {
-            let special = SPECIAL_PARTS.iter().filter(|(mark, _)| root.join(mark).exists());
-            parts.extend(special.map(|(_, parts)| *parts));
+        let mut parts = Vec::new();
+        if self.is_shared(root) {
+            parts.push("lib");
+        } else {
+            parts.push(PARTS);
+            for (mark, special) in SPECIAL_PARTS {
+                if root.join(mark).exists() {
+                    parts.push(special);
+                }
+            }
         }
         let present: BTreeSet<_> = entries(root).map(|it| it.file_name()).collect();
         for part in parts.iter().flat_map(|parts| parts.split_whitespace()).map(Path::new) {
@@ -210,14 +229,16 @@ impl<'a> Finder<'a> {
 
     /// One program, with the installation that it belongs to.
     fn add_program(&mut self, path: &Path) {
-        let Some(route) = self.route(path).filter(|it| is_program(&it.end)) else { return };
+        let Some(route) = self.route(path) else { return };
+        if !is_program(&route.end) {
+            return;
+        }
         for step in route.links.iter().chain([&route.end]) {
             let folder = step.parent().unwrap_or(step);
-            if let Some(modules) =
-                folder.ancestors().filter(|it| it.ends_with("node_modules")).last()
-            {
+            let outermost = folder.ancestors().filter(|it| it.ends_with("node_modules")).last();
+            if let Some(modules) = outermost {
                 self.add_part(modules);
-            } else if PROGRAM_FOLDERS.iter().any(|name| folder.ends_with(name)) {
+            } else if is_program_folder(folder) {
                 self.add_programs(folder, false);
             }
         }
@@ -228,7 +249,8 @@ impl<'a> Finder<'a> {
     /// things lie among other agents' logins, so they are opened even in a hidden folder.
     pub fn add_declared(&mut self, path: &Path, own_home: &Path) {
         if path.is_absolute() && path.symlink_metadata().is_err() {
-            return self.found.expected.push(path.into());
+            self.found.expected.push(path.into());
+            return;
         }
         let Some(route) = self.route(path) else { return };
         let end = route.end.clone();
@@ -248,15 +270,26 @@ impl<'a> Finder<'a> {
         self.open(route);
         if end.is_dir() {
             // A skill may be a link to where it is kept.
-            let links = entries(&end).map(|it| it.path()).filter(|it| it.is_symlink());
-            links.filter(|it| it.join("SKILL.md").exists()).for_each(|it| self.add_part(&it));
-        } else if let Some(folder) = end.parent().filter(|it| it.ends_with("hooks")) {
+            for skill in entries(&end).map(|it| it.path()) {
+                if skill.is_symlink() && skill.join("SKILL.md").exists() {
+                    self.add_part(&skill);
+                }
+            }
+        } else if let Some(folder) = end.parent()
+            && folder.ends_with("hooks")
+        {
             self.open(Route::to(folder));
         } else {
             self.add_program(path);
-            interpreter(&end).inspect(|it| self.add_program(it));
+            if let Some(interpreter) = interpreter(&end) {
+                self.add_program(&interpreter);
+            }
         }
     }
+}
+
+fn is_program_folder(folder: &Path) -> bool {
+    PROGRAM_FOLDERS.iter().any(|name| folder.ends_with(name))
 }
 
 fn is_program(path: &Path) -> bool {
@@ -270,12 +303,11 @@ fn is_stray_secret(path: &Path) -> bool {
 
 /// What a script's first line names.
 fn interpreter(script: &Path) -> Option<PathBuf> {
+    if !is_program(script) {
+        return None;
+    }
     let mut start = Vec::new();
-    File::open(Some(script).filter(|it| is_program(it))?)
-        .ok()?
-        .take(256)
-        .read_to_end(&mut start)
-        .ok()?;
+    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
     let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?).into_owned();
     line.split_whitespace().next().map(Into::into)
 }

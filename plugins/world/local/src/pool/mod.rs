@@ -1,10 +1,10 @@
 //! One worker for each grant, started on demand and ended when idle. The workers, their temporary
 //! folders and the processes in them outlive a reload of this row.
 
+mod enforcement;
+mod maintenance;
 mod ports;
 mod requests;
-mod tending;
-mod vigil;
 mod worker;
 
 pub use requests::*;
@@ -17,6 +17,7 @@ use crate::survey::Survey;
 use dsh_abi::agents::Closed;
 use dsh_abi::approval::Revoked;
 use dsh_abi::host::{OpenFolder, ReloadResult, Reloaded};
+use dsh_abi::sandbox::Gap;
 use dsh_abi::session::now;
 use dsh_abi::world::{Confinement, Diagnose, Grant, Limits, Masks, Restriction, SandboxMode};
 use dsh_abi::{Call, Context, Handover, Notify, Result, Scope};
@@ -35,7 +36,7 @@ pub struct State {
     tickets: BTreeMap<String, Option<Scope>>,
     /// By the path that grants name.
     workspaces: BTreeMap<PathBuf, Workspace>,
-    /// By agent and kind.
+    /// By agent and kind: how many processes have been started.
     numbers: BTreeMap<String, BTreeMap<String, u64>>,
     /// By agent: what its model is to hear with the next result.
     untold: BTreeMap<String, Vec<String>>,
@@ -44,6 +45,7 @@ pub struct State {
 /// It is forgotten, and its temporary files removed, when the last of its agents is closed.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Workspace {
+    /// The agents that work in it.
     owners: BTreeSet<String>,
     scratch: Option<Scratch>,
     audit: Audit,
@@ -54,8 +56,29 @@ impl State {
         self.workers.iter_mut().find(|worker| worker.scope == scope)
     }
 
+    fn lent_for(&mut self, ticket: &str) -> Option<&mut Worker> {
+        let scope = self.tickets.get(ticket).copied().flatten()?;
+        self.worker(scope)
+    }
+
     fn is_lent(&self, scope: Scope) -> bool {
         self.tickets.values().any(|lent| *lent == Some(scope))
+    }
+
+    /// Takes out what an agent has yet to hear about one file.
+    fn take_untold_about(&mut self, owner: &str, file: &Path) -> Vec<String> {
+        let Some(untold) = self.untold.get_mut(owner) else { return Vec::new() };
+        let start = format!("{} ", file.display());
+        untold.extract_if(.., |text| text.starts_with(&start)).collect()
+    }
+
+    /// Forgets an agent, and gives the workspaces that it was the last to leave.
+    fn leave(&mut self, owner: &str) -> Vec<(PathBuf, Workspace)> {
+        self.numbers.remove(owner);
+        self.untold.remove(owner);
+        let was_last =
+            |_: &PathBuf, it: &mut Workspace| it.owners.remove(owner) && it.owners.is_empty();
+        self.workspaces.extract_if(.., was_last).collect()
     }
 
     fn enter(&mut self, workspace: &Path, owner: &str) -> &mut Workspace {
@@ -72,8 +95,9 @@ pub struct Pool {
     surveys: RefCell<HashMap<PathBuf, Survey>>,
     /// Held while workers or their folders are being opened or closed.
     changing: Mutex<()>,
-    tended: Cell<bool>,
-    needs_tending: Notify,
+    /// Whether the task that looks after the workers is running.
+    is_maintained: Cell<bool>,
+    needs_maintenance: Notify,
     /// The gaps that the person was last told of.
     warned: RefCell<String>,
 }
@@ -86,8 +110,8 @@ impl Pool {
             state: RefCell::default(),
             surveys: RefCell::default(),
             changing: Mutex::new(()),
-            tended: false.into(),
-            needs_tending: Notify::default(),
+            is_maintained: Cell::new(false),
+            needs_maintenance: Notify::default(),
             warned: RefCell::default(),
         });
         let this = Rc::clone(&pool);
@@ -99,9 +123,10 @@ impl Pool {
             }
             this.end_workers(|_| true, &root).await?;
             let workspaces = this.state.take().workspaces;
-            workspaces
-                .iter()
-                .try_for_each(|(path, it)| it.remove(&Scratch::cache_of(&real(path), &root)))
+            for (path, workspace) in &workspaces {
+                workspace.remove(&Scratch::cache_of(&real(path), &root))?;
+            }
+            Ok(())
         });
         pool.provide(Self::borrow);
         pool.listen(Self::give_back);
@@ -130,14 +155,15 @@ impl Pool {
         pool.provide(async |pool, Masks {}, call| {
             let Grant { workspace, owner, .. } = Grant::of(&call)?;
             pool.survey(&workspace, &owner, &call.root()).await?;
-            Ok(pool.surveys.borrow_mut().get_mut(&workspace).map(Survey::masks).unwrap_or_default())
+            let mut surveys = pool.surveys.borrow_mut();
+            Ok(surveys.get_mut(&workspace).map(Survey::masks).unwrap_or_default())
         });
         // The sandboxes and the declared secrets may be others now.
         pool.listen(async |pool, reload: Reloaded, _| {
             for worker in &mut pool.state.borrow_mut().workers {
                 worker.stale |= reload.outcome == ReloadResult::Applied;
             }
-            pool.needs_tending.changed();
+            pool.needs_maintenance.changed();
             Ok(())
         });
         pool.provide(async |pool, Diagnose {}, call| {
@@ -148,12 +174,10 @@ impl Pool {
         pool.provide(async |pool, Confinement {}, call| {
             let grant = Grant::of(&call)?;
             let Plan { policy, env, .. } = pool.surveyed_plan(&grant, &call.root()).await?;
-            Ok(Limits {
-                policy: (grant.mode != SandboxMode::DangerFullAccess).then_some(policy),
-                env,
-            })
+            let is_confined = grant.mode != SandboxMode::DangerFullAccess;
+            Ok(Limits { policy: is_confined.then_some(policy), env })
         });
-        Rc::clone(&pool).tend(ctx);
+        Rc::clone(&pool).maintain(ctx);
         Ok(())
     }
 
@@ -169,7 +193,7 @@ impl Pool {
             self.survey(&grant.workspace, &grant.owner, &ctx).await?;
         }
         let changing = self.changing.lock().await;
-        self.keep_vigil(&grant.workspace, purpose != Use::Read, &ctx).await?;
+        self.enforce_policy(&grant.workspace, purpose != Use::Read, &ctx).await?;
         let scope = match self.usable(&grant, purpose, &ctx).await? {
             Some(scope) => scope,
             None => self.launch(&grant, &ctx).await?,
@@ -177,11 +201,11 @@ impl Pool {
         match self.state.borrow_mut().tickets.get_mut(&ticket) {
             Some(lent) => *lent = Some(scope),
             // The call was cancelled, and will give nothing back.
-            None => self.needs_tending.changed(),
+            None => self.needs_maintenance.changed(),
         }
         if purpose != Use::Read {
             self.open_folders(scope, &ctx).await?;
-            self.needs_tending.changed();
+            self.needs_maintenance.changed();
         }
         if let Some(worker) = self.state.borrow_mut().worker(scope) {
             worker.used = now();
@@ -191,18 +215,15 @@ impl Pool {
             self.share_ports(&grant.owner, &ctx).await;
         }
         drop(changing);
-        self.tend(&ctx);
+        self.maintain(&ctx);
         Ok(scope)
     }
 
     async fn open_folders(&self, scope: Scope, ctx: &Context) -> Result<()> {
-        let closed = self
-            .state
-            .borrow_mut()
-            .worker(scope)
-            .filter(|it| it.open.is_empty())
-            .map(|it| it.plan.clone());
-        let Some(plan) = closed else { return Ok(()) };
+        let plan = match self.state.borrow_mut().worker(scope) {
+            Some(worker) if worker.open.is_empty() => worker.plan.clone(),
+            _ => return Ok(()),
+        };
         for path in plan.open_to_agent().filter(|path| path.exists()) {
             let effect =
                 ctx.in_scope(scope).call(&OpenFolder { path: path.clone(), kept: true }).await?;
@@ -223,14 +244,17 @@ impl Pool {
             let controls = surveys.get(&grant.workspace).map_or(&[][..], Survey::protected);
             worker.outdated = (worker.stale && !worker.may_be_busy)
                 || (purpose != Use::Read && worker.lacks_mounts(controls));
-            if worker.outdated || !worker.stale {
-                return Ok((!worker.outdated).then_some(worker.scope));
+            if worker.outdated {
+                return Ok(None);
+            }
+            if !worker.stale {
+                return Ok(Some(worker.scope));
             }
             (worker.scope, worker.plan.clone())
         };
         let (plan, _) = self.plan(grant, ctx).await?;
         let _ = std::fs::remove_dir_all(&plan.settings);
-        Ok(plan.has_limits_of(&earlier).then_some(scope))
+        if plan.has_limits_of(&earlier) { Ok(Some(scope)) } else { Ok(None) }
     }
 
     async fn plan(&self, grant: &Grant, ctx: &Context) -> Result<(Plan, Scratch)> {
@@ -238,9 +262,10 @@ impl Pool {
         let scratch = Scratch::prepare(earlier)?;
         self.state.borrow_mut().enter(&grant.workspace, &grant.owner).scratch =
             Some(scratch.clone());
-        let controls =
-            self.surveys.borrow().get(&grant.workspace).map(|it| it.protected().to_vec());
-        let controls = controls.unwrap_or_else(|| Survey::first_controls(&grant.workspace));
+        let controls = match self.surveys.borrow().get(&grant.workspace) {
+            Some(survey) => survey.protected().to_vec(),
+            None => Survey::first_controls(&grant.workspace),
+        };
         let plan = Plan::new(grant, &controls, &scratch, &self.config, ctx).await?;
         Ok((plan, scratch))
     }
@@ -248,13 +273,22 @@ impl Pool {
     async fn surveyed_plan(&self, grant: &Grant, ctx: &Context) -> Result<Plan> {
         self.survey(&grant.workspace, &grant.owner, ctx).await?;
         let _changing = self.changing.lock().await;
-        self.keep_vigil(&grant.workspace, true, ctx).await?;
-        Ok(self.plan(grant, ctx).await?.0)
+        self.enforce_policy(&grant.workspace, true, ctx).await?;
+        let (plan, _) = self.plan(grant, ctx).await?;
+        Ok(plan)
     }
 
     async fn launch(&self, grant: &Grant, ctx: &Context) -> Result<Scope> {
         let (plan, scratch) = self.plan(grant, ctx).await?;
         let (worker, gaps) = Worker::launch(grant.clone(), plan, &scratch, ctx).await?;
+        self.warn_once(&gaps);
+        let scope = worker.scope;
+        self.state.borrow_mut().workers.push(worker);
+        self.needs_maintenance.changed();
+        Ok(scope)
+    }
+
+    fn warn_once(&self, gaps: &[Gap]) {
         let gaps = gaps.iter().map(|gap| &*gap.what).collect::<Vec<_>>().join("; ");
         if !gaps.is_empty() && !self.warned.borrow().contains(&gaps) {
             tracing::warn!(
@@ -262,20 +296,14 @@ impl Pool {
             );
             self.warned.borrow_mut().push_str(&gaps);
         }
-        let scope = worker.scope;
-        self.state.borrow_mut().workers.push(worker);
-        self.needs_tending.changed();
-        Ok(scope)
     }
 
     async fn give_back(self: Rc<Self>, returned: GiveBack, ctx: Context) -> Result<Option<String>> {
         let ctx = ctx.root();
         let GiveBack { ticket, state, attempt } = returned;
         let _changing = self.changing.lock().await;
-        let lent = self.state.borrow().tickets.get(&ticket).copied().flatten();
-        let grant =
-            lent.and_then(|scope| Some(self.state.borrow_mut().worker(scope)?.grant.clone()));
-        let Some((scope, grant)) = lent.zip(grant) else {
+        let lent = self.state.borrow_mut().lent_for(&ticket).map(|it| (it.scope, it.grant.clone()));
+        let Some((scope, grant)) = lent else {
             self.state.borrow_mut().tickets.remove(&ticket);
             return Ok(None);
         };
@@ -287,13 +315,13 @@ impl Pool {
             worker.may_be_busy = state == Return::MayBeBusy
                 || (state == Return::StartedNothing && worker.may_be_busy);
             if worker.may_be_busy {
-                self.needs_tending.changed();
+                self.needs_maintenance.changed();
             }
         }
         let told = attempt.and_then(|attempt| self.explain(scope, &attempt));
         self.share_ports(&grant.owner, &ctx).await;
         self.tidy(scope, &ctx).await?;
-        self.clone().tend(&ctx);
+        self.clone().maintain(&ctx);
         Ok(told)
     }
 
@@ -307,13 +335,11 @@ impl Pool {
             Attempt::Command { .. } => state.untold.remove(&owner).unwrap_or_default(),
             // Other news would make a write that was done look failed.
             Attempt::Writing { path, .. } => {
-                let start = format!("{} ", real(&workspace.join(path)).display());
-                let untold = state.untold.get_mut(&owner).into_iter();
-                untold.flat_map(|it| it.extract_if(.., |text| text.starts_with(&start))).collect()
+                state.take_untold_about(&owner, &real(&workspace.join(path)))
             }
         };
         texts.extend(refusal);
-        (!texts.is_empty()).then(|| texts.join(" "))
+        if texts.is_empty() { None } else { Some(texts.join(" ")) }
     }
 
     /// Ending a worker is what surely ends all that was started in it.
@@ -321,14 +347,7 @@ impl Pool {
         let ctx = ctx.root();
         let changing = self.changing.lock().await;
         self.end_workers(|it| it.grant.owner == agent, &ctx).await?;
-        let left: Vec<_> = {
-            let mut state = self.state.borrow_mut();
-            state.numbers.remove(&agent);
-            state.untold.remove(&agent);
-            let is_left =
-                |_: &PathBuf, it: &mut Workspace| it.owners.remove(&agent) && it.owners.is_empty();
-            state.workspaces.extract_if(.., is_left).collect()
-        };
+        let left = self.state.borrow_mut().leave(&agent);
         drop(changing);
         for (path, workspace) in left {
             let survey = self.surveys.borrow_mut().remove(&path);
@@ -360,7 +379,10 @@ impl Workspace {
     fn remove(&self, cache: &Path) -> Result<()> {
         // Only if nothing was ever kept there.
         let _ = std::fs::remove_dir(cache);
-        self.scratch.as_ref().map_or(Ok(()), Scratch::remove)
+        match &self.scratch {
+            Some(scratch) => scratch.remove(),
+            None => Ok(()),
+        }
     }
 }
 
@@ -373,7 +395,9 @@ impl Handover for Pool {
     }
 
     fn restore(&self, mut saved: State) -> Result<()> {
-        saved.workers.iter_mut().for_each(|worker| worker.stale = true);
+        for worker in &mut saved.workers {
+            worker.stale = true;
+        }
         self.state.replace(saved);
         Ok(())
     }

@@ -7,6 +7,7 @@ use crate::protocol::{Forward, Ports};
 use dsh_abi::world::Permission;
 use dsh_abi::{Call, Context, Result, Scope, bail, listeners};
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,12 +17,15 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 impl Worker {
     /// The hosts that its grant opens.
     fn hosts(&self) -> Vec<Permission> {
-        let hosts = |permission| match permission {
-            Permission::Packages => self.plan.registries.clone(),
-            Permission::Net(..) => vec![permission],
-            Permission::Read(_) => Vec::new(),
-        };
-        self.grant.permissions().flat_map(hosts).collect()
+        let mut hosts = Vec::new();
+        for permission in self.grant.permissions() {
+            match permission {
+                Permission::Packages => hosts.extend_from_slice(&self.plan.registries),
+                Permission::Net(..) => hosts.push(permission),
+                Permission::Read(_) => {}
+            }
+        }
+        hosts
     }
 
     /// The ports of this machine's loopback that its grant opens.
@@ -29,7 +33,9 @@ impl Worker {
         let mut ports = BTreeSet::new();
         for permission in self.hosts() {
             match permission {
-                Permission::Net(host, Some(port)) if is_loopback(&host) => _ = ports.insert(port),
+                Permission::Net(host, Some(port)) if is_loopback(&host) => {
+                    ports.insert(port);
+                }
                 Permission::Net(host, None) if is_loopback(&host) => {
                     ports.extend(listeners::all().iter().map(|it| it.port));
                 }
@@ -55,14 +61,17 @@ impl Pool {
             return Ok(Way::Worker(other.scope));
         }
         let is_registry = opens(&asker.plan.registries, &host, port);
-        Ok(if opens(&asker.hosts(), &host, port) {
-            Way::Out { is_registry }
-        } else if is_registry {
-            Way::Refused(Permission::Packages.to_string())
+        if opens(&asker.hosts(), &host, port) {
+            return Ok(Way::Out { is_registry });
+        }
+        let missing = if is_registry {
+            Permission::Packages
+        } else if !is_loopback(&host) && [80, 443].contains(&port) {
+            Permission::Net(host, None)
         } else {
-            let port = Some(port).filter(|port| is_loopback(&host) || ![80, 443].contains(port));
-            Way::Refused(Permission::Net(host, port).to_string())
-        })
+            Permission::Net(host, Some(port))
+        };
+        Ok(Way::Refused(missing.to_string()))
     }
 
     pub(super) async fn find_server(
@@ -119,8 +128,14 @@ impl Pool {
         let mut outside = worker.granted_ports();
         let mut inside = BTreeSet::new();
         let is_sibling = |it: &&Worker| it.scope != scope && it.grant.owner == worker.grant.owner;
-        for sibling in state.workers.iter().filter(is_sibling).filter(|_| is_active) {
-            if sibling.is_outside { &mut outside } else { &mut inside }.extend(&sibling.ports);
+        if is_active {
+            for sibling in state.workers.iter().filter(is_sibling) {
+                if sibling.is_outside {
+                    outside.extend(&sibling.ports);
+                } else {
+                    inside.extend(&sibling.ports);
+                }
+            }
         }
         let (direct, forwarded) = if worker.is_outside {
             (outside, inside)
@@ -131,12 +146,21 @@ impl Pool {
         if direct != worker.direct_ports
             && let Some(file) = &worker.plan.policy.open_ports
         {
-            let text: String = direct.iter().map(|port| format!("{port}\n")).collect();
-            let draft = file.with_extension("new");
-            let _ = std::fs::write(&draft, text).and_then(|()| std::fs::rename(draft, file));
+            let _ = write_ports(file, &direct);
         }
         worker.direct_ports = direct;
-        let before = std::mem::replace(&mut worker.forwarded_ports, forwarded.clone());
-        (before != forwarded).then_some(forwarded)
+        if forwarded == worker.forwarded_ports {
+            return None;
+        }
+        worker.forwarded_ports = forwarded.clone();
+        Some(forwarded)
     }
+}
+
+/// The sandbox may read the file at any moment, so it is replaced whole.
+fn write_ports(file: &Path, ports: &BTreeSet<u16>) -> std::io::Result<()> {
+    let text: String = ports.iter().map(|port| format!("{port}\n")).collect();
+    let draft = file.with_extension("new");
+    std::fs::write(&draft, text)?;
+    std::fs::rename(draft, file)
 }

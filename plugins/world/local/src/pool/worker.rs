@@ -2,10 +2,10 @@
 
 use super::Attempt;
 use crate::policy::{Plan, Scratch};
-use crate::protocol::{self, Prepare, Situation};
+use crate::protocol::{self, Prepare};
 use crate::refusal::View;
 use crate::stamps::Identity;
-use dsh_abi::host::{EffectId, Launch, Mount};
+use dsh_abi::host::{EffectId, Launch, Mount, Release};
 use dsh_abi::sandbox::Gap;
 use dsh_abi::session::now;
 use dsh_abi::world::{Grant, SandboxMode};
@@ -20,6 +20,7 @@ pub struct Worker {
     pub scope: Scope,
     pub grant: Grant,
     pub plan: Rc<Plan>,
+    /// Its sandbox shows a `/tmp` of its own, which only one with mounts can.
     pub has_tmp: bool,
     /// It shares this machine's loopback.
     pub is_outside: bool,
@@ -29,8 +30,9 @@ pub struct Worker {
     pub open: Vec<EffectId>,
     /// The ports on which its processes listen.
     pub ports: BTreeSet<u16>,
-    /// Those of others that it may reach: on its own loopback, and through a listener of its own.
+    /// The ports of others that it may reach on its own loopback.
     pub direct_ports: BTreeSet<u16>,
+    /// The ports of others that it reaches through a listener of its own.
     pub forwarded_ports: BTreeSet<u16>,
     /// It has processes or their output, and so stays until its agent is closed.
     pub keeps: bool,
@@ -77,11 +79,13 @@ impl Worker {
             canary: scratch.canary(),
             protected: plan.policy.protected.clone(),
         };
-        let situation: Result<Situation> = ctx.in_scope(scope).call(&prepare).await;
-        if situation.is_err() {
-            ctx.call(&dsh_abi::host::Release { effect: scope.into() }).await?;
-        }
-        let situation = situation?;
+        let situation = match ctx.in_scope(scope).call(&prepare).await {
+            Ok(situation) => situation,
+            Err(error) => {
+                ctx.call(&Release { effect: scope.into() }).await?;
+                return Err(error);
+            }
+        };
         protected.retain(|(path, _)| situation.protected.contains(path));
         if is_confined && !situation.keeps_private {
             let what = "commands can read your home, except for well-known credentials";
@@ -123,7 +127,7 @@ impl Worker {
         // One that was tried and not protected would not be by the next worker either.
         let could_be = |path: &PathBuf| {
             !self.plan.policy.protected.contains(path)
-                || self.protected.iter().any(|it| it.0 == *path)
+                || self.protected.iter().any(|(protected, _)| protected == path)
         };
         self.has_tmp && wanted.iter().any(|path| could_be(path) && !self.protects(path))
     }

@@ -44,30 +44,39 @@ fn may_hold_secret(comment: &str) -> bool {
         || without_credentials(comment) != comment
 }
 
+/// The last line that had a key, which the following ones may continue.
+#[derive(Default)]
+struct LastKey {
+    key: String,
+    indentation: usize,
+    is_dropped: bool,
+}
+
 fn lines(text: &str) -> Cleaned {
     let mut cleaned = Cleaned::default();
-    // The indentation of the last key, that key, and whether it was dropped.
-    let mut last = (0, String::new(), false);
+    let mut last = LastKey::default();
     for line in text.split_inclusive('\n') {
         let content = line.trim_start_matches('\u{feff}').trim();
         let indentation = line.len() - line.trim_start().len();
-        let continues = indentation > last.0;
+        let continues = indentation > last.indentation;
         if content.starts_with(['#', ';']) || content.is_empty() {
-            cleaned.text += if may_hold_secret(content) { "" } else { line };
+            if !may_hold_secret(content) {
+                cleaned.text += line;
+            }
             continue;
         }
-        if continues && last.2 {
+        if continues && last.is_dropped {
             continue;
         }
         let is_address = content.trim_start_matches("- ").starts_with("http");
-        let (key, value) = match content.split_once('=').or(content.split_once(' ')) {
-            _ if is_address => (&*last.1, content),
-            Some(pair) => pair,
-            None => (content, ""),
+        let (key, value) = if is_address {
+            (last.key.as_str(), content)
+        } else {
+            content.split_once('=').or(content.split_once(' ')).unwrap_or((content, ""))
         };
         let key = key.trim().trim_end_matches(':').trim_matches('"').to_lowercase();
         let value = value.trim().trim_matches(['"', '\'']);
-        let comment = value.split_once(" #").or(value.split_once(" ;")).unwrap_or_default().1;
+        let (_, comment) = value.split_once(" #").or(value.split_once(" ;")).unwrap_or_default();
         let is_dropped = is_credential(&key, value)
             || (value.is_empty() && looks_secret(&key))
             || may_hold_secret(comment);
@@ -76,7 +85,7 @@ fn lines(text: &str) -> Cleaned {
         }
         cleaned.pairs.push((key.clone(), without_credentials(value)));
         if !is_address {
-            last = (indentation, key, is_dropped);
+            last = LastKey { key, indentation, is_dropped };
         }
     }
     cleaned
@@ -89,7 +98,8 @@ fn toml(text: &str) -> Option<Cleaned> {
     table.retain(|key, value| keep_value(key, value, &mut pairs));
     let mut comments = text.lines().filter_map(|line| Some(line.split_once('#')?.1));
     let is_clean = table == original && !comments.any(may_hold_secret);
-    Some(Cleaned { text: if is_clean { text.into() } else { table.to_string() }, pairs })
+    let text = if is_clean { text.into() } else { table.to_string() };
+    Some(Cleaned { text, pairs })
 }
 
 fn keep_value(key: &str, value: &mut toml::Value, pairs: &mut Vec<(String, String)>) -> bool {

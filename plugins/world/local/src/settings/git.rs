@@ -1,6 +1,6 @@
 //! The person's git config: who they are and how they work, and not how they log in.
 
-use super::{Copy, HEADING, Settings, config_home};
+use super::{CleanCopy, HEADING, Settings, config_home};
 use crate::git::config::{self, Setting};
 use dsh_abi::secrets::{is_secret, without_credentials};
 use dsh_abi::{Result, in_home};
@@ -32,7 +32,7 @@ impl Settings {
         if let Some(original) = files.into_iter().rfind(|file| file.exists()) {
             let file = folder.join("gitconfig");
             std::fs::write(&file, text)?;
-            self.copies.push(Copy { original, file, variable: Some("GIT_CONFIG_GLOBAL") });
+            self.copies.push(CleanCopy { original, file, variable: Some("GIT_CONFIG_GLOBAL") });
         }
         Ok(())
     }
@@ -48,7 +48,9 @@ impl Settings {
         let original = self.read(file, is_agents).unwrap_or_default();
         let mut text = String::new();
         for mut setting in config::parse(original.as_bytes()).unwrap_or_default() {
-            if let Some(included) = setting.included(file).filter(|_| *count < MAX_FILES) {
+            if *count < MAX_FILES
+                && let Some(included) = setting.included(file)
+            {
                 *count += 1;
                 let copy = folder.join(format!("gitconfig-{count}"));
                 std::fs::write(&copy, self.clean_git(&included, folder, count, is_agents)?)?;

@@ -18,8 +18,9 @@ const HEADING: &str = "# The user's settings, without their credentials.\n";
 /// What the files that settings name have in their keys, such as `cafile`.
 const FILE_KEYS: [&str; 4] = ["cafile", "cert", "cainfo", "ssl_verify"];
 
+#[derive(Default)]
 pub struct Settings {
-    pub copies: Vec<Copy>,
+    pub copies: Vec<CleanCopy>,
     /// Every file that was looked for.
     pub sources: Vec<PathBuf>,
     /// Files that the settings name, such as an authority's certificate.
@@ -30,8 +31,10 @@ pub struct Settings {
     pub names_proxy: bool,
 }
 
-pub struct Copy {
+/// A settings file without its credentials.
+pub struct CleanCopy {
     pub original: PathBuf,
+    /// Where the copy is.
     pub file: PathBuf,
     /// The variable that sends its tool to another file.
     pub variable: Option<&'static str>,
@@ -49,6 +52,7 @@ pub fn cargo_home() -> PathBuf {
     variable_path("CARGO_HOME").unwrap_or_else(|| in_home("~/.cargo"))
 }
 
+/// The files of package tools, each with the variable that sends its tool to another, if any.
 fn known() -> Vec<(PathBuf, Format, Ecosystem, Option<&'static str>)> {
     use {Ecosystem::*, Format::*};
     let config = config_home();
@@ -69,8 +73,9 @@ fn known() -> Vec<(PathBuf, Format, Ecosystem, Option<&'static str>)> {
         (variable_path("GOENV").unwrap_or_else(|| config.join("go/env")), Lines, Go, Some("GOENV")),
         (in_home("~/.m2/settings.xml"), Xml, Maven, None),
     ];
-    let pip = variable_path("PIP_CONFIG_FILE");
-    files.extend(pip.map(|file| (file, Lines, Python, Some("PIP_CONFIG_FILE"))));
+    if let Some(file) = variable_path("PIP_CONFIG_FILE") {
+        files.push((file, Lines, Python, Some("PIP_CONFIG_FILE")));
+    }
     files
 }
 
@@ -78,13 +83,7 @@ impl Settings {
     /// Writes the copies into `folder`. A file that the agent could have written is not the person's
     /// word, and is passed over.
     pub fn copy_to(folder: &Path, is_agents: &impl Fn(&Path) -> bool) -> Result<Self> {
-        let mut settings = Self {
-            copies: Vec::new(),
-            sources: Vec::new(),
-            named: Vec::new(),
-            registries: Vec::new(),
-            names_proxy: false,
-        };
+        let mut settings = Self::default();
         let mut registries = Registries::from_variables();
         for (number, (original, format, ecosystem, variable)) in known().into_iter().enumerate() {
             let Some(text) = settings.read(&original, is_agents) else { continue };
@@ -102,7 +101,7 @@ impl Settings {
             let name = original.file_name().unwrap_or_default().to_string_lossy();
             let file = folder.join(format!("{number}-{name}"));
             std::fs::write(&file, text)?;
-            settings.copies.push(Copy { original, file, variable });
+            settings.copies.push(CleanCopy { original, file, variable });
         }
         settings.copy_git(folder, is_agents)?;
         settings.registries = registries.hosts();
@@ -111,8 +110,14 @@ impl Settings {
 
     fn read(&mut self, file: &Path, is_agents: &impl Fn(&Path) -> bool) -> Option<String> {
         self.sources.push(file.into());
-        let bytes = read_small(file, MAX_BYTES).filter(|_| !is_agents(file))?;
-        self.sources.extend(Some(real(file)).filter(|target| target != file));
+        let bytes = read_small(file, MAX_BYTES)?;
+        if is_agents(file) {
+            return None;
+        }
+        let target = real(file);
+        if target != file {
+            self.sources.push(target);
+        }
         Some(String::from_utf8_lossy(&bytes).into())
     }
 }

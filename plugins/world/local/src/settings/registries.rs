@@ -1,5 +1,6 @@
 //! The hosts that `packages` opens: those that the person's settings name, or else the public ones.
 
+use crate::network::{Address, split_address};
 use dsh_abi::secrets::without_credentials;
 use dsh_abi::world::Permission;
 
@@ -13,34 +14,55 @@ pub enum Ecosystem {
     Other,
 }
 
-/// With the keys that replace the public registry, those that add another, and the public hosts.
-const KNOWN: [(Ecosystem, &str, &str, &str); 5] = [
-    (
-        Ecosystem::Npm,
-        "registry npmregistryserver npm_config_registry yarn_registry",
-        ":registry url corepack_npm_registry",
-        "registry.npmjs.org registry.yarnpkg.com",
-    ),
-    (
-        Ecosystem::Python,
-        "index-url index_url pip_index_url",
-        "extra-index-url extra_index_url find-links url pip_extra_index_url pip_find_links uv_index \
-         uv_index_url uv_default_index uv_extra_index_url",
-        "pypi.org files.pythonhosted.org",
-    ),
-    (Ecosystem::Cargo, "registry", "index", "index.crates.io static.crates.io crates.io"),
-    (Ecosystem::Go, "goproxy", "gosumdb", "proxy.golang.org sum.golang.org"),
-    (
-        Ecosystem::Maven,
-        "mirror",
-        "repository pluginrepository",
-        "repo.maven.apache.org repo1.maven.org",
-    ),
+/// How an ecosystem names its registries. Each text is a list of words.
+struct Known {
+    ecosystem: Ecosystem,
+    /// The keys that replace the public registry.
+    replacing: &'static str,
+    /// The keys that add another. A word that starts with a colon is the end of a key.
+    adding: &'static str,
+    /// The hosts of the public registry.
+    public: &'static str,
+}
+
+const KNOWN: [Known; 5] = [
+    Known {
+        ecosystem: Ecosystem::Npm,
+        replacing: "registry npmregistryserver npm_config_registry yarn_registry",
+        adding: ":registry url corepack_npm_registry",
+        public: "registry.npmjs.org registry.yarnpkg.com",
+    },
+    Known {
+        ecosystem: Ecosystem::Python,
+        replacing: "index-url index_url pip_index_url",
+        adding: "extra-index-url extra_index_url find-links url pip_extra_index_url pip_find_links uv_index \
+            uv_index_url uv_default_index uv_extra_index_url",
+        public: "pypi.org files.pythonhosted.org",
+    },
+    Known {
+        ecosystem: Ecosystem::Cargo,
+        replacing: "registry",
+        adding: "index",
+        public: "index.crates.io static.crates.io crates.io",
+    },
+    Known {
+        ecosystem: Ecosystem::Go,
+        replacing: "goproxy",
+        adding: "gosumdb",
+        public: "proxy.golang.org sum.golang.org",
+    },
+    Known {
+        ecosystem: Ecosystem::Maven,
+        replacing: "mirror",
+        adding: "repository pluginrepository",
+        public: "repo.maven.apache.org repo1.maven.org",
+    },
 ];
 
 #[derive(Default)]
 pub struct Registries {
     named: Vec<Permission>,
+    /// Those whose public registry the person does not use.
     replaced: Vec<Ecosystem>,
 }
 
@@ -62,16 +84,16 @@ impl Registries {
     }
 
     pub fn add(&mut self, ecosystem: Ecosystem, key: &str, value: &str) {
-        let Some((_, replacing, adding, public)) = KNOWN.iter().find(|it| it.0 == ecosystem) else {
+        let Some(known) = KNOWN.iter().find(|it| it.ecosystem == ecosystem) else {
             return;
         };
         let fits = |word: &str| word == key || (word.starts_with(':') && key.ends_with(word));
-        let replaces = replacing.split_whitespace().any(fits);
-        if !replaces && !adding.split_whitespace().any(fits) {
+        let replaces = known.replacing.split_whitespace().any(fits);
+        if !replaces && !known.adding.split_whitespace().any(fits) {
             return;
         }
         let hosts: Vec<_> = value.split([' ', ',', '|']).filter_map(host_of).collect();
-        let is_public = |it: &Permission| public_hosts(public).any(|host| host == *it);
+        let is_public = |it: &Permission| public_hosts(known.public).any(|host| host == *it);
         if replaces && !hosts.is_empty() && !hosts.iter().any(is_public) {
             self.replaced.push(ecosystem);
         }
@@ -79,7 +101,7 @@ impl Registries {
     }
 
     pub fn hosts(mut self) -> Vec<Permission> {
-        for (ecosystem, _, _, public) in KNOWN {
+        for Known { ecosystem, public, .. } in KNOWN {
             if !self.replaced.contains(&ecosystem) {
                 self.named.extend(public_hosts(public));
             }
@@ -93,6 +115,6 @@ fn public_hosts(names: &str) -> impl Iterator<Item = Permission> {
 }
 
 fn host_of(address: &str) -> Option<Permission> {
-    let (host, port, _) = crate::network::split_address(address)?;
+    let Address { host, port, .. } = split_address(address)?;
     Some(Permission::Net(host, Some(port)))
 }

@@ -1,6 +1,6 @@
 //! The nearest folders below some roots. Only those that have changed are listed again.
 
-use super::watch::{Watch, Watcher};
+use super::watch::{Change, Watch, Watcher};
 use crate::git::controls::Place;
 use crate::paths::entries;
 use crate::stamps::Stamp;
@@ -11,12 +11,12 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 const MAX_FOLDERS: usize = 10_000;
-/// In one folder, and in one refresh.
-const MAX_ENTRIES: [usize; 2] = [10_000, 500_000];
+const MAX_ENTRIES_PER_FOLDER: usize = 10_000;
+const MAX_ENTRIES_PER_REFRESH: usize = 500_000;
 /// Of the neighbours of a workspace.
 const MAX_SHALLOW_FOLDERS: usize = 200;
 /// Up to so many are cheaper to `stat` than a watcher is to close.
-const FEW: usize = 24;
+const MAX_UNWATCHED: usize = 24;
 const NOT_ENTERED: [&str; 6] =
     [".git", "node_modules", "target", "site-packages", "__pycache__", ".cache"];
 const MARKS_OF_GIT: [&str; 5] = [".git", "HEAD", "objects", "refs", "commondir"];
@@ -84,8 +84,10 @@ impl Folders {
         }
         match self.watcher.changes(matters) {
             Some(changes) => {
-                for (folder, child) in changes {
-                    changed.extend(child.iter().flat_map(|child| self.subtree(child)).cloned());
+                for Change { folder, child } in changes {
+                    if let Some(child) = child {
+                        changed.extend(self.subtree(&child).cloned());
+                    }
                     changed.insert(folder);
                 }
             }
@@ -99,14 +101,17 @@ impl Folders {
         from.map(|(path, _)| path).take_while(move |path| path.starts_with(top))
     }
 
+    /// Lists these folders and the new ones below them. Gives whether anything found has changed.
     fn list(&mut self, mut waiting: VecDeque<PathBuf>) -> bool {
         let mut has_news = false;
-        let mut entries_left = MAX_ENTRIES[1];
+        let mut entries_left = MAX_ENTRIES_PER_REFRESH;
         while let Some(path) = waiting.pop_front() {
             let Some(before) = self.known.remove(&path) else { continue };
             let mut now = Folder { levels: before.levels, ..Folder::default() };
             // Before it is read, so that no change falls in between.
-            now.watch = (self.known.len() >= FEW).then(|| self.watcher.add(&path)).flatten();
+            if self.known.len() >= MAX_UNWATCHED {
+                now.watch = self.watcher.add(&path);
+            }
             if before.watch != now.watch {
                 self.watcher.remove(before.watch, &path);
             }
@@ -134,6 +139,7 @@ impl Folders {
         has_news
     }
 
+    /// Gives whether anything had been found in or below `top`.
     fn forget(&mut self, top: &Path) -> bool {
         let mut had_any = false;
         let mut paths: Vec<_> = self.subtree(top).cloned().collect();
@@ -161,11 +167,13 @@ impl Folder {
     fn read(&mut self, path: &Path, entries_left: &mut usize) {
         let mut marks = Vec::new();
         let mut count = 0;
-        let most = MAX_ENTRIES[0].min(*entries_left);
+        let most = MAX_ENTRIES_PER_FOLDER.min(*entries_left);
         for entry in entries(path).take(most) {
             count += 1;
             let name = entry.file_name();
-            marks.extend(MARKS_OF_GIT.iter().copied().find(|mark| name == *mark));
+            if let Some(mark) = MARKS_OF_GIT.iter().find(|mark| name == **mark) {
+                marks.push(*mark);
+            }
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 let is_full = self.levels == 1 && self.children.len() >= MAX_SHALLOW_FOLDERS;
                 if self.levels > 0 && !is_full && !NOT_ENTERED.iter().any(|it| name == *it) {

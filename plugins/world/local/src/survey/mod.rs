@@ -4,6 +4,7 @@ mod folders;
 mod watch;
 
 use crate::git::audit::{Audit, Finding};
+use crate::git::config::Setting;
 use crate::git::controls::{self, Controls, Indexes, Place};
 use crate::paths::{read_small, real};
 use crate::stamps::Sources;
@@ -14,14 +15,16 @@ use std::path::{Path, PathBuf};
 
 const MAX_DOTENV_BYTES: u64 = 1 << 20;
 const MAX_MASKS: usize = 10_000;
+const MIN_TOKEN_BYTES: usize = 12;
 
 pub struct Survey {
     workspace: PathBuf,
     folders: Folders,
     indexes: Indexes,
     controls: Controls,
+    /// A repository may have come or gone since the last review.
     has_new_places: bool,
-    /// None when they must be read anew.
+    /// The `.env` files as they were last read. `None` when they must be read anew.
     dotenvs: Option<Sources>,
     /// Earlier values stay, since a job's output may still hold them.
     masks: BTreeSet<Mask>,
@@ -34,8 +37,12 @@ impl Survey {
         let root = crate::git::root_of(workspace).unwrap_or(workspace);
         roots.push((root.into(), usize::MAX));
         // Outside the home, the projects next door can be read, and so can their `.env` files.
-        let is_open = |it: &&Path| it.parent().is_some() && !crate::policy::is_private(it);
-        roots.extend(root.parent().filter(is_open).map(|parent| (parent.to_owned(), 1)));
+        if let Some(parent) = root.parent()
+            && parent.parent().is_some()
+            && !crate::policy::is_private(parent)
+        {
+            roots.push((parent.to_owned(), 1));
+        }
         Self {
             workspace: workspace.into(),
             folders: Folders::below(roots),
@@ -76,17 +83,21 @@ impl Survey {
         let find = || controls::find(&places, &mut self.indexes);
         let (mut controls, findings) = audit.review(&self.workspace, find, is_doubtful);
         for setting in std::mem::take(&mut controls.secrets) {
-            let shown = match setting.key() {
-                "extraheader" => MASK.into(),
-                _ => without_credentials(&setting.value).replacen("://", &format!("://{MASK}@"), 1),
-            };
-            // What is shorter than a token is only a user's name.
-            if setting.value.len() >= shown.len() + 12 {
-                self.add_masks([Mask { text: setting.value, shown }]);
-            }
+            self.mask_credentials(setting);
         }
         self.controls = controls;
         findings
+    }
+
+    fn mask_credentials(&mut self, setting: Setting) {
+        let shown = match setting.key() {
+            "extraheader" => MASK.into(),
+            _ => without_credentials(&setting.value).replacen("://", &format!("://{MASK}@"), 1),
+        };
+        // What is shorter than a token is only a user's name.
+        if setting.value.len() >= shown.len() + MIN_TOKEN_BYTES {
+            self.add_masks([Mask { text: setting.value, shown }]);
+        }
     }
 
     /// What to make read-only, as of the last review.

@@ -4,8 +4,12 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-/// A folder whose entries have changed, and the folder among them, if it was one.
-pub type Change = (PathBuf, Option<PathBuf>);
+pub struct Change {
+    /// The folder in which an entry has changed.
+    pub folder: PathBuf,
+    /// That entry, if it is a folder.
+    pub child: Option<PathBuf>,
+}
 
 cfg_select! {
     target_os = "linux" => {
@@ -39,7 +43,8 @@ cfg_select! {
 
             /// A folder that has moved keeps its watch, under its new path.
             pub fn remove(&mut self, watch: Option<Watch>, folder: &Path) {
-                if let Some((watch, queue)) = watch.zip(self.queue.as_ref())
+                if let Some(watch) = watch
+                    && let Some(queue) = &self.queue
                     && self.folders.get(&watch).is_some_and(|now| now == folder)
                 {
                     self.folders.remove(&watch);
@@ -54,17 +59,17 @@ cfg_select! {
                 while let Some(events) = self.queue.as_ref().and_then(|it| it.read_events().ok()) {
                     for event in events {
                         overflowed |= event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW);
-                        let Some((folder, name)) = self.folders.get(&event.wd).zip(event.name) else {
-                            continue;
-                        };
+                        let Some(folder) = self.folders.get(&event.wd) else { continue };
+                        let Some(name) = event.name else { continue };
                         if event.mask.contains(AddWatchFlags::IN_ISDIR) {
-                            changes.push((folder.clone(), Some(folder.join(name))));
+                            let child = Some(folder.join(name));
+                            changes.push(Change { folder: folder.clone(), child });
                         } else if matters(&name) {
-                            changes.push((folder.clone(), None));
+                            changes.push(Change { folder: folder.clone(), child: None });
                         }
                     }
                 }
-                (!overflowed).then_some(changes)
+                if overflowed { None } else { Some(changes) }
             }
         }
     }

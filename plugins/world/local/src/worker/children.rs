@@ -63,13 +63,7 @@ impl Children {
         let busy = loop {
             match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::StillAlive) => break true,
-                Ok(status) => {
-                    if let Some(exited) =
-                        status.pid().and_then(|pid| self.awaited.borrow_mut().remove(&pid))
-                    {
-                        let _ = exited.send(status);
-                    }
-                }
+                Ok(status) => self.report_exit(status),
                 // Reaped, but killed by a real-time signal, which `nix` has no name for.
                 Err(Errno::EINTR | Errno::EINVAL) => {
                     self.awaited.borrow_mut().retain(|pid, _| kill(*pid, None).is_ok())
@@ -81,6 +75,14 @@ impl Children {
         self.groups.borrow_mut().retain(|group| busy && killpg(*group, None).is_ok());
         busy
     }
+
+    fn report_exit(&self, status: WaitStatus) {
+        let Some(pid) = status.pid() else { return };
+        let awaited = self.awaited.borrow_mut().remove(&pid);
+        if let Some(exited) = awaited {
+            let _ = exited.send(status);
+        }
+    }
 }
 
 impl Drop for Children {
@@ -89,7 +91,9 @@ impl Drop for Children {
             let _ = killpg(group, Signal::SIGKILL);
         }
         // Those that left their group come to us as their parents die.
-        while let Some(children) = own_children().filter(|children| !children.is_empty()) {
+        while let Some(children) = own_children()
+            && !children.is_empty()
+        {
             for child in children {
                 if kill(child, Signal::SIGKILL).is_err() {
                     return;

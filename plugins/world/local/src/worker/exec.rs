@@ -1,6 +1,6 @@
 //! Runs one command, until its first process exits.
 
-use super::shell::{Shell, TELLING_BYTES};
+use super::shell::{SEARCHED_BYTES, Shell};
 use super::spill::Spilling;
 use crate::protocol::{Ended, Exec, Signs};
 use dsh_abi::world::{self, Exit, Printed};
@@ -24,53 +24,79 @@ const BYTES_AFTER_EXIT: usize = 1 << 20;
 pub async fn run(request: world::Exec, shell: &Shell, call: &Call<Exec>) -> Result<Ended> {
     let refused_before = shell.refusals.count();
     let (mut group, mut pipes) = spawn(&request, shell, call)?;
-    pipes.iter_mut().for_each(|pipe| pipe.spill = Spilling::over(request.spill_over));
-    let mut exit = shell.children.expect(group.leader);
+    for pipe in &mut pipes {
+        pipe.spill = Spilling::over(request.spill_over);
+    }
+    let mut exited = shell.children.expect(group.leader);
     let after = |wait: Duration| Instant::now().checked_add(wait);
     let mut deadline = request.timeout_ms.and_then(|limit| after(Duration::from_millis(limit)));
     let mut timed_out = false;
     let status = loop {
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            let _ = killpg(group.leader, if timed_out { Signal::SIGKILL } else { Signal::SIGTERM });
-            deadline = after(TERM_TO_KILL).filter(|_| !timed_out);
-            timed_out = true;
+            if timed_out {
+                let _ = killpg(group.leader, Signal::SIGKILL);
+                deadline = None;
+            } else {
+                let _ = killpg(group.leader, Signal::SIGTERM);
+                deadline = after(TERM_TO_KILL);
+                timed_out = true;
+            }
         }
-        let readable = pipes.iter().filter_map(|pipe| Some(call.readable(pipe.source.as_ref()?)));
-        let timer =
-            deadline.map(|deadline| call.sleep(deadline.saturating_duration_since(Instant::now())));
-        let waits: Vec<_> = readable.chain(timer).collect();
-        let other = if waits.is_empty() {
+        let mut waits = Vec::new();
+        for source in pipes.iter().filter_map(|pipe| pipe.source.as_ref()) {
+            waits.push(call.readable(source));
+        }
+        if let Some(deadline) = deadline {
+            waits.push(call.sleep(deadline.saturating_duration_since(Instant::now())));
+        }
+        let output_or_deadline = if waits.is_empty() {
             std::future::pending().left_future()
         } else {
             select_all(waits).right_future()
         };
-        if let Either::Left((status, _)) = select(&mut exit, other).await {
+        if let Either::Left((status, _)) = select(&mut exited, output_or_deadline).await {
             break status.ok();
         }
         pass_on(&mut pipes, call).await?;
     };
-    group.doomed = timed_out;
+    group.kill_on_drop = timed_out;
     drop(group);
+    drain(&mut pipes, call).await?;
+
+    let spills = pipes.each_ref().map(|pipe| pipe.spill.path());
+    let exit = Exit { timed_out, spills, ..exit_of(status) };
+    let busy = shell.children.reap();
+    let signs = signs_of_refusal(&request, &exit, &pipes, shell, refused_before);
+    Ok(Ended { exit, busy, signs })
+}
+
+/// Passes on what the command has left in its pipes at its exit.
+async fn drain(pipes: &mut [Pipe], call: &Call<Exec>) -> Result<()> {
     let mut drained = 0;
-    while let count @ 1.. = pass_on(&mut pipes, call).await?
-        && drained < BYTES_AFTER_EXIT
-    {
+    loop {
+        let count = pass_on(pipes, call).await?;
+        if count == 0 || drained >= BYTES_AFTER_EXIT {
+            return Ok(());
+        }
         drained += count;
     }
-    let exit = exit_of(status);
-    let [stdout, stderr] = &pipes;
-    let mut lines = shell.telling_lines(&stderr.last);
+}
+
+fn signs_of_refusal(
+    request: &world::Exec,
+    exit: &Exit,
+    [stdout, stderr]: &[Pipe; 2],
+    shell: &Shell,
+    refused_before: u64,
+) -> Signs {
+    let mut lines = shell.refusal_lines(&stderr.last);
     let failed = exit.code != Some(0) || !lines.is_empty();
     // A program that succeeded may well have printed such words from a file. But in a pipe or a
     // list, only the last one gives the exit code.
     if exit.code != Some(0) || request.argv.iter().any(|word| word.contains(['|', ';', '\n'])) {
-        lines.extend(shell.telling_lines(&stdout.last));
+        lines.extend(shell.refusal_lines(&stdout.last));
     }
-    Ok(Ended {
-        exit: Exit { timed_out, spills: pipes.each_ref().map(|pipe| pipe.spill.path()), ..exit },
-        busy: shell.children.reap(),
-        signs: Signs { lines, failed, refused: shell.refusals.since(refused_before) },
-    })
+    Signs { lines, failed, refused: shell.refusals.since(refused_before) }
 }
 
 pub fn exit_of(status: Option<WaitStatus>) -> Exit {
@@ -102,20 +128,21 @@ fn spawn(request: &world::Exec, shell: &Shell, ctx: &Context) -> Result<(Group, 
         command.stdin(file);
     }
     let mut child = launch(&mut command)?;
-    let group = Group { leader: Pid::from_raw(child.id() as i32), doomed: true };
+    let group = Group { leader: Pid::from_raw(child.id() as i32), kill_on_drop: true };
     let stdout = Pipe::new(child.stdout.take().map(Into::into), Printed::Stdout, ctx)?;
-    Ok((group, [stdout, Pipe::new(child.stderr.take().map(Into::into), Printed::Stderr, ctx)?]))
+    let stderr = Pipe::new(child.stderr.take().map(Into::into), Printed::Stderr, ctx)?;
+    Ok((group, [stdout, stderr]))
 }
 
 /// A call that is cancelled or times out takes its whole process group with it.
 struct Group {
     leader: Pid,
-    doomed: bool,
+    kill_on_drop: bool,
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if self.doomed {
+        if self.kill_on_drop {
             let _ = killpg(self.leader, Signal::SIGKILL);
         }
     }
@@ -128,8 +155,8 @@ async fn pass_on(pipes: &mut [Pipe], call: &Call<Exec>) -> Result<usize> {
         if !bytes.is_empty() {
             count += bytes.len();
             pipe.spill.add(&bytes);
-            pipe.last.extend_from_slice(&bytes[bytes.len().saturating_sub(TELLING_BYTES)..]);
-            pipe.last.drain(..pipe.last.len().saturating_sub(TELLING_BYTES));
+            pipe.last.extend_from_slice(&bytes[bytes.len().saturating_sub(SEARCHED_BYTES)..]);
+            pipe.last.drain(..pipe.last.len().saturating_sub(SEARCHED_BYTES));
             call.send(&(pipe.printed)(bytes.into())).await?;
         }
     }
@@ -139,7 +166,9 @@ async fn pass_on(pipes: &mut [Pipe], call: &Call<Exec>) -> Result<usize> {
 struct Pipe {
     /// `None` once every writer has closed it.
     source: Option<Descriptor>,
+    /// Marks bytes as those of this stream.
     printed: fn(Bytes) -> Printed,
+    /// The end of the stream so far, to be searched for a refusal.
     last: Vec<u8>,
     spill: Spilling,
     ctx: Context,

@@ -33,11 +33,14 @@ fn version(file: &Metadata) -> String {
 fn open(path: &Path, write: bool) -> io::Result<(File, Metadata)> {
     let file =
         File::options().read(!write).write(write).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
-    match file.metadata()? {
-        about if about.is_file() => Ok((file, about)),
-        about if about.is_dir() => Err(io::Error::other("it is a folder")),
-        _ => Err(io::Error::other("it is not a regular file")),
+    let about = file.metadata()?;
+    if about.is_dir() {
+        return Err(io::Error::other("it is a folder"));
     }
+    if !about.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok((file, about))
 }
 
 pub async fn read(path: &Path, call: &Call<protocol::Read>) -> Result<String> {
@@ -54,11 +57,8 @@ pub async fn read(path: &Path, call: &Call<protocol::Read>) -> Result<String> {
 
 pub fn names_in(folder: &Path) -> Result<BTreeSet<String>> {
     let entries = folder.read_dir().map_err(|error| failure("list", folder, error))?;
-    Ok(entries
-        .flatten()
-        .filter_map(|it| it.file_name().into_string().ok())
-        .take(MAX_NAMES)
-        .collect())
+    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(names.take(MAX_NAMES).collect())
 }
 
 pub fn locate(path: &Path) -> Result<world::Located> {
@@ -82,16 +82,21 @@ pub fn write(world::Write { path, content, expect }: &world::Write) -> Result<St
         None => replace(&target, content, None),
         // A new file would part from its other names, and may not be possible where writing is.
         Some((file, about)) if about.nlink() > 1 => overwrite(file, content),
-        Some((file, about)) => {
-            replace(&target, content, Some(&about)).or_else(|error| match error.kind() {
-                ErrorKind::PermissionDenied
-                | ErrorKind::ResourceBusy
-                | ErrorKind::ReadOnlyFilesystem => overwrite(file, content),
-                _ => Err(error),
-            })
-        }
+        Some((file, about)) => match replace(&target, content, Some(&about)) {
+            Err(error) if forbids_replacing(&error) => overwrite(file, content),
+            replaced => replaced,
+        },
     };
-    written.and_then(|()| target.metadata()).map(|about| version(&about)).map_err(failed)
+    written.map_err(failed)?;
+    let about = target.metadata().map_err(failed)?;
+    Ok(version(&about))
+}
+
+fn forbids_replacing(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::PermissionDenied | ErrorKind::ResourceBusy | ErrorKind::ReadOnlyFilesystem
+    )
 }
 
 /// A full disk or a kill leaves the old content whole.
@@ -99,11 +104,8 @@ pub fn replace(path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Resul
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     let name = folder.join(format!(".dsh-{}", dsh_abi::message::new_id()));
-    let mut fresh = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(old.map_or(0o666, |_| 0o600))
-        .open(&name)?;
+    let mode = if old.is_some() { 0o600 } else { 0o666 };
+    let mut fresh = File::options().write(true).create_new(true).mode(mode).open(&name)?;
     let name = tempfile::TempPath::try_from_path(name)?;
     fresh.write_all(content)?;
     if let Some(old) = old {

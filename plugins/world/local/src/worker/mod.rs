@@ -31,7 +31,7 @@ pub fn start(ctx: &Context, workspace: &Path) -> Result<()> {
     ctx.provide(async move |IsBusy {}, _| Ok(this.children.reap()));
     ctx.provide(async move |Exec(request), call| exec::run(request, &shell, &call).await);
     ctx.provide(async |Read(request), call| files::read(&request.path, &call).await);
-    ctx.provide(async |Spill(request), _| spill::save(&request.content).map(|(_, path)| path));
+    ctx.provide(async |Spill(request), _| Ok(spill::save(&request.content)?.path));
     ctx.provide(async |ReadFolder(request), _| files::names_in(&request.path));
     ctx.provide(async |Stat(request), _| files::locate(&request.path));
     ctx.provide(async |Write(request), _| files::write(&request));

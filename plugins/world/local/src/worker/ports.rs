@@ -14,8 +14,8 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(1);
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 pub fn provide(ctx: &Context) {
-    let judged = RefCell::default();
-    ctx.provide(async move |Ports {}, _| Ok(own_ports(&mut judged.borrow_mut())));
+    let is_ours = RefCell::default();
+    ctx.provide(async move |Ports {}, _| Ok(own_ports(&mut is_ours.borrow_mut())));
     ctx.provide(async |Connect { port }, _| connect(port));
     let forwarded = RefCell::default();
     ctx.provide(async move |Forward { ports }, call| {
@@ -31,13 +31,17 @@ pub fn provide(ctx: &Context) {
             Err(_) => elsewhere(port, &ctx).await,
             connected => connected,
         };
-        relay::serve(listener, open, &call).map(drop)
+        relay::serve(listener, open, &call)?;
+        Ok(())
     });
 }
 
 fn connect(port: u16) -> Result<Descriptor> {
     let to = |ip| TcpStream::connect_timeout(&SocketAddr::new(ip, port), CONNECT_WITHIN);
-    let stream = to(LOOPBACKS[0]).or_else(|error| to(LOOPBACKS[1]).map_err(|_| error))?;
+    let stream = match to(LOOPBACKS[0]) {
+        Ok(stream) => stream,
+        Err(first_error) => to(LOOPBACKS[1]).map_err(|_| first_error)?,
+    };
     stream.set_nodelay(true)?;
     Ok(stream.into())
 }
@@ -49,28 +53,37 @@ async fn elsewhere(port: u16, ctx: &Context) -> Result<Descriptor> {
 /// A port that is taken here keeps leading to what has taken it.
 fn forward(ports: &BTreeSet<u16>, forwarded: &mut BTreeMap<u16, Vec<Effect>>, ctx: &Context) {
     for (_, effects) in forwarded.extract_if(.., |port, _| !ports.contains(port)) {
-        effects.into_iter().for_each(Effect::release);
+        for effect in effects {
+            effect.release();
+        }
     }
     for &port in ports {
-        let serve = |listener| {
-            let root = ctx.clone();
-            relay::serve(listener, async move |_: &Descriptor| elsewhere(port, &root).await, ctx)
-                .ok()
-        };
-        let bound = LOOPBACKS.iter().map_while(|ip| TcpListener::bind((*ip, port)).ok());
-        forwarded.entry(port).or_insert_with(|| bound.filter_map(serve).collect());
+        forwarded.entry(port).or_insert_with(|| start_forwarding(port, ctx));
     }
 }
 
-/// `judged` remembers for each listener whether it is ours, since finding out reads much of `/proc`.
-fn own_ports(judged: &mut HashMap<u64, bool>) -> BTreeSet<u16> {
+fn start_forwarding(port: u16, ctx: &Context) -> Vec<Effect> {
+    let mut effects = Vec::new();
+    for ip in LOOPBACKS {
+        let Ok(listener) = TcpListener::bind((ip, port)) else { break };
+        let root = ctx.clone();
+        let open = async move |_: &Descriptor| elsewhere(port, &root).await;
+        if let Ok(effect) = relay::serve(listener, open, ctx) {
+            effects.push(effect);
+        }
+    }
+    effects
+}
+
+/// `is_ours` remembers for each listener whether it is ours, since finding out reads much of `/proc`.
+fn own_ports(is_ours: &mut HashMap<u64, bool>) -> BTreeSet<u16> {
     let all = listeners::all();
-    if all.iter().any(|it| !judged.contains_key(&it.inode)) {
+    if all.iter().any(|it| !is_ours.contains_key(&it.inode)) {
         let mut held = HashSet::new();
         sockets_below(Path::new("/proc/self"), &mut held);
-        *judged = all.iter().map(|it| (it.inode, held.contains(&it.inode))).collect();
+        *is_ours = all.iter().map(|it| (it.inode, held.contains(&it.inode))).collect();
     }
-    all.iter().filter(|it| judged[&it.inode]).map(|it| it.port).collect()
+    all.iter().filter(|it| is_ours[&it.inode]).map(|it| it.port).collect()
 }
 
 /// The inodes of the sockets that a process's descendants have open.
@@ -79,11 +92,15 @@ fn sockets_below(process: &Path, held: &mut HashSet<u64>) {
         let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
         for child in children.split_whitespace().map(|number| Path::new("/proc").join(number)) {
             let files = crate::paths::entries(&child.join("fd"));
-            let inode = |target: &str| {
-                target.strip_prefix("socket:[")?.strip_suffix(']')?.parse::<u64>().ok()
-            };
-            held.extend(files.filter_map(|it| inode(it.path().read_link().ok()?.to_str()?)));
+            held.extend(files.filter_map(|file| socket_inode(&file.path())));
             sockets_below(&child, held);
         }
     }
+}
+
+/// The inode of the socket that a link in a process's `fd` folder stands for.
+fn socket_inode(link: &Path) -> Option<u64> {
+    let target = link.read_link().ok()?;
+    let number = target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?;
+    number.parse().ok()
 }

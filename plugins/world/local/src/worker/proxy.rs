@@ -1,7 +1,7 @@
 //! The HTTP proxy that commands are given. The front decides about each host, and connects.
 
 use super::relay;
-use crate::network::{split_address, split_authority};
+use crate::network::{Address, split_address, split_authority};
 use crate::protocol::Dial;
 use dsh_abi::world::DENIED;
 use dsh_abi::{Context, Descriptor, Error, Result, bail};
@@ -48,12 +48,15 @@ pub fn start(refusals: Rc<Refusals>, ctx: &Context) -> Result<u16> {
     let open = async move |client: &Descriptor| {
         let opened = open(client, &root).await;
         if let Err(error) = &opened {
-            error.facts.get("permission").and_then(|it| it.as_str()).inspect(|it| refusals.add(it));
+            if let Some(permission) = error.facts.get("permission").and_then(|it| it.as_str()) {
+                refusals.add(permission);
+            }
             root.write_all(client, refusal(error).as_bytes()).await?;
         }
         opened
     };
-    relay::serve(listener, open, ctx).map(|_| port)
+    relay::serve(listener, open, ctx)?;
+    Ok(port)
 }
 
 fn refusal(error: &Error) -> String {
@@ -66,6 +69,7 @@ fn refusal(error: &Error) -> String {
     )
 }
 
+/// What a client's first request asks of the proxy.
 struct Opening {
     dial: Dial,
     is_tunnel: bool,
@@ -74,19 +78,7 @@ struct Opening {
 }
 
 async fn open(client: &Descriptor, ctx: &Context) -> Result<Descriptor> {
-    let mut received = Vec::new();
-    let opening = loop {
-        let more = ctx.timeout(HEAD_WITHIN, ctx.read_some(client)).await.transpose()?;
-        match more {
-            Some(more) if !more.is_empty() && received.len() < MAX_HEAD_BYTES => {
-                received.extend(more)
-            }
-            _ => bail!("the sandbox's proxy got no whole request"),
-        }
-        if let Some(opening) = parse(&received)? {
-            break opening;
-        }
-    };
+    let opening = read_opening(client, ctx).await?;
     let server = ctx.call(&opening.dial).await?;
     if opening.is_tunnel {
         ctx.write_all(client, b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
@@ -95,6 +87,24 @@ async fn open(client: &Descriptor, ctx: &Context) -> Result<Descriptor> {
     Ok(server)
 }
 
+async fn read_opening(client: &Descriptor, ctx: &Context) -> Result<Opening> {
+    let mut received = Vec::new();
+    loop {
+        let more = match ctx.timeout(HEAD_WITHIN, ctx.read_some(client)).await {
+            Some(read) => read?,
+            None => Vec::new(),
+        };
+        if more.is_empty() || received.len() >= MAX_HEAD_BYTES {
+            bail!("the sandbox's proxy got no whole request");
+        }
+        received.extend(more);
+        if let Some(opening) = parse(&received)? {
+            return Ok(opening);
+        }
+    }
+}
+
+/// Gives `None` while the request's head is incomplete.
 fn parse(received: &[u8]) -> Result<Option<Opening>> {
     let mut headers = [httparse::EMPTY_HEADER; 200];
     let mut request = httparse::Request::new(&mut headers);
@@ -107,9 +117,9 @@ fn parse(received: &[u8]) -> Result<Option<Opening>> {
         let bytes = received[length..].into();
         return Ok(Some(Opening { dial: Dial { host, port }, is_tunnel: true, bytes }));
     }
-    let Some((host, port, rest)) = split_address(target).filter(|_| target.starts_with("http://"))
-    else {
-        bail!("the sandbox's proxy takes CONNECT and http:// addresses");
+    let Address { host, port, rest } = match split_address(target) {
+        Some(address) if target.starts_with("http://") => address,
+        _ => bail!("the sandbox's proxy takes CONNECT and http:// addresses"),
     };
     let path = rest.strip_prefix('/').unwrap_or(rest);
     let mut bytes =

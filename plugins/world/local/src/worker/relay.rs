@@ -31,8 +31,9 @@ pub fn serve(
     Ok(ctx.clone().spawn("accept connections", async move {
         loop {
             ctx.readable(&waiting).await?;
-            let accepted = (count.get() < MAX_CONNECTIONS).then(|| listener.accept().ok());
-            let Some((near, _)) = accepted.flatten() else {
+            let accepted =
+                if count.get() < MAX_CONNECTIONS { listener.accept().ok() } else { None };
+            let Some((near, _)) = accepted else {
                 ctx.sleep(PAUSE).await?;
                 continue;
             };
@@ -63,18 +64,21 @@ async fn join(
 }
 
 async fn pass_on(from: &Descriptor, to: &Descriptor, ctx: &Context) -> Result<()> {
-    let ended = async {
-        loop {
-            let bytes = ctx.read_some(from).await?;
-            if bytes.is_empty() {
-                return Result::<_>::Ok(());
-            }
-            ctx.write_all(to, &bytes).await?;
-        }
-    };
-    if ended.await.is_ok() {
-        return Ok(stream(to)?.shutdown(Shutdown::Write)?);
+    if copy(from, to, ctx).await.is_ok() {
+        stream(to)?.shutdown(Shutdown::Write)?;
+    } else {
+        let _ = stream(from)?.shutdown(Shutdown::Both);
+        stream(to)?.shutdown(Shutdown::Both)?;
     }
-    let _ = stream(from)?.shutdown(Shutdown::Both);
-    Ok(stream(to)?.shutdown(Shutdown::Both)?)
+    Ok(())
+}
+
+async fn copy(from: &Descriptor, to: &Descriptor, ctx: &Context) -> Result<()> {
+    loop {
+        let bytes = ctx.read_some(from).await?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        ctx.write_all(to, &bytes).await?;
+    }
 }

@@ -47,11 +47,10 @@ pub fn glob(request: &Glob, stop: &AtomicBool) -> Result<Found<String>> {
     let best = Best::new(request.limit);
     let unreadable = walk(&root, request.obey_git, stop, || {
         |file: &DirEntry| {
-            if pattern.is_match(file.path().strip_prefix(&root).unwrap_or(file.path())) {
-                best.offer((
-                    Reverse(file.metadata().ok().and_then(|about| about.modified().ok())),
-                    shown(file.path()),
-                ));
+            let below = file.path().strip_prefix(&root).unwrap_or(file.path());
+            if pattern.is_match(below) {
+                let modified = file.metadata().ok().and_then(|about| about.modified().ok());
+                best.offer((Reverse(modified), shown(file.path())));
             }
             true
         }
@@ -67,8 +66,10 @@ pub fn grep(request: &Grep, stop: &AtomicBool) -> Result<Found<Match>> {
         .line_terminator(Some(b'\n'))
         .build(&request.pattern);
     let expression = &expression.context(|| "the pattern is invalid")?;
-    let include =
-        request.include.as_deref().map(|glob| matcher(glob, !glob.contains('/'))).transpose()?;
+    let include = match &request.include {
+        Some(glob) => Some(matcher(glob, !glob.contains('/'))?),
+        None => None,
+    };
     let include = &include;
     let best = &Best::new(request.limit);
     let unreadable = walk(&request.path, true, stop, || {
@@ -88,7 +89,8 @@ pub fn grep(request: &Grep, stop: &AtomicBool) -> Result<Found<Match>> {
             }
             let sink = sinks::Bytes(|line, bytes| {
                 let (text, cut) = around_match(bytes, &expression, request.line_bytes);
-                Ok(best.offer(Match { path: path.clone(), line, text, cut }) && !stop.load(Relaxed))
+                let is_kept = best.offer(Match { path: path.clone(), line, text, cut });
+                Ok(is_kept && !stop.load(Relaxed))
             });
             searcher.search_path(&expression, file.path(), sink).is_ok()
         }
@@ -97,19 +99,15 @@ pub fn grep(request: &Grep, stop: &AtomicBool) -> Result<Found<Match>> {
     Ok(Found { results, more, unreadable })
 }
 
-/// Visits each file, and counts those that could not be read.
+/// Visits each file, and counts those that could not be read. Each thread makes a visitor of its
+/// own, which tells whether it could read a file.
 fn walk<V: FnMut(&DirEntry) -> bool + Send>(
     root: &Path,
     obey_git: bool,
     stop: &AtomicBool,
     visitor: impl Fn() -> V,
 ) -> Result<usize> {
-    let readable =
-        if root.is_dir() { root.read_dir().map(drop) } else { root.metadata().map(drop) };
-    readable.map_err(|error| failure("search", root, error))?;
-    if root.is_file() {
-        std::fs::File::open(root).map_err(|error| failure("search", root, error))?;
-    }
+    check_readable(root).map_err(|error| failure("search", root, error))?;
     let unreadable = &AtomicUsize::new(0);
     let mut builder = WalkBuilder::new(root);
     builder
@@ -119,9 +117,12 @@ fn walk<V: FnMut(&DirEntry) -> bool + Send>(
     builder.build_parallel().run(|| {
         let mut visit = visitor();
         Box::new(move |entry| {
-            if !entry.is_ok_and(|entry| {
-                !entry.file_type().is_some_and(|kind| kind.is_file()) || visit(&entry)
-            }) {
+            let is_readable = match entry {
+                Ok(entry) if entry.file_type().is_some_and(|kind| kind.is_file()) => visit(&entry),
+                Ok(_) => true,
+                Err(_) => false,
+            };
+            if !is_readable {
                 unreadable.fetch_add(1, Relaxed);
             }
             if stop.load(Relaxed) { WalkState::Quit } else { WalkState::Continue }
@@ -130,20 +131,31 @@ fn walk<V: FnMut(&DirEntry) -> bool + Send>(
     Ok(unreadable.load(Relaxed))
 }
 
+fn check_readable(root: &Path) -> std::io::Result<()> {
+    if root.is_dir() {
+        root.read_dir()?;
+    } else {
+        root.metadata()?;
+    }
+    if root.is_file() {
+        std::fs::File::open(root)?;
+    }
+    Ok(())
+}
+
 /// Starts the walk as deep as the pattern allows, which also serves absolute patterns and `..`.
 fn split_literal_start(root: &Path, pattern: &str) -> (PathBuf, String) {
-    let literal = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
-    match literal.rfind('/') {
-        Some(slash) => {
-            (root.join(&pattern[..=slash]).components().collect(), pattern[slash + 1..].into())
-        }
-        None => (root.into(), pattern.into()),
-    }
+    let literal_end = pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len());
+    let Some(slash) = pattern[..literal_end].rfind('/') else {
+        return (root.into(), pattern.into());
+    };
+    let (folder, rest) = pattern.split_at(slash + 1);
+    (root.join(folder).components().collect(), rest.into())
 }
 
 fn matcher(pattern: &str, at_any_depth: bool) -> Result<GlobMatcher> {
-    let pattern =
-        format!("{}{}", if at_any_depth { "**/" } else { "" }, pattern.trim_start_matches("./"));
+    let prefix = if at_any_depth { "**/" } else { "" };
+    let pattern = format!("{prefix}{}", pattern.trim_start_matches("./"));
     Ok(GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher())
 }
 
@@ -151,19 +163,22 @@ fn shown(path: &Path) -> String {
     path.strip_prefix(".").unwrap_or(path).to_string_lossy().into_owned()
 }
 
+/// Up to `limit` bytes of a line around its first match, and whether the line was cut.
 fn around_match(line: &[u8], expression: &RegexMatcher, limit: usize) -> (String, bool) {
     let line = line.trim_end_with(|c| c == '\n' || c == '\r');
     if line.len() <= limit {
         return (line.to_str_lossy().into(), false);
     }
     let found = expression.find(line).ok().flatten().map_or(0, |found| found.start());
-    let boundary = |at: usize| {
-        (at.saturating_sub(3)..=at)
-            .rfind(|at| line.get(*at).is_none_or(|byte| byte & 0xc0 != 0x80))
-            .unwrap_or(at)
-    };
-    let start = boundary(found.saturating_sub(limit / 4));
-    (line[start..boundary(line.len().min(start + limit))].to_str_lossy().into(), true)
+    let start = character_start(line, found.saturating_sub(limit / 4));
+    let end = character_start(line, line.len().min(start + limit));
+    (line[start..end].to_str_lossy().into(), true)
+}
+
+/// Moves back from the middle of a UTF-8 character to its first byte.
+fn character_start(line: &[u8], at: usize) -> usize {
+    let is_start = |at: &usize| line.get(*at).is_none_or(|byte| byte & 0xc0 != 0x80);
+    (at.saturating_sub(3)..=at).rfind(is_start).unwrap_or(at)
 }
 
 /// The least items so far, and one more, so that the result does not depend on the threads' order.
@@ -187,6 +202,7 @@ impl<T: Ord> Best<T> {
         items.len() > self.limit && items.last().is_some_and(test)
     }
 
+    /// Gives whether the item is among the best so far.
     fn offer(&self, item: T) -> bool {
         if self.is_past(|worst| *worst < item) {
             return false;
@@ -199,6 +215,7 @@ impl<T: Ord> Best<T> {
         true
     }
 
+    /// Gives the items, and whether there were more.
     fn finish(&self) -> (Vec<T>, bool) {
         let items = std::mem::take(&mut *self.lock());
         let more = items.len() > self.limit;

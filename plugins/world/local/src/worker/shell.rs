@@ -18,15 +18,16 @@ use std::process::Command;
 use std::rc::Rc;
 
 /// How much of the end of a stream is searched for a refusal.
-pub const TELLING_BYTES: usize = 8 << 10;
-const MAX_TELLING_LINES: usize = 10;
+pub const SEARCHED_BYTES: usize = 8 << 10;
+const MAX_REFUSAL_LINES: usize = 10;
 const MAX_LINE_BYTES: usize = 1000;
 
 pub struct Shell {
     pub children: Rc<Children>,
     pub refusals: Rc<Refusals>,
+    /// The variables that lead to the proxy.
     env: RefCell<BTreeMap<String, String>>,
-    /// None without a sandbox.
+    /// What programs print when the sandbox refuses them. There are none without a sandbox.
     phrases: RefCell<Vec<String>>,
 }
 
@@ -54,22 +55,16 @@ impl Shell {
             }
             self.env.replace(request.proxy_env);
         }
-        for (from, to) in request.copies {
-            // A read-only worker makes do with the copy that is there.
-            if let Ok(content) = fs::read(from)
-                && crate::paths::read_small(&to, content.len() as u64).as_ref() != Some(&content)
-            {
-                let _ = super::files::replace(&to, &content, None);
-            }
+        for (from, to) in &request.copies {
+            update_copy(from, to);
         }
         let is_refused = |path: &Path| {
             matches!(access(path, AccessFlags::W_OK), Err(Errno::EROFS | Errno::EPERM))
         };
         request.protected.retain(|path| is_refused(path));
+        let is_tmp = |own: &Path| Identity::of(own) == Identity::of(Path::new("/tmp"));
         Ok(Situation {
-            has_tmp: request
-                .tmp
-                .is_some_and(|own| Identity::of(&own) == Identity::of("/tmp".as_ref())),
+            has_tmp: request.tmp.as_deref().is_some_and(is_tmp),
             keeps_private: File::open(request.canary).is_err(),
             protected: request.protected,
             network: network_id(),
@@ -92,8 +87,8 @@ impl Shell {
     }
 
     /// The last lines of some output that have a phrase of refusal.
-    pub fn telling_lines(&self, output: &[u8]) -> Vec<String> {
-        let end = &output[output.len().saturating_sub(TELLING_BYTES)..];
+    pub fn refusal_lines(&self, output: &[u8]) -> Vec<String> {
+        let end = &output[output.len().saturating_sub(SEARCHED_BYTES)..];
         let phrases = self.phrases.borrow();
         let present: Vec<_> = phrases.iter().filter(|it| end.contains_str(it)).collect();
         if present.is_empty() {
@@ -101,6 +96,15 @@ impl Shell {
         }
         let lines = end.lines().rev().filter(|line| present.iter().any(|it| line.contains_str(it)));
         let text = |line: &[u8]| line[..line.len().min(MAX_LINE_BYTES)].to_str_lossy().into();
-        lines.take(MAX_TELLING_LINES).map(text).collect()
+        lines.take(MAX_REFUSAL_LINES).map(text).collect()
+    }
+}
+
+/// A read-only worker makes do with the copy that is there.
+fn update_copy(from: &Path, to: &Path) {
+    let Ok(content) = fs::read(from) else { return };
+    let present = crate::paths::read_small(to, content.len() as u64);
+    if present.as_ref() != Some(&content) {
+        let _ = super::files::replace(to, &content, None);
     }
 }

@@ -1,6 +1,7 @@
 //! The system calls of pseudo-terminals.
 
 use dsh_abi::{Descriptor, Result, ResultExt};
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::pty::{OpenptyResult, Winsize, openpty};
 use nix::sys::signal::{Signal, kill, killpg};
@@ -24,8 +25,8 @@ pub fn attach(command: &mut Command, rows: u16, columns: u16) -> Result<OwnedFd>
     unsafe {
         command.pre_exec(|| {
             setsid()?;
-            Ok(nix::errno::Errno::result(nix::libc::ioctl(0, nix::libc::TIOCSCTTY as _, 0))
-                .map(drop)?)
+            Errno::result(nix::libc::ioctl(0, nix::libc::TIOCSCTTY as _, 0))?;
+            Ok(())
         })
     };
     Ok(master)
@@ -41,10 +42,10 @@ pub fn takes_keys(master: &Descriptor) -> bool {
 
 pub fn signal_session(leader: Pid, signal: Signal) {
     let _ = killpg(leader, signal);
-    let listed = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    for process in
-        listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
-    {
+    for entry in crate::paths::entries("/proc".as_ref()) {
+        let name = entry.file_name();
+        let Some(number) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
+        let process = Pid::from_raw(number);
         if getsid(Some(process)) == Ok(leader) {
             let _ = kill(process, signal);
         }

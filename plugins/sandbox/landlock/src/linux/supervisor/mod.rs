@@ -28,6 +28,7 @@ const MAX_REMEMBERED: usize = 10_000;
 pub struct Rules {
     /// The process shares this machine's network, and must stay with its own ports.
     pub guards_ports: bool,
+    /// A file that lists the further ports that it may connect to.
     pub open_ports: Option<PathBuf>,
     /// Where its own named sockets lie.
     pub folders: Vec<PathBuf>,
@@ -42,8 +43,8 @@ pub fn start(rules: Rules) -> Result<()> {
         bail!("kernel.yama.ptrace_scope is above 1");
     }
     let sockets = Sockets::new();
-    let calls = [libc::SYS_connect, libc::SYS_listen].into_iter().chain(sockets.call_to_stop());
-    let calls: Vec<_> = calls.collect();
+    let mut calls = vec![libc::SYS_connect, libc::SYS_listen];
+    calls.extend(sockets.call_to_stop());
     // Started first, so that the filter does not stop its own calls.
     let (hand_over, handed) = std::sync::mpsc::channel();
     std::thread::Builder::new().spawn(move || {
@@ -92,14 +93,18 @@ impl Supervisor {
         }
         rustix::net::listen(&socket, request.arguments[1] as i32)?;
         if self.listening.len() >= MAX_REMEMBERED {
-            let ports = listeners::all().into_iter().map(|it| it.inode);
-            let open: HashSet<_> = ports.chain(abstract_sockets().map(|it| it.1)).collect();
-            self.listening.retain(|inode| open.contains(inode));
+            self.forget_closed();
         }
         self.listening.insert(rustix::fs::fstat(&socket)?.st_ino);
         self.sockets.release(&socket);
         self.listener.answer(request, Ok(()));
         Ok(())
+    }
+
+    fn forget_closed(&mut self) {
+        let mut open: HashSet<_> = listeners::all().iter().map(|it| it.inode).collect();
+        open.extend(abstract_sockets().iter().map(|it| it.inode));
+        self.listening.retain(|inode| open.contains(inode));
     }
 
     fn connect(&mut self, request: Request) -> Result<(), Errno> {
@@ -164,9 +169,9 @@ impl Supervisor {
         }
         // The table has a line for each socket, and `@` for each zero.
         let shown = String::from_utf8_lossy(name).replace('\0', "@");
-        let named = abstract_sockets().filter(|(name, _)| *name == shown);
+        let named = abstract_sockets().into_iter().filter(|it| it.name == shown);
         let is_plain = !shown.contains(['\n', '\r']);
-        if is_plain && self.are_own(named.map(|(_, inode)| inode)) {
+        if is_plain && self.are_own(named.map(|it| it.inode)) {
             return Ok(());
         }
         Err(Errno::CONNREFUSED)
@@ -186,6 +191,7 @@ impl Supervisor {
         if is_open { Ok(()) } else { Err(Errno::CONNREFUSED) }
     }
 
+    /// Whether there are any such sockets, and commands have listened on all of them.
     fn are_own(&self, inodes: impl Iterator<Item = u64>) -> bool {
         let mut inodes = inodes.peekable();
         inodes.peek().is_some() && inodes.all(|inode| self.listening.contains(&inode))
@@ -202,14 +208,19 @@ fn internet_address(address: &[u8]) -> Option<(IpAddr, u16)> {
     Some((ip.to_canonical(), port))
 }
 
-/// The name and inode of each abstract socket that listens.
-fn abstract_sockets() -> impl Iterator<Item = (String, u64)> {
+struct AbstractSocket {
+    name: String,
+    inode: u64,
+}
+
+/// Those that listen.
+fn abstract_sockets() -> Vec<AbstractSocket> {
     let table = std::fs::read("/proc/net/unix").unwrap_or_default();
     let listening = |line: &str| {
         let (fields, name) = line.split_once(" @")?;
         let fields: Vec<_> = fields.split_whitespace().collect();
         let [_, _, _, "00010000", _, _, inode] = fields[..] else { return None };
-        Some((name.to_owned(), inode.parse().ok()?))
+        Some(AbstractSocket { name: name.to_owned(), inode: inode.parse().ok()? })
     };
-    String::from_utf8_lossy(&table).lines().filter_map(listening).collect::<Vec<_>>().into_iter()
+    String::from_utf8_lossy(&table).lines().filter_map(listening).collect()
 }

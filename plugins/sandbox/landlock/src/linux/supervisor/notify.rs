@@ -30,11 +30,8 @@ impl Request {
         }
         let mut address = vec![0; length];
         let theirs = [RemoteIoVec { base: self.arguments[1] as usize, len: length }];
-        match process_vm_readv(
-            Pid::from_raw(self.thread),
-            &mut [IoSliceMut::new(&mut address)],
-            &theirs,
-        ) {
+        let thread = Pid::from_raw(self.thread);
+        match process_vm_readv(thread, &mut [IoSliceMut::new(&mut address)], &theirs) {
             Ok(count) if count == length => Ok(address),
             Ok(_) => Err(Errno::FAULT),
             Err(error) => Err(Errno::from_raw_os_error(error as i32)),
@@ -118,7 +115,10 @@ impl Listener {
 
     /// If the thread has ended meanwhile, nothing happens.
     pub fn answer(&self, request: Request, result: Result<(), Errno>) {
-        let error = result.err().map_or(0, |error| -error.raw_os_error());
+        let error = match result {
+            Ok(()) => 0,
+            Err(error) => -error.raw_os_error(),
+        };
         let mut answer = libc::seccomp_notif_resp { id: request.id, val: 0, error, flags: 0 };
         // SAFETY: the operation takes this type.
         let _ = unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) };
@@ -126,7 +126,7 @@ impl Listener {
 
     /// Answers with a copy of a descriptor, and gives the number that it has there.
     pub fn give(&self, request: Request, file: &OwnedFd, cloexec: bool) -> Result<i64, Errno> {
-        let mut gift = libc::seccomp_notif_addfd {
+        let mut addition = libc::seccomp_notif_addfd {
             id: request.id,
             flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
             srcfd: file.as_raw_fd() as u32,
@@ -134,7 +134,7 @@ impl Listener {
             newfd_flags: if cloexec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the operation takes this type.
-        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition) }
     }
 }
 

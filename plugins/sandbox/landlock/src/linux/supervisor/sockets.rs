@@ -51,10 +51,10 @@ impl Sockets {
                 let process = pidfd_open(process_of(request)?, PidfdFlags::empty())?;
                 Some(pidfd_getfd(process, request.arguments[0] as i32, PidfdGetfdFlags::empty())?)
             }
-            Some(made) => {
-                let kept = made.get(&inode_of(request)?);
-                kept.map(|it| rustix::io::fcntl_dupfd_cloexec(&it.socket, 0)).transpose()?
-            }
+            Some(made) => match made.get(&inode_of(request)?) {
+                Some(kept) => Some(rustix::io::fcntl_dupfd_cloexec(&kept.socket, 0)?),
+                None => None,
+            },
         };
         // Otherwise the thread's number may by now be another's.
         listener.check_waiting(request)?;

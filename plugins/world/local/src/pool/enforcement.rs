@@ -12,6 +12,14 @@ use std::path::Path;
 
 const MAX_UNTOLD: usize = 10;
 
+/// News for one agent and its person.
+struct Message {
+    owner: String,
+    text: String,
+    /// What the model can do about it.
+    advice: String,
+}
+
 impl Pool {
     /// Goes through a workspace, unless that has been done.
     pub(super) async fn survey(&self, workspace: &Path, owner: &str, ctx: &Context) -> Result<()> {
@@ -27,7 +35,7 @@ impl Pool {
     }
 
     /// Ends the workers that would now allow too much, and retires those that no longer fit.
-    pub(super) async fn keep_vigil(
+    pub(super) async fn enforce_policy(
         &self,
         workspace: &Path,
         will_write: bool,
@@ -47,12 +55,13 @@ impl Pool {
                 _ => {}
             }
             worker.outdated = true;
-            self.needs_tending.changed();
+            self.needs_maintenance.changed();
         }
         for (scope, owner, cause) in unsafe_ones {
             self.end_workers(|it| it.scope == scope, ctx).await?;
             let text = format!("{cause}, so the commands that were running have been ended");
-            self.tell(&owner, &text, "Start again what you still need.", ctx).await;
+            let advice = "Start again what you still need.".into();
+            self.tell(Message { owner, text, advice }, ctx).await;
         }
         self.review(workspace, will_write, ctx).await;
         Ok(())
@@ -61,51 +70,52 @@ impl Pool {
     /// Takes back what the agent has done to git's controls, and accepts what the person has. While
     /// no worker can write, that is needed only just before one will.
     pub(super) async fn review(&self, workspace: &Path, will_write: bool, ctx: &Context) {
-        let mut messages = Vec::new();
-        {
-            let state = &mut *self.state.borrow_mut();
-            let workers = state.workers.iter().filter(|it| it.grant.workspace == workspace);
-            let writers: Vec<_> = workers.filter(|it| !it.open.is_empty()).collect();
-            let mut surveys = self.surveys.borrow_mut();
-            let known = surveys.get_mut(workspace).zip(state.workspaces.get_mut(workspace));
-            let Some((survey, kept)) = known.filter(|_| will_write || !writers.is_empty()) else {
-                return;
-            };
-            let is_lent = |it: &Worker| state.tickets.values().any(|lent| *lent == Some(it.scope));
-            let is_doubtful = |path: &Path| {
-                writers.iter().any(|it| it.could_plant(path))
-                    && !writers.iter().any(|it| is_lent(it) && it.is_approved_for(path))
-            };
-            for finding in survey.review(&mut kept.audit, is_doubtful) {
-                let suspects = writers.iter().filter(|it| it.could_plant(&finding.control));
-                let advice = |it: &&Worker| {
-                    let permission = it.view(Path::new("")).path_permission(&finding.control);
-                    (
-                        it.grant.owner.clone(),
-                        format!("Changing it needs the permission `{permission}`."),
-                    )
-                };
-                let told: BTreeSet<_> = suspects.map(advice).collect();
-                messages.extend(
-                    told.into_iter().map(|(owner, advice)| (owner, finding.text.clone(), advice)),
-                );
-            }
-        }
-        for (owner, text, advice) in messages {
-            self.tell(&owner, &text, &advice, ctx).await;
+        for message in self.review_controls(workspace, will_write) {
+            self.tell(message, ctx).await;
         }
     }
 
+    fn review_controls(&self, workspace: &Path, will_write: bool) -> Vec<Message> {
+        let state = &mut *self.state.borrow_mut();
+        let workers = state.workers.iter().filter(|it| it.grant.workspace == workspace);
+        let writers: Vec<_> = workers.filter(|it| !it.open.is_empty()).collect();
+        if !will_write && writers.is_empty() {
+            return Vec::new();
+        }
+        let mut surveys = self.surveys.borrow_mut();
+        let Some(survey) = surveys.get_mut(workspace) else { return Vec::new() };
+        let Some(kept) = state.workspaces.get_mut(workspace) else { return Vec::new() };
+        let is_lent = |it: &Worker| state.tickets.values().any(|lent| *lent == Some(it.scope));
+        let is_doubtful = |path: &Path| {
+            writers.iter().any(|it| it.could_plant(path))
+                && !writers.iter().any(|it| is_lent(it) && it.is_approved_for(path))
+        };
+        let mut messages = Vec::new();
+        for finding in survey.review(&mut kept.audit, is_doubtful) {
+            // An agent with several workers hears the same advice only once.
+            let mut advised = BTreeSet::new();
+            for suspect in writers.iter().filter(|it| it.could_plant(&finding.control)) {
+                let permission = suspect.view(Path::new("")).path_permission(&finding.control);
+                let advice = format!("Changing it needs the permission `{permission}`.");
+                advised.insert((suspect.grant.owner.clone(), advice));
+            }
+            for (owner, advice) in advised {
+                messages.push(Message { owner, text: finding.text.clone(), advice });
+            }
+        }
+        messages
+    }
+
     /// The person hears it now, and the model with its next result.
-    async fn tell(&self, owner: &str, text: &str, advice: &str, ctx: &Context) {
+    async fn tell(&self, Message { owner, text, advice }: Message, ctx: &Context) {
         {
             let mut state = self.state.borrow_mut();
-            let untold = state.untold.entry(owner.into()).or_default();
+            let untold = state.untold.entry(owner.clone()).or_default();
             if untold.len() < MAX_UNTOLD {
                 untold.push(format!("{text}. {advice}"));
             }
         }
-        if ctx.log(owner).append(&Notice { text: text.into() }).await.is_err() {
+        if ctx.log(&owner).append(&Notice { text: text.clone() }).await.is_err() {
             tracing::warn!("{text}");
         }
     }

@@ -6,6 +6,7 @@ use dsh_abi::host::Release;
 use dsh_abi::session::now;
 use dsh_abi::{Context, Result, Scope};
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -22,21 +23,21 @@ impl Worker {
         Duration::from_millis((self.used + IDLE_MS).saturating_sub(now()))
     }
 
-    fn has_had_its_day(&self) -> bool {
+    fn should_end(&self) -> bool {
         self.crashed || (!self.keeps && (self.stale || self.outdated || self.idle_left().is_zero()))
     }
 
     /// When to look at it next, if ever.
     fn due_in(&self) -> Option<Duration> {
-        if self.may_be_busy || !self.open.is_empty() || self.has_had_its_day() {
+        if self.may_be_busy || !self.open.is_empty() || self.should_end() {
             return Some(Duration::ZERO);
         }
-        (!self.keeps).then(|| self.idle_left())
+        if self.keeps { None } else { Some(self.idle_left()) }
     }
 }
 
 impl Pool {
-    /// Closes the folders of a worker in which nothing runs, and ends one that has had its day.
+    /// Closes the folders of a worker in which nothing runs, and ends one that is no longer of use.
     /// What it has written must have been reviewed.
     pub(super) async fn tidy(&self, scope: Scope, ctx: &Context) -> Result<()> {
         let open = {
@@ -46,7 +47,7 @@ impl Pool {
             if lent || (worker.may_be_busy && !worker.crashed) {
                 return Ok(());
             }
-            (!worker.has_had_its_day()).then(|| std::mem::take(&mut worker.open))
+            if worker.should_end() { None } else { Some(std::mem::take(&mut worker.open)) }
         };
         let Some(open) = open else { return self.end_workers(|it| it.scope == scope, ctx).await };
         for effect in open {
@@ -56,8 +57,8 @@ impl Pool {
     }
 
     /// Looks after the workers for as long as any may need it.
-    pub(super) fn tend(self: Rc<Self>, ctx: &Context) {
-        if self.tended.replace(true) {
+    pub(super) fn maintain(self: Rc<Self>, ctx: &Context) {
+        if self.is_maintained.replace(true) {
             return;
         }
         let root = ctx.clone();
@@ -65,7 +66,7 @@ impl Pool {
             let due_in = || self.state.borrow().workers.iter().filter_map(Worker::due_in).min();
             let mut rest = ROUND;
             while let Some(wait) = due_in() {
-                root.timeout(wait, self.needs_tending.next()).await;
+                root.timeout(wait, self.needs_maintenance.next()).await;
                 root.sleep(rest).await?;
                 let started = Instant::now();
                 if let Err(error) = self.make_round(&root).await {
@@ -73,32 +74,23 @@ impl Pool {
                 }
                 rest = (started.elapsed() * REST_PER_WORK).clamp(ROUND, MAX_REST);
             }
-            self.tended.set(false);
+            self.is_maintained.set(false);
             Ok(())
         });
     }
 
     async fn make_round(&self, ctx: &Context) -> Result<()> {
-        let agents: BTreeSet<_> = {
-            let state = self.state.borrow();
-            let due = state.workers.iter().filter(|it| it.due_in() == Some(Duration::ZERO));
-            due.map(|it| (it.grant.owner.clone(), it.grant.workspace.clone())).collect()
-        };
-        for (owner, workspace) in agents {
+        for (owner, workspace) in self.agents_due() {
             let _hold = ctx.hold_state().await;
             // After a reload there is none.
             self.survey(&workspace, &owner, ctx).await?;
             // Nothing can be lent meanwhile, so each answer is still true when it is stored.
             let _changing = self.changing.lock().await;
-            let scopes: Vec<_> = {
-                let state = self.state.borrow();
-                let own = state.workers.iter().filter(|it| it.grant.owner == owner);
-                own.filter(|it| it.grant.workspace == workspace).map(|it| it.scope).collect()
-            };
+            let scopes = self.workers_of(&owner, &workspace);
             for scope in &scopes {
                 self.ask_if_busy(*scope, ctx).await;
             }
-            self.keep_vigil(&workspace, false, ctx).await?;
+            self.enforce_policy(&workspace, false, ctx).await?;
             self.share_ports(&owner, ctx).await;
             for scope in scopes {
                 self.tidy(scope, ctx).await?;
@@ -107,9 +99,23 @@ impl Pool {
         Ok(())
     }
 
+    /// The agents with a worker that is to be looked at now, each with that worker's workspace.
+    fn agents_due(&self) -> BTreeSet<(String, PathBuf)> {
+        let state = self.state.borrow();
+        let due = state.workers.iter().filter(|it| it.due_in() == Some(Duration::ZERO));
+        due.map(|it| (it.grant.owner.clone(), it.grant.workspace.clone())).collect()
+    }
+
+    fn workers_of(&self, owner: &str, workspace: &Path) -> Vec<Scope> {
+        let state = self.state.borrow();
+        let own = state.workers.iter().filter(|it| it.grant.owner == owner);
+        own.filter(|it| it.grant.workspace == workspace).map(|it| it.scope).collect()
+    }
+
     async fn ask_if_busy(&self, scope: Scope, ctx: &Context) {
         let is_lent = self.state.borrow().is_lent(scope);
-        if is_lent || self.state.borrow_mut().worker(scope).is_none_or(|it| !it.may_be_busy) {
+        let may_be_busy = self.state.borrow_mut().worker(scope).is_some_and(|it| it.may_be_busy);
+        if is_lent || !may_be_busy {
             return;
         }
         let asked = ctx.in_scope(scope).call(&protocol::IsBusy {});

@@ -1,4 +1,4 @@
-//! Real language servers.
+//! Real language servers, and scripted ones.
 
 use crate::support::*;
 
@@ -49,4 +49,39 @@ fn a_server_that_dies_is_quoted() {
     rig.write("workspace/a.x", "a");
     let rig = rig.patched(json!([{"id": "lsp", "config": {"servers": [server]}}]));
     assert_has(&rig.tool("lsp", at("hover", "a.x", 1, 1)), &["`sh`: it has ended (exit code: 3). no licence"]);
+}
+
+#[test]
+fn a_server_may_ask_back_and_answer_in_any_of_the_protocols_forms() {
+    let Some(rig) = super::rig() else { return };
+    let start = json!({"start": {"line": 1, "character": 2}});
+    let link = json!({"targetUri": format!("file://{}/a.x", rig.workspace.display()), "targetSelectionRange": start});
+    let messages = [
+        json!({"id": 1, "method": "workspace/configuration", "params": {"items": [{}, {}]}}),
+        json!({"id": 99, "error": {"code": 1, "message": "for nobody"}}),
+        json!({"id": 1, "result": {}}),
+        json!({"id": 2, "result": [{"uri": 5}, link]}),
+        json!({"id": 3, "result": {"contents": ["one", {"language": "x", "value": "two"}]}}),
+        json!({"id": 4}),
+        json!({"id": 5, "error": {"code": -32603, "message": "no index"}}),
+    ];
+    let mut script = String::new();
+    for message in messages {
+        let body = message.to_string();
+        script += &format!("Content-Length: {}\r\n\r\n{body}", body.len());
+    }
+    rig.write("workspace/script", script);
+    rig.write("workspace/a.x", "first\nsecond\n");
+    let server = json!({"command": ["sh", "-c", "cat script; cat > heard; exit"], "extensions": ["x"]});
+    let rig = rig.patched(json!([{"id": "lsp", "config": {"servers": [server]}}]));
+    let mut talk = rig.converse(&[]);
+    assert_eq!(talk.call("lsp", at("goToDefinition", "a.x", 1, 1)), "a.x:2:3: second\n");
+    assert_eq!(talk.call("lsp", at("hover", "a.x", 1, 1)), "one\n\ntwo");
+    assert_has(&talk.call("lsp", at("hover", "a.x", 1, 1)), &["Nothing was found"]);
+    assert_has(&talk.call("lsp", at("hover", "a.x", 1, 1)), &["`sh`: no index"]);
+    wait_until("the server has its settings", || {
+        let heard = std::fs::read_to_string(rig.workspace.join("heard")).unwrap_or_default();
+        heard.contains(r#""result":[null,null]"#)
+    });
+    talk.end().success();
 }

@@ -2,6 +2,7 @@
 //! The product starts afresh for each step and is told the history, so the log stays the only state.
 
 mod peer;
+mod protocol;
 
 use dsh_abi::agents::{Outcome, Step};
 use dsh_abi::approval::Question;
@@ -10,11 +11,10 @@ use dsh_abi::message::{Block, Message, Role, new_id};
 use dsh_abi::processes::{Pipe, Spawn};
 use dsh_abi::session::History;
 use dsh_abi::world::{Restriction, SandboxMode, Stat};
-use dsh_abi::{Context, Result, ResultExt, Secret, bail, code};
+use dsh_abi::{Context, Error, Result, ResultExt, Secret, bail, code};
 use peer::Peer;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -73,48 +73,44 @@ async fn advance(step: &Step, config: &Config) -> Result<Outcome> {
     let spawn = Spawn { kind: "acp".into(), argv: config.command.clone(), env, ..Spawn::default() };
     let mut peer = Peer::new(Pipe::open(spawn, &world).await?, step, world, !widened);
 
-    let opening = async {
-        let version = peer
-            .request("initialize", json!({ "protocolVersion": 1, "clientCapabilities": {} }))
-            .await?["protocolVersion"]
-            .take();
-        if version != 1 {
-            bail!("it speaks version {version} of ACP, and not 1");
-        }
-        Ok(peer.request("session/new", json!({ "cwd": cwd, "mcpServers": [] })).await?["sessionId"]
-            .take())
-    };
-    let Some(session) = step.timeout(START_WITHIN, opening).await else {
+    let Some(session) = step.timeout(START_WITHIN, peer.open_session(&cwd)).await else {
         bail!("it did not start within {START_WITHIN:?}")
     };
-    let prompt = json!({ "sessionId": session?, "prompt": [{ "type": "text", "text": conversation(step).await? }] });
-    let ended = peer.request("session/prompt", prompt).await?;
+    let session = session?;
+    let response = peer.prompt(&session, &conversation(step).await?).await?;
 
-    let message = Message::assistant("acp", program, vec![Block::Text { text: peer.said.clone() }]);
-    step.log()
-        .append(&AssistantMessage { at: step.at, message, usage: None, interrupted: false })
-        .await?;
-    match ended["stopReason"].as_str().unwrap_or_default() {
-        "end_turn" => Ok(Outcome::Stop(EndReason::Completed)),
-        "max_tokens" => Ok(Outcome::Stop(EndReason::MaxTokens)),
-        other => Ok(Outcome::Stop(EndReason::Error {
-            error: dsh_abi::Error::msg(format_args!("`{program}` stopped: {other}")),
-        })),
-    }
-}
-
-async fn conversation(step: &Step) -> Result<String> {
-    let history = History::whole(&step.log(), u64::MAX).await?;
-    let said = history
-        .iter()
-        .map(|(_, message)| (message.role, message.text()))
-        .filter(|(_, text)| !text.is_empty());
-    let part = |(role, text)| {
-        if role == Role::Assistant {
-            format!("<your-earlier-answer>\n{text}\n</your-earlier-answer>")
-        } else {
-            text
+    let content = vec![Block::Text { text: peer.reply.clone() }];
+    let reply = AssistantMessage {
+        at: step.at,
+        message: Message::assistant("acp", program, content),
+        usage: None,
+        interrupted: false,
+    };
+    step.log().append(&reply).await?;
+    let reason = match response.stop_reason.as_str() {
+        "end_turn" => EndReason::Completed,
+        "max_tokens" => EndReason::MaxTokens,
+        other => {
+            EndReason::Error { error: Error::msg(format_args!("`{program}` stopped: {other}")) }
         }
     };
-    Ok(said.map(part).collect::<Vec<_>>().join("\n\n"))
+    Ok(Outcome::Stop(reason))
+}
+
+/// The whole history, as the text of one prompt.
+async fn conversation(step: &Step) -> Result<String> {
+    let history = History::whole(&step.log(), u64::MAX).await?;
+    let mut parts = Vec::new();
+    for (_, message) in history.iter() {
+        let text = message.text();
+        if text.is_empty() {
+            continue;
+        }
+        if message.role == Role::Assistant {
+            parts.push(format!("<your-earlier-answer>\n{text}\n</your-earlier-answer>"));
+        } else {
+            parts.push(text);
+        }
+    }
+    Ok(parts.join("\n\n"))
 }

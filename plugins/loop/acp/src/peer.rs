@@ -1,168 +1,203 @@
 //! The client's side of the Agent Client Protocol, version 1, for one prompt.
 
+use crate::protocol::{
+    InitializeResponse, NewSessionResponse, PermissionRequest, PromptResponse, SessionNotification,
+    SessionUpdate, ToolCall,
+};
 use dsh_abi::agents::Step;
 use dsh_abi::approval::Question;
 use dsh_abi::log::{AssistantChunk, Notice};
 use dsh_abi::message::Chunk;
 use dsh_abi::processes::{Pipe, Wait};
+use dsh_abi::rpc::{self, ErrorObject, Received};
 use dsh_abi::tools::{Guard, Invoke};
-use dsh_abi::{Context, Result, bail};
-use serde_json::{Map, Value, json};
+use dsh_abi::{Context, Result, ResultExt, bail};
+use serde_json::{Value, json};
 use std::collections::HashMap;
+use std::path::Path;
 
 pub struct Peer<'a> {
     pipe: Pipe,
+    rpc: rpc::Client,
     step: &'a Step,
     /// Carries the grant that the product runs under.
     world: Context,
+    /// It runs under the agent's own grant, and not a wider one.
     confined: bool,
-    last_id: u64,
-    /// All that it has told of each of its tool calls.
-    calls: HashMap<String, Map<String, Value>>,
-    pub said: String,
+    /// All that it has told of each of its tool calls, by id.
+    calls: HashMap<String, ToolCall>,
+    /// The text of its reply so far.
+    pub reply: String,
 }
 
 impl<'a> Peer<'a> {
     pub fn new(pipe: Pipe, step: &'a Step, world: Context, confined: bool) -> Self {
-        Self { pipe, step, world, confined, last_id: 0, calls: HashMap::new(), said: String::new() }
-    }
-
-    pub async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
-        self.last_id += 1;
-        self.send(json!({ "id": self.last_id, "method": method, "params": params })).await?;
-        loop {
-            let mut message = self.receive().await?;
-            let answer = match message["method"].as_str() {
-                None if message["id"] != self.last_id => continue,
-                None if message["error"].is_null() => return Ok(message["result"].take()),
-                None => bail!("it refused `{method}`: {}", message["error"]),
-                Some("session/update") => {
-                    self.record(&message["params"]["update"]).await?;
-                    continue;
-                }
-                Some(_) if message.get("id").is_none() => continue,
-                Some("session/request_permission") => {
-                    json!({ "id": message["id"], "result": self.decide(&message["params"]).await? })
-                }
-                Some(_) => {
-                    json!({ "id": message["id"], "error": { "code": -32601, "message": "not supported" } })
-                }
-            };
-            self.send(answer).await?;
+        Self {
+            pipe,
+            rpc: rpc::Client::default(),
+            step,
+            world,
+            confined,
+            calls: HashMap::new(),
+            reply: String::new(),
         }
     }
 
-    async fn send(&self, mut message: Value) -> Result<()> {
-        message["jsonrpc"] = "2.0".into();
-        self.pipe.send(format!("{message}\n"), &self.world).await
+    /// Gives the new session's id.
+    pub async fn open_session(&mut self, cwd: &Path) -> Result<String> {
+        let params = json!({ "protocolVersion": 1, "clientCapabilities": {} });
+        let result = self.request("initialize", params).await?;
+        let InitializeResponse { protocol_version } =
+            serde_json::from_value(result).context(|| "its answer to `initialize`")?;
+        if protocol_version != 1 {
+            bail!("it speaks version {protocol_version} of ACP, and not 1");
+        }
+        let result = self.request("session/new", json!({ "cwd": cwd, "mcpServers": [] })).await?;
+        let NewSessionResponse { session_id } =
+            serde_json::from_value(result).context(|| "its answer to `session/new`")?;
+        Ok(session_id)
     }
 
-    /// A line that is no message is passed over.
-    async fn receive(&mut self) -> Result<Value> {
+    pub async fn prompt(&mut self, session: &str, text: &str) -> Result<PromptResponse> {
+        let params = json!({ "sessionId": session, "prompt": [{ "type": "text", "text": text }] });
+        let result = self.request("session/prompt", params).await?;
+        // The reply is worth keeping even if no reason for its end is given.
+        Ok(serde_json::from_value(result).unwrap_or_default())
+    }
+
+    async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
+        let request = self.rpc.request(method, &params)?;
+        self.send(request).await?;
         loop {
-            let Some(end) = memchr::memchr(b'\n', &self.pipe.unread) else {
-                self.pipe.fill(&self.world).await?;
-                continue;
-            };
-            if let Ok(message @ Value::Object(_)) =
-                serde_json::from_slice(self.pipe.unread.drain(..=end).as_slice())
-            {
-                return Ok(message);
+            match self.receive().await? {
+                Received::Answer(Ok(result)) => return Ok(result),
+                Received::Answer(Err(error)) => bail!("it refused `{method}`: {}", json!(error)),
+                Received::Call(call) => self.handle(call).await?,
+                Received::Other => {}
             }
         }
     }
 
-    fn note_call(&mut self, told: &Value) -> Value {
-        let call = self.calls.entry(told["toolCallId"].to_string()).or_default();
-        call.extend(
-            ["title", "kind", "rawInput"]
-                .into_iter()
-                .filter(|key| !told[key].is_null())
-                .map(|key| (key.into(), told[key].clone())),
-        );
-        call.clone().into()
+    async fn send(&self, mut message: Vec<u8>) -> Result<()> {
+        message.push(b'\n');
+        self.pipe.send(message, &self.world).await
     }
 
-    async fn record(&mut self, update: &Value) -> Result<()> {
+    /// A line that is not JSON is passed over.
+    async fn receive(&mut self) -> Result<Received> {
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.pipe.unread) {
+                let line = self.pipe.unread.drain(..=end);
+                return Ok(self.rpc.receive(line.as_slice()).unwrap_or(Received::Other));
+            }
+            self.pipe.fill(&self.world).await?;
+        }
+    }
+
+    async fn handle(&mut self, call: rpc::Call) -> Result<()> {
+        if call.method == "session/update" {
+            // Most kinds of update mean nothing to the loop.
+            if let Ok(SessionNotification { update }) = serde_json::from_value(call.params) {
+                self.record(update).await?;
+            }
+            return Ok(());
+        }
+        let Some(id) = call.id else { return Ok(()) };
+        let result = if call.method == "session/request_permission" {
+            match rpc::params(call.params) {
+                Ok(request) => Ok(self.decide(request).await),
+                Err(error) => Err(error.into()),
+            }
+        } else {
+            Err(ErrorObject::not_supported())
+        };
+        self.send(rpc::encode_response(&id, result)).await
+    }
+
+    async fn record(&mut self, update: SessionUpdate) -> Result<()> {
         let log = self.step.log();
-        let text = update["content"]["text"].as_str().unwrap_or_default();
-        match update["sessionUpdate"].as_str() {
-            Some("agent_message_chunk") => {
-                self.said += text;
-                log.append(&AssistantChunk {
-                    at: self.step.at,
-                    chunk: Chunk::TextDelta { index: 0, text: text.into() },
-                })
-                .await
+        match update {
+            SessionUpdate::AgentMessageChunk { content } => {
+                self.reply += &content.text;
+                let chunk = Chunk::TextDelta { index: 0, text: content.text };
+                log.append(&AssistantChunk { at: self.step.at, chunk }).await
             }
-            Some("tool_call") => {
-                self.said +=
-                    if self.said.is_empty() || self.said.ends_with('\n') { "" } else { "\n\n" };
-                log.append(&Notice {
-                    text: self.note_call(update)["title"].as_str().unwrap_or("a tool call").into(),
-                })
-                .await
+            SessionUpdate::ToolCall(call) => {
+                if !self.reply.is_empty() && !self.reply.ends_with('\n') {
+                    self.reply += "\n\n";
+                }
+                let title = self.merge_call(call).title;
+                log.append(&Notice { text: title.unwrap_or_else(|| "a tool call".into()) }).await
             }
-            Some("tool_call_update") => {
-                self.note_call(update);
+            SessionUpdate::ToolCallUpdate(call) => {
+                self.merge_call(call);
                 Ok(())
             }
-            _ => Ok(()),
         }
     }
 
-    /// Our guards judge what it asks for as a call of our like tool. In our sandbox that is enough.
-    async fn decide(&mut self, asked: &Value) -> Result<Value> {
-        let call = self.note_call(&asked["toolCall"]);
-        let name = match call["kind"].as_str() {
+    /// Gives all that is now known of the call.
+    fn merge_call(&mut self, update: ToolCall) -> ToolCall {
+        let known = self.calls.remove(&update.tool_call_id).unwrap_or_default();
+        let merged = ToolCall {
+            tool_call_id: update.tool_call_id,
+            title: update.title.or(known.title),
+            kind: update.kind.or(known.kind),
+            raw_input: update.raw_input.or(known.raw_input),
+        };
+        self.calls.insert(merged.tool_call_id.clone(), merged.clone());
+        merged
+    }
+
+    async fn decide(&mut self, request: PermissionRequest) -> Value {
+        let call = self.merge_call(request.tool_call);
+        let wanted = if self.is_allowed(call).await { "allow_once" } else { "reject_once" };
+        let outcome = match request.options.iter().find(|option| option.kind == wanted) {
+            Some(option) => json!({ "outcome": "selected", "optionId": option.option_id }),
+            None => json!({ "outcome": "cancelled" }),
+        };
+        json!({ "outcome": outcome })
+    }
+
+    /// Our guards judge the call as one of our own tool of that kind. In our sandbox that is enough,
+    /// and outside it the person is asked too.
+    async fn is_allowed(&self, call: ToolCall) -> bool {
+        let name = match call.kind.as_deref() {
             Some("execute") => "bash",
             Some("edit" | "delete" | "move") => "edit",
             Some("search") => "grep",
             Some("fetch") => "web_fetch",
-            other => other.unwrap_or("other"),
+            Some(other) => other,
+            None => "other",
         };
-        let agent = self.step.agent.clone();
-        let call_id = asked["toolCall"]["toolCallId"].as_str().unwrap_or_default().to_owned();
-        let arguments =
-            Some(call["rawInput"].clone()).filter(Value::is_object).unwrap_or_else(|| json!({}));
-        let action = format!("{} {arguments}", call["title"].as_str().unwrap_or(name));
+        let arguments = match call.raw_input {
+            Some(input) if input.is_object() => input,
+            _ => json!({}),
+        };
+        let action = format!("{} {arguments}", call.title.as_deref().unwrap_or(name));
         let guard = Guard(Invoke {
-            agent: agent.clone(),
-            call_id: call_id.clone(),
+            agent: self.step.agent.clone(),
+            call_id: call.tool_call_id.clone(),
             name: name.into(),
             arguments,
             parent: None,
         });
-        let mut allowed = self
-            .world
-            .parallel(&guard)
-            .await
-            .is_ok_and(|verdicts| verdicts.iter().all(Option::is_none));
-        if allowed && !self.confined {
-            let question = Question {
-                agent,
-                call_id,
-                tool_name: name.into(),
-                permission: format!("acp:{name}"),
-                action,
-                reason: None,
-            };
-            allowed = self.step.require(question).await.is_ok();
+        let Ok(denials) = self.world.parallel(&guard).await else { return false };
+        if denials.iter().any(Option::is_some) {
+            return false;
         }
-        let wanted = if allowed { "allow_once" } else { "reject_once" };
-        Ok(
-            match asked["options"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .find(|option| option["kind"] == wanted)
-            {
-                Some(option) => {
-                    json!({ "outcome": { "outcome": "selected", "optionId": option["optionId"] } })
-                }
-                None => json!({ "outcome": { "outcome": "cancelled" } }),
-            },
-        )
+        if self.confined {
+            return true;
+        }
+        let question = Question {
+            agent: self.step.agent.clone(),
+            call_id: call.tool_call_id,
+            tool_name: name.into(),
+            permission: format!("acp:{name}"),
+            action,
+            reason: None,
+        };
+        self.step.require(question).await.is_ok()
     }
 }
 

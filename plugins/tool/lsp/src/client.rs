@@ -1,28 +1,36 @@
 //! One language server, asked one thing at a time.
 
-use crate::changes::Seen;
+use crate::changes::FileVersions;
 use crate::places::uri;
+use crate::protocol::{ConfigurationParams, ProgressParams, ServerStatusParams};
 use crate::servers::Server;
 use dsh_abi::processes::{List, Pipe, Spawn, Wait};
+use dsh_abi::rpc::{self, ErrorObject, Received};
 use dsh_abi::{Context, Error, Result, bail};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 const KIND: &str = "lsp";
-/// The server has answered, but with an error.
+/// The server has answered, but with an error. The fact `rpc` is its code.
 pub const REFUSED: &str = "LSP_REFUSED";
 /// The protocol's codes for "ask again".
 const OUTDATED: [i64; 2] = [-32801, -32802];
-const CALM: Duration = Duration::from_millis(100);
+/// One piece of work often follows another, so a server is idle only after this much silence.
+const IDLE_AFTER: Duration = Duration::from_millis(100);
+/// Servers fail, or find nothing, if they cannot write their caches.
+const LAUNCHER: [&str; 4] = ["sh", "-c", "XDG_CACHE_HOME=$TMPDIR/cache exec \"$@\"", "sh"];
+const END_OF_HEAD: &[u8] = b"\r\n\r\n";
 
 pub struct Client {
     pipe: Pipe,
-    last_id: u64,
+    rpc: rpc::Client,
     /// What the server says that it is working on.
     work: BTreeSet<String>,
-    seen: Seen,
+    /// The files as the server last heard of them.
+    files: FileVersions,
 }
 
 impl Client {
@@ -33,23 +41,17 @@ impl Client {
                 ctx.call(&Wait { id: lost.id, stop: true }).await?;
             }
         }
-        // Servers fail, or find nothing, if they cannot write their caches.
-        let launcher =
-            ["sh", "-c", "XDG_CACHE_HOME=$TMPDIR/cache exec \"$@\"", "sh"].map(String::from);
-        let spawn = Spawn {
-            kind: KIND.into(),
-            label: label.into(),
-            argv: [&launcher[..], &server.command].concat(),
-            ..Spawn::default()
-        };
+        let mut argv = LAUNCHER.map(String::from).to_vec();
+        argv.extend_from_slice(&server.command);
+        let spawn = Spawn { kind: KIND.into(), label: label.into(), argv, ..Spawn::default() };
         let mut client = Self {
             pipe: Pipe::open(spawn, ctx).await?,
-            last_id: 0,
+            rpc: rpc::Client::default(),
             work: BTreeSet::new(),
-            seen: Seen::default(),
+            files: FileVersions::default(),
         };
-        client.seen.look(server, ctx).await?;
-        let opening = json!({
+        client.files.refresh(server, ctx).await?;
+        let params = json!({
             "processId": null,
             "rootUri": uri(root),
             "workspaceFolders": [{ "uri": uri(root), "name": "workspace" }],
@@ -60,12 +62,13 @@ impl Client {
                 "experimental": { "serverStatusNotification": true },
             },
         });
-        client.request("initialize", &opening, ctx).await?;
-        client.notify("initialized", json!({}), ctx).await.map(|()| client)
+        client.request("initialize", &params, ctx).await?;
+        client.notify("initialized", json!({}), ctx).await?;
+        Ok(client)
     }
 
-    pub async fn catch_up(&mut self, server: &Server, ctx: &Context) -> Result<()> {
-        let changes = self.seen.look(server, ctx).await?;
+    pub async fn report_changed_files(&mut self, server: &Server, ctx: &Context) -> Result<()> {
+        let changes = self.files.refresh(server, ctx).await?;
         if changes.is_empty() {
             return Ok(());
         }
@@ -80,104 +83,128 @@ impl Client {
     pub async fn ask(
         &mut self,
         method: &str,
-        params: &Value,
+        params: &impl Serialize,
         patience: Duration,
         ctx: &Context,
     ) -> Result<Value> {
         let deadline = Instant::now() + patience;
         loop {
             let answer = self.request(method, params, ctx).await;
-            let outdated = |error: &Error| {
-                OUTDATED.iter().any(|code| error.facts.get("rpc") == Some(&json!(code)))
-            };
-            if Instant::now() >= deadline
-                || !(self.is_busy() || answer.as_ref().is_err_and(outdated))
-            {
+            let may_improve = self.is_busy() || answer.as_ref().is_err_and(is_outdated);
+            if !may_improve || Instant::now() >= deadline {
                 return answer;
             }
-            // One piece of work often follows another.
-            while Instant::now() < deadline {
-                match ctx.timeout(CALM, self.receive(ctx)).await.transpose()? {
-                    Some(message) => self.attend(&message, ctx).await?,
-                    None if self.is_busy() => {}
-                    None => break,
-                }
-            }
+            self.wait_until_idle(deadline, ctx).await?;
         }
     }
 
     pub async fn notify(&self, method: &str, params: Value, ctx: &Context) -> Result<()> {
-        self.send(json!({ "method": method, "params": params }), ctx).await
+        self.send(rpc::encode_call(None, method, &params)?, ctx).await
     }
 
-    async fn send(&self, mut message: Value, ctx: &Context) -> Result<()> {
-        message["jsonrpc"] = "2.0".into();
-        let body = message.to_string();
-        self.pipe.send(format!("Content-Length: {}\r\n\r\n{body}", body.len()), ctx).await
-    }
-
-    async fn request(&mut self, method: &str, params: &Value, ctx: &Context) -> Result<Value> {
-        self.last_id += 1;
-        self.send(json!({ "id": self.last_id, "method": method, "params": params }), ctx).await?;
-        loop {
-            let mut message = self.receive(ctx).await?;
-            if message["id"] != self.last_id || message["method"].is_string() {
-                self.attend(&message, ctx).await?;
-                continue;
+    async fn wait_until_idle(&mut self, deadline: Instant, ctx: &Context) -> Result<()> {
+        while Instant::now() < deadline {
+            match ctx.timeout(IDLE_AFTER, self.receive(ctx)).await.transpose()? {
+                Some(Received::Call(call)) => self.handle(call, ctx).await?,
+                None if !self.is_busy() => break,
+                _ => {}
             }
-            return match message["error"].take() {
-                Value::Null => Ok(message["result"].take()),
-                error => Err(Error::new(REFUSED, error["message"].as_str().unwrap_or("it failed"))
-                    .with("rpc", error["code"].clone())),
-            };
         }
+        Ok(())
     }
 
-    async fn attend(&mut self, message: &Value, ctx: &Context) -> Result<()> {
-        let (Some(method), params) = (message["method"].as_str(), &message["params"]) else {
-            return Ok(());
-        };
-        let token = params["token"].to_string();
-        match method {
-            "$/progress" if params["value"]["kind"] == "end" => _ = self.work.remove(&token),
-            "$/progress" => _ = self.work.insert(token),
-            "experimental/serverStatus" if params["quiescent"] == true => {
-                _ = self.work.remove(method)
-            }
-            "experimental/serverStatus" => _ = self.work.insert(method.into()),
-            _ => {}
-        }
-        let Some(id) = message.get("id") else { return Ok(()) };
-        let answer = match method {
-            "workspace/configuration" => {
-                json!({ "id": id, "result": vec![(); params["items"].as_array().map_or(0, Vec::len)] })
-            }
-            "window/workDoneProgress/create" | "client/registerCapability" => {
-                json!({ "id": id, "result": null })
-            }
-            _ => json!({ "id": id, "error": { "code": -32601, "message": "not supported" } }),
-        };
-        self.send(answer, ctx).await
-    }
-
-    async fn receive(&mut self, ctx: &Context) -> Result<Value> {
+    async fn request(
+        &mut self,
+        method: &str,
+        params: &impl Serialize,
+        ctx: &Context,
+    ) -> Result<Value> {
+        let request = self.rpc.request(method, params)?;
+        self.send(request, ctx).await?;
         loop {
-            let unread = &mut self.pipe.unread;
-            if let Some(end) = memchr::memmem::find(unread, b"\r\n\r\n") {
-                let head = String::from_utf8_lossy(&unread[..end]).to_lowercase();
-                let length = head
-                    .rsplit_once("content-length:")
-                    .and_then(|(_, rest)| rest.lines().next()?.trim().parse::<u32>().ok());
-                let Some(length) = length else {
-                    bail!("it does not speak the protocol: {head:.200}")
-                };
-                if let Some(body) = unread[end + 4..].get(..length as usize) {
-                    let message = serde_json::from_slice(body);
-                    unread.drain(..end + 4 + length as usize);
-                    return Ok(message?);
+            match self.receive(ctx).await? {
+                Received::Answer(Ok(result)) => return Ok(result),
+                Received::Answer(Err(error)) => {
+                    return Err(Error::new(REFUSED, error.message).with("rpc", error.code));
                 }
+                Received::Call(call) => self.handle(call, ctx).await?,
+                Received::Other => {}
+            }
+        }
+    }
+
+    async fn handle(&mut self, call: rpc::Call, ctx: &Context) -> Result<()> {
+        self.track_work(&call);
+        let Some(id) = &call.id else { return Ok(()) };
+        let result = match call.method.as_str() {
+            "workspace/configuration" => {
+                let asked = ConfigurationParams::deserialize(&call.params).unwrap_or_default();
+                Ok(vec![Value::Null; asked.items.len()].into())
+            }
+            "window/workDoneProgress/create" | "client/registerCapability" => Ok(Value::Null),
+            _ => Err(ErrorObject::not_supported()),
+        };
+        self.send(rpc::encode_response(id, result), ctx).await
+    }
+
+    fn track_work(&mut self, call: &rpc::Call) {
+        let (name, is_done) = match call.method.as_str() {
+            "$/progress" => {
+                let Ok(progress) = ProgressParams::deserialize(&call.params) else { return };
+                (progress.token.to_string(), progress.value.kind == "end")
+            }
+            "experimental/serverStatus" => {
+                let status = ServerStatusParams::deserialize(&call.params).unwrap_or_default();
+                (call.method.clone(), status.quiescent)
+            }
+            _ => return,
+        };
+        if is_done {
+            self.work.remove(&name);
+        } else {
+            self.work.insert(name);
+        }
+    }
+
+    async fn send(&self, body: Vec<u8>, ctx: &Context) -> Result<()> {
+        let mut message = format!("Content-Length: {}\r\n\r\n", body.len()).into_bytes();
+        message.extend(body);
+        self.pipe.send(message, ctx).await
+    }
+
+    async fn receive(&mut self, ctx: &Context) -> Result<Received> {
+        loop {
+            if let Some(body) = take_body(&mut self.pipe.unread)? {
+                return self.rpc.receive(&body);
             }
             self.pipe.fill(ctx).await?;
         }
     }
+}
+
+fn is_outdated(error: &Error) -> bool {
+    let code = error.facts.get("rpc").and_then(Value::as_i64);
+    code.is_some_and(|code| OUTDATED.contains(&code))
+}
+
+/// Takes the first message out of `unread`, if all of it has come.
+fn take_body(unread: &mut Vec<u8>) -> Result<Option<Vec<u8>>> {
+    let Some(head_length) = memchr::memmem::find(unread, END_OF_HEAD) else { return Ok(None) };
+    let head = String::from_utf8_lossy(&unread[..head_length]).to_lowercase();
+    let Some(length) = content_length(&head) else {
+        bail!("it does not speak the protocol: {head:.200}")
+    };
+    let start = head_length + END_OF_HEAD.len();
+    let end = start + length as usize;
+    if unread.len() < end {
+        return Ok(None);
+    }
+    let body = unread[start..end].to_vec();
+    unread.drain(..end);
+    Ok(Some(body))
+}
+
+fn content_length(head: &str) -> Option<u32> {
+    let (_, rest) = head.rsplit_once("content-length:")?;
+    rest.lines().next()?.trim().parse().ok()
 }

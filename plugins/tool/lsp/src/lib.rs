@@ -3,6 +3,7 @@
 mod changes;
 mod client;
 mod places;
+mod protocol;
 mod servers;
 
 use client::Client;
@@ -12,6 +13,9 @@ use dsh_abi::tools::ToolContext;
 use dsh_abi::world::{Grant, Stat, Which};
 use dsh_abi::{Context, Result, ResultExt, bail, code, processes};
 use futures_util::lock::Mutex;
+use protocol::{
+    Position, PositionParams, ReferenceContext, TextDocumentIdentifier, TextDocumentItem,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,6 +25,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
+
+const NOTHING_FOUND: &str =
+    "Nothing was found. The server knows only the project at the root of the workspace.";
+const STILL_INDEXING: &str = "\n(The server is still indexing, so there may be more.)";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,7 +53,7 @@ struct Query {
     character: f64,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 enum Operation {
     GoToDefinition,
@@ -54,12 +62,40 @@ enum Operation {
     Hover,
 }
 
+impl Query {
+    /// The method to call, and its parameters.
+    fn request<'a>(&self, uri: &'a str) -> (&'static str, PositionParams<'a>) {
+        let mut params = PositionParams {
+            text_document: TextDocumentIdentifier { uri },
+            position: Position { line: self.line as u32 - 1, character: self.character as u32 - 1 },
+            context: None,
+        };
+        let method = match self.operation {
+            Operation::GoToDefinition => "textDocument/definition",
+            Operation::GoToImplementation => "textDocument/implementation",
+            Operation::Hover => "textDocument/hover",
+            Operation::FindReferences => {
+                params.context = Some(ReferenceContext { include_declaration: true });
+                "textDocument/references"
+            }
+        };
+        (method, params)
+    }
+}
+
+struct Answer {
+    result: Value,
+    /// The server was still indexing when it gave the result.
+    is_partial: bool,
+}
+
+/// Empty until its server has started, and after an exchange that broke off.
 type Slot = Rc<Mutex<Option<Client>>>;
 
 struct Lsp {
     config: Config,
-    /// By agent, and by command and grant.
-    clients: RefCell<BTreeMap<[String; 2], Slot>>,
+    /// By agent, and then by a label of the command and the grant.
+    clients: RefCell<BTreeMap<String, BTreeMap<String, Slot>>>,
 }
 
 async fn apply(ctx: Context, mut config: Config) -> Result<()> {
@@ -72,13 +108,13 @@ async fn apply(ctx: Context, mut config: Config) -> Result<()> {
     config.servers.extend(servers::known());
     let lsp = Rc::new(Lsp { config, clients: RefCell::default() });
     let this = lsp.clone();
-    let any = PerTurn::new(&ctx);
+    let has_server = PerTurn::new(&ctx);
     ctx.offer_only_if(&["lsp"], async move |asked, ctx| {
-        any.get(&asked.about, async { Ok(!this.installed(&ctx).await?.is_empty()) }).await
+        has_server.get(&asked.about, async { Ok(!this.installed(&ctx).await?.is_empty()) }).await
     });
     let this = lsp.clone();
     ctx.listen(async move |Closed { agent, .. }, _| {
-        this.clients.borrow_mut().retain(|[owner, _], _| *owner != agent);
+        this.clients.borrow_mut().remove(&agent);
         Ok(())
     });
     let description = "Ask a language server about the symbol at a place. Both numbers count from 1, `character` in UTF-16 units.";
@@ -89,53 +125,50 @@ dsh_abi::plugin!(apply, shared);
 
 impl Lsp {
     async fn installed(&self, ctx: &Context) -> Result<Vec<&Server>> {
-        let programs = self.config.servers.iter().map(|it| it.command[0].clone()).collect();
+        let servers = &self.config.servers;
+        let programs = servers.iter().map(|server| server.program().clone()).collect();
         let found = ctx.call(&Which { programs }).await?;
-        Ok(self.config.servers.iter().filter(|it| found.contains(&it.command[0])).collect())
+        Ok(servers.iter().filter(|server| found.contains(server.program())).collect())
     }
 
     async fn answer(&self, query: Query, call: &ToolContext) -> Result<String> {
         let extension =
             query.file_path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let reads = |server: &&Server| {
-            server.extensions.iter().any(|it| it.trim_start_matches('.') == extension)
-        };
-        let Some(server) = self.installed(call).await?.into_iter().find(reads) else {
+        let installed = self.installed(call).await?;
+        let Some(server) = installed.into_iter().find(|server| server.reads(&extension)) else {
             bail!("no language server for `.{extension}` files is installed; use grep");
         };
-        let text =
-            places::source_text(&call.read_file(&query.file_path, places::MAX_FILE_BYTES).await?.0);
-        if query.line < 1.0 || query.character < 1.0 || query.line as usize > text.lines().count() {
-            bail!(
-                "`line` and `character` count from 1, and the file has {} lines",
-                text.lines().count()
-            );
+        let source = places::read_source(&query.file_path, call).await?;
+        let line_count = source.lines().count();
+        if query.line < 1.0 || query.character < 1.0 || query.line as usize > line_count {
+            bail!("`line` and `character` count from 1, and the file has {line_count} lines");
         }
         let root = call.call(&Stat { path: ".".into() }).await?.path;
-        let uri = places::uri(&call.call(&Stat { path: query.file_path.clone() }).await?.path);
-        let document = json!({ "uri": uri, "languageId": servers::language_id(&extension), "version": 1, "text": text });
+        let path = call.call(&Stat { path: query.file_path.clone() }).await?.path;
+        let document = TextDocumentItem {
+            uri: &places::uri(&path),
+            language_id: servers::language_id(&extension),
+            version: 1,
+            text: &source,
+        };
 
         let limit = Duration::from_millis(self.config.timeout_ms);
-        let Some(asked) =
-            call.timeout(limit, self.ask(server, &root, document, &query, call)).await
-        else {
-            bail!("`{}` did not answer within {limit:?}", server.command[0]);
+        let asking = self.ask(server, &root, &document, &query, call);
+        let Some(answer) = call.timeout(limit, asking).await else {
+            bail!("`{}` did not answer within {limit:?}", server.program());
         };
-        let (answer, busy) = asked.context(|| format!("`{}`", server.command[0]))?;
-        let text = match query.operation {
-            Operation::Hover => places::hover(&answer["contents"]),
-            _ => places::list(&answer, &root, call).await,
+        let answer = answer.context(|| format!("`{}`", server.program()))?;
+        let mut text = match query.operation {
+            Operation::Hover => places::hover(answer.result),
+            _ => places::list(answer.result, &root, call).await,
         };
-        let note =
-            if busy { "\n(The server is still indexing, so there may be more.)" } else { "" };
-        Ok(format!(
-            "{}{note}",
-            if text.is_empty() {
-                "Nothing was found. The server knows only the project at the root of the workspace."
-            } else {
-                &text
-            }
-        ))
+        if text.is_empty() {
+            text += NOTHING_FOUND;
+        }
+        if answer.is_partial {
+            text += STILL_INDEXING;
+        }
+        Ok(text)
     }
 
     /// The file is opened afresh each time, so that the server sees what any tool has made of it.
@@ -143,45 +176,39 @@ impl Lsp {
         &self,
         server: &Server,
         root: &Path,
-        document: Value,
+        document: &TextDocumentItem<'_>,
         query: &Query,
         call: &ToolContext,
-    ) -> Result<(Value, bool)> {
+    ) -> Result<Answer> {
         let label = json!([server.command, Grant::of(call)?]).to_string();
-        let slot = self
-            .clients
-            .borrow_mut()
-            .entry([call.agent.clone(), label.clone()])
-            .or_default()
-            .clone();
+        let slot = self.slot(&call.agent, &label);
         let mut slot = slot.lock().await;
         // It goes back only after a whole exchange, so a cancelled one cannot confuse the next.
         let mut client = match slot.take() {
-            Some(mut client) => client.catch_up(server, call).await.map(|()| client)?,
+            Some(mut client) => {
+                client.report_changed_files(server, call).await?;
+                client
+            }
             None => Client::start(server, &label, root, call).await?,
         };
-        let named = json!({ "uri": document["uri"] });
-        let position =
-            json!({ "line": query.line as u32 - 1, "character": query.character as u32 - 1 });
-        let mut params = json!({ "textDocument": named, "position": position });
-        let method = match query.operation {
-            Operation::GoToDefinition => "textDocument/definition",
-            Operation::GoToImplementation => "textDocument/implementation",
-            Operation::Hover => "textDocument/hover",
-            Operation::FindReferences => {
-                params["context"] = json!({ "includeDeclaration": true });
-                "textDocument/references"
-            }
-        };
         client.notify("textDocument/didOpen", json!({ "textDocument": document }), call).await?;
-        let answer = client
-            .ask(method, &params, Duration::from_millis(self.config.timeout_ms / 4 * 3), call)
-            .await;
-        let busy = client.is_busy();
-        if answer.as_ref().err().is_none_or(|error| error.is(client::REFUSED)) {
-            client.notify("textDocument/didClose", json!({ "textDocument": named }), call).await?;
-            *slot = Some(client);
-        }
-        Ok((answer?, busy))
+        let (method, params) = query.request(document.uri);
+        // The last quarter is left for a partial answer.
+        let patience = Duration::from_millis(self.config.timeout_ms / 4 * 3);
+        let result = match client.ask(method, &params, patience, call).await {
+            Err(error) if !error.is(client::REFUSED) => return Err(error),
+            answered => answered,
+        };
+        let is_partial = client.is_busy();
+        let closed = json!({ "textDocument": params.text_document });
+        client.notify("textDocument/didClose", closed, call).await?;
+        *slot = Some(client);
+        Ok(Answer { result: result?, is_partial })
+    }
+
+    fn slot(&self, agent: &str, label: &str) -> Slot {
+        let mut clients = self.clients.borrow_mut();
+        let slots = clients.entry(agent.into()).or_default();
+        slots.entry(label.into()).or_default().clone()
     }
 }

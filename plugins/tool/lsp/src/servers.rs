@@ -16,6 +16,22 @@ pub struct Server {
     pub initialization_options: Value,
 }
 
+impl Server {
+    pub fn program(&self) -> &String {
+        &self.command[0]
+    }
+
+    /// People write the dot all the same.
+    pub fn bare_extensions(&self) -> impl Iterator<Item = &str> {
+        self.extensions.iter().map(|extension| extension.trim_start_matches('.'))
+    }
+
+    pub fn reads(&self, extension: &str) -> bool {
+        self.bare_extensions().any(|own| own == extension)
+    }
+}
+
+/// Each command, and the endings of its files.
 const KNOWN: [(&str, &str); 7] = [
     ("rust-analyzer", "rs"),
     ("clangd", "c h cc cpp cxx hh hpp m mm"),

@@ -1,6 +1,6 @@
 //! HTTP, with connections that are shared and kept alive.
 
-use crate::{Bytes, Descriptor, Error, Pending, Result, service};
+use crate::{Bytes, Descriptor, Error, Pending, Result, bail, service};
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -12,8 +12,10 @@ pub const PRIVATE_ADDRESS: &str = "PRIVATE_ADDRESS";
 pub const TRANSPORT: &str = "TRANSPORT";
 /// A limit on waiting passed. The fact `limit` is `firstByte` or `silence`.
 pub const TIMEOUT: &str = "TIMEOUT";
+/// [`follow_redirects`] has reached its limit.
+pub const TOO_MANY_REDIRECTS: &str = "TOO_MANY_REDIRECTS";
 
-/// Makes one request, and follows no redirect. [`Context::fetch`] makes the call for you.
+/// Makes one request, and follows no redirect. [`Context::fetch`](crate::Context::fetch) makes the call for you.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Fetch {
@@ -71,6 +73,14 @@ impl Response {
         self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// Where a redirect leads. The address may be relative to the request's.
+    pub fn redirect(&self) -> Option<&str> {
+        match self.status {
+            301..=303 | 307 | 308 => self.header("location"),
+            _ => None,
+        }
+    }
+
     /// More of the body, or `None` at its end.
     pub async fn data(&mut self) -> Result<Option<Bytes>> {
         match self.parts.item().await? {
@@ -98,27 +108,55 @@ impl Response {
     }
 }
 
+/// What one request of [`follow_redirects`] came to.
+pub enum Hop<A, T> {
+    /// The address to ask next.
+    Redirect(A),
+    /// The end.
+    Done(T),
+}
+
+/// Runs `request` for `address`, and again for each of up to `limit` redirects. `request` decides which
+/// addresses may be asked, and with which headers.
+pub async fn follow_redirects<A, T>(
+    mut address: A,
+    limit: usize,
+    mut request: impl AsyncFnMut(A) -> Result<Hop<A, T>>,
+) -> Result<T> {
+    for _ in 0..=limit {
+        match request(address).await? {
+            Hop::Redirect(next) => address = next,
+            Hop::Done(answer) => return Ok(answer),
+        }
+    }
+    bail!(TOO_MANY_REDIRECTS => "it redirects more than {limit} times")
+}
+
 /// Whether an address is on the internet, by IANA's registries of special addresses.
 pub fn is_public(address: IpAddr) -> bool {
-    let embedded = |high: u16, low: u16| {
-        is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
-    };
     match address.to_canonical() {
-        IpAddr::V4(v4) => {
-            let special = matches!(
-                v4.octets(),
-                [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
-            );
-            !(special
-                || v4.is_loopback()
-                || v4.is_private()
-                || v4.is_link_local()
-                || v4.is_documentation())
-        }
-        IpAddr::V6(v6) => match v6.segments() {
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+        IpAddr::V4(address) => is_public_v4(address),
+        IpAddr::V6(address) => match address.segments() {
+            // NAT64 and 6to4, which carry an IPv4 address.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                is_public_v4(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
+            }
+            // Protocol assignments, and documentation.
             [0x2001, ..0x200 | 0xdb8, ..] => false,
             [first, ..] => (0x2000..0x3fff).contains(&first),
         },
     }
+}
+
+fn is_public_v4(address: Ipv4Addr) -> bool {
+    // This network, multicast and above, carrier NAT, protocol assignments, and benchmarking.
+    let is_special = matches!(
+        address.octets(),
+        [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
+    );
+    !(is_special
+        || address.is_loopback()
+        || address.is_private()
+        || address.is_link_local()
+        || address.is_documentation())
 }

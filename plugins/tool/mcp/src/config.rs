@@ -1,6 +1,6 @@
 //! The common `mcpServers` format. What other programs keep in its files is passed over.
 
-use dsh_abi::{Context, Error, Result, secrets};
+use dsh_abi::{Context, Result, bail, secrets};
 use regex_lite::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,12 +49,18 @@ pub struct Spec {
 fn as_text<'de, D: serde::Deserializer<'de>>(
     input: D,
 ) -> Result<BTreeMap<String, String>, D::Error> {
-    let text = |(name, value): (String, Value)| {
-        (name, value.as_str().map_or(value.to_string(), Into::into))
-    };
-    Ok(Map::deserialize(input)?.into_iter().map(text).collect())
+    let mut texts = BTreeMap::new();
+    for (name, value) in Map::deserialize(input)? {
+        let text = match value {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        texts.insert(name, text);
+    }
+    Ok(texts)
 }
 
+/// `${NAME}` or `${env:NAME}`, with an optional `:-default`.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}").expect("the expression is valid")
 });
@@ -68,6 +74,7 @@ impl Spec {
         }
     }
 
+    /// The texts that may have variables in them.
     fn texts(&mut self) -> impl Iterator<Item = &mut String> {
         let values = self.env.values_mut().chain(self.headers.values_mut());
         [&mut self.command, &mut self.url]
@@ -79,34 +86,41 @@ impl Spec {
 
     /// The variables in it that look secret.
     pub fn secrets(&self) -> Vec<String> {
-        let names = |text: &mut String| {
-            VARIABLE.captures_iter(text).map(|found| found[1].to_owned()).collect::<Vec<_>>()
-        };
-        self.clone().texts().flat_map(names).filter(|name| secrets::looks_secret(name)).collect()
+        let mut names = Vec::new();
+        for text in self.clone().texts() {
+            for variable in VARIABLE.captures_iter(text) {
+                if secrets::looks_secret(&variable[1]) {
+                    names.push(variable[1].to_owned());
+                }
+            }
+        }
+        names
     }
 
     /// With each `${NAME}` replaced by that variable or stored secret.
     pub async fn expanded(&self, ctx: &Context) -> Result<Self> {
         let mut spec = self.clone();
         for text in spec.texts() {
-            let mut expanded = String::new();
-            let mut copied = 0;
-            for found in VARIABLE.captures_iter(text) {
-                let (name, Some(whole)) = (&found[1], found.get(0)) else { continue };
-                let value = ctx
-                    .call(&secrets::Get { name: name.into() })
-                    .await?
-                    .or(found.get(2).map(|it| it.as_str().into()));
-                expanded += &text[copied..whole.start()];
-                expanded += &value.ok_or_else(|| {
-                    Error::msg(format_args!(
-                        "{name} is not set; export it, or run `dsh-host secret set {name}`"
-                    ))
-                })?;
-                copied = whole.end();
-            }
-            *text = expanded + &text[copied..];
+            *text = expand(text, ctx).await?;
         }
         Ok(spec)
     }
+}
+
+async fn expand(text: &str, ctx: &Context) -> Result<String> {
+    let mut expanded = String::new();
+    let mut copied = 0;
+    for variable in VARIABLE.captures_iter(text) {
+        let Some(whole) = variable.get(0) else { continue };
+        let name = &variable[1];
+        let default = variable.get(2).map(|default| default.as_str());
+        let stored = ctx.call(&secrets::Get { name: name.into() }).await?;
+        let Some(value) = stored.as_deref().or(default) else {
+            bail!("{name} is not set; export it, or run `dsh-host secret set {name}`");
+        };
+        expanded += &text[copied..whole.start()];
+        expanded += value;
+        copied = whole.end();
+    }
+    Ok(expanded + &text[copied..])
 }

@@ -24,6 +24,7 @@ pub struct Connection {
     /// The server's tools may be others now.
     pub changed: Arc<Notify>,
     http: Http,
+    /// A later connection may reach a server with other tools.
     was_connected: Cell<bool>,
     service: Mutex<Option<RunningService<RoleClient, Listener>>>,
     process: RefCell<Option<Process>>,
@@ -57,7 +58,7 @@ impl Connection {
         }
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         Duration::from_millis(self.spec.timeout_ms.unwrap_or(60_000))
     }
 
@@ -74,47 +75,42 @@ impl Connection {
             abandoned.0 = None;
             answer
         };
-        match ctx.timeout(self.patience(), answer).await {
+        match ctx.timeout(self.timeout(), answer).await {
             Some(Ok(result)) => Ok(json!(result)),
             Some(Err(ServiceError::McpError(error))) => bail!("{}", error.message),
             // One refused request, as for a rate limit, does not end a session over HTTP.
             Some(Err(error @ ServiceError::TransportSend(_))) if !self.spec.url.is_empty() => {
-                Err(with_last_words(error, ""))
+                Err(with_stderr(error, ""))
             }
-            Some(Err(error)) => Err(with_last_words(error, &self.close().await)),
+            Some(Err(error)) => Err(with_stderr(error, &self.close().await)),
             None => {
-                let said =
-                    self.process.borrow().as_ref().map(Process::last_words).unwrap_or_default();
-                Err(with_last_words(
-                    format!("no answer within {:?}, its `timeoutMs`", self.patience()),
-                    &said,
-                ))
+                let cause = format!("no answer within {:?}, its `timeoutMs`", self.timeout());
+                let stderr = self.process.borrow().as_ref().map(Process::stderr_tail);
+                Err(with_stderr(cause, &stderr.unwrap_or_default()))
             }
         }
     }
 
     async fn peer(&self, ctx: &Context) -> Result<Peer<RoleClient>> {
         let mut slot = self.service.lock().await;
-        if let Some(service) = slot.as_ref().filter(|service| !service.is_transport_closed()) {
+        if let Some(service) = &*slot
+            && !service.is_transport_closed()
+        {
             return Ok(service.peer().clone());
         }
         *slot = None;
         self.stop_process().await;
-        let too_slow = || {
-            Err(Error::msg(format_args!(
-                "it did not start within {:?}, its `timeoutMs`",
-                self.patience()
-            )))
-        };
-        match ctx.timeout(self.patience(), self.connect(ctx)).await.unwrap_or_else(too_slow) {
-            Ok(service) => {
+        let cause = match ctx.timeout(self.timeout(), self.connect(ctx)).await {
+            Some(Ok(service)) => {
                 if self.was_connected.replace(true) {
                     self.changed.notify_one();
                 }
-                Ok(slot.insert(service).peer().clone())
+                return Ok(slot.insert(service).peer().clone());
             }
-            Err(error) => Err(with_last_words(error, &self.stop_process().await)),
-        }
+            Some(Err(error)) => error.message,
+            None => format!("it did not start within {:?}, its `timeoutMs`", self.timeout()),
+        };
+        Err(with_stderr(cause, &self.stop_process().await))
     }
 
     async fn connect(&self, ctx: &Context) -> Result<RunningService<RoleClient, Listener>> {
@@ -123,20 +119,16 @@ impl Connection {
         let served = if spec.url.is_empty() {
             let (process, output, input) = Process::start(&spec)?;
             self.process.replace(Some(process));
-            listener
-                .serve(
-                    AsyncRwTransport::new_client(output, input)
-                        .with_max_line_length(MAX_LINE_BYTES),
-                )
-                .await
+            let transport =
+                AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_LINE_BYTES);
+            listener.serve(transport).await
         } else {
             let mut config = StreamableHttpClientTransportConfig::with_uri(spec.url);
             for (name, value) in &spec.headers {
                 config.custom_headers.insert(name.parse()?, value.parse()?);
             }
-            listener
-                .serve(StreamableHttpClientTransport::with_client(self.http.clone(), config))
-                .await
+            let transport = StreamableHttpClientTransport::with_client(self.http.clone(), config);
+            listener.serve(transport).await
         };
         served.map_err(Error::msg)
     }
@@ -158,16 +150,17 @@ impl Connection {
     }
 }
 
-fn with_last_words(error: impl std::fmt::Display, said: &str) -> Error {
+fn with_stderr(error: impl std::fmt::Display, stderr: &str) -> Error {
     // rmcp puts the name of the transport's Rust type before the cause.
     let error = error.to_string();
-    let cause = error
-        .rsplit_once("] error: ")
-        .map_or(&*error, |(_, cause)| cause.trim_start_matches("Client error: "));
-    Error::msg(format_args!(
-        "{cause}{}{said}",
-        if said.is_empty() { "" } else { ". It last printed:\n" }
-    ))
+    let cause = match error.rsplit_once("] error: ") {
+        Some((_, cause)) => cause.trim_start_matches("Client error: "),
+        None => &error,
+    };
+    if stderr.is_empty() {
+        return Error::msg(cause);
+    }
+    Error::msg(format_args!("{cause}. It last printed:\n{stderr}"))
 }
 
 /// Tells the server of a request whose answer nobody waits for any more.
@@ -175,8 +168,8 @@ struct Abandoned(Option<(Peer<RoleClient>, Value)>);
 
 impl Drop for Abandoned {
     fn drop(&mut self) {
-        if let (Some((peer, id)), Ok(runtime)) =
-            (self.0.take(), tokio::runtime::Handle::try_current())
+        if let Some((peer, id)) = self.0.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
             && let Ok(params) = serde_json::from_value(json!({ "requestId": id }))
         {
             runtime.spawn(async move { peer.notify_cancelled(params).await });

@@ -9,29 +9,34 @@ mod transport;
 
 use config::Config;
 use connection::Connection;
-use dsh_abi::{Context, Error, Result, code, secrets};
+use dsh_abi::tools::Withhold;
+use dsh_abi::{Context, Error, Result, bail, code, secrets};
 use futures_util::future::{join_all, try_join_all};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use server::Server;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 #[derive(Deserialize, JsonSchema)]
-struct Nothing {}
+struct NoArguments {}
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<secrets::Get>();
     if config.mcp_servers.is_empty()
         && let Some(key) = config.others.keys().find(|key| key.to_lowercase().contains("server"))
     {
-        dsh_abi::bail!(code::BAD_CONFIG => "the servers go under `mcpServers`, not `{key}`");
+        bail!(code::BAD_CONFIG => "the servers go under `mcpServers`, not `{key}`");
     }
     // Effects are undone in reverse: first the servers, then their requests, and last the runtime.
     ctx.use_tokio().await?;
     let http = transport::Http::start(&ctx);
     let mut servers = Vec::new();
-    let mut secrets = Vec::new();
-    for (name, spec) in config.mcp_servers.into_iter().filter(|(_, spec)| !spec.disabled) {
+    let mut secret_names = BTreeSet::new();
+    for (name, spec) in config.mcp_servers {
+        if spec.disabled {
+            continue;
+        }
         if spec.kind.as_deref() == Some("sse") {
             tracing::warn!(
                 "MCP server `{name}` is left out: the old `sse` transport is not supported; use its streamable HTTP address"
@@ -43,12 +48,12 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
                 Error::new(code::BAD_CONFIG, problem).with("path", vec!["mcpServers", &name])
             );
         }
-        secrets.extend(spec.secrets());
+        secret_names.extend(spec.secrets());
         servers.push(Server::new(name, Connection::new(spec, http.clone()), &ctx)?);
     }
-    secrets.sort();
-    secrets.dedup();
-    secrets.iter().try_for_each(|name| ctx.declare_secret(name).map(drop))?;
+    for name in &secret_names {
+        ctx.declare_secret(name)?;
+    }
 
     let servers: Rc<[_]> = servers.into();
     let all = servers.clone();
@@ -59,7 +64,8 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     let all = servers.clone();
     let root = ctx.clone();
     ctx.spawn("follow MCP servers", async move {
-        try_join_all(all.iter().map(|server| server.follow(&root))).await.map(drop)
+        try_join_all(all.iter().map(|server| server.follow(&root))).await?;
+        Ok(())
     });
     offer_waiting(servers, &ctx)
 }
@@ -71,36 +77,29 @@ fn offer_waiting(servers: Rc<[Rc<Server>]>, ctx: &Context) -> Result<()> {
     if !servers.iter().any(|server| server.is_awaited()) {
         return Ok(());
     }
-    let plain: String = ctx
-        .row()
-        .chars()
-        .take(50)
-        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
-        .collect();
-    let name = format!("{plain}_wait");
+    let row = ctx.row().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let name = format!("{row:.50}_wait");
     let all = servers.clone();
     let withheld = name.clone();
-    ctx.listen(async move |_: dsh_abi::tools::Withhold, _| {
-        Ok(if all.iter().any(|server| server.is_awaited()) {
-            Vec::new()
-        } else {
-            vec![withheld.clone()]
-        })
+    ctx.listen(async move |_: Withhold, _| {
+        if all.iter().any(|server| server.is_awaited()) {
+            return Ok(Vec::new());
+        }
+        Ok(vec![withheld.clone()])
     });
     let names: Vec<_> = servers.iter().map(|server| &*server.name).collect();
     let description = format!(
         "The MCP servers ({}) are starting. Call this to wait for their tools.",
         names.join(", ")
     );
-    ctx.tool(&name, &description, async move |Nothing {}, _| {
+    ctx.tool(&name, &description, async move |NoArguments {}, _| {
         let mut report = String::new();
         for server in servers.iter() {
-            let started = server.news.until(|| server.started.borrow().clone()).await;
-            report += &format!(
-                "{}: {}\n",
-                server.name,
-                started.map_or_else(|error| error.message, |()| "ready".into())
-            );
+            let status = match server.until_started().await {
+                Ok(()) => "ready".into(),
+                Err(error) => error.message,
+            };
+            report += &format!("{}: {status}\n", server.name);
         }
         Ok(report)
     })

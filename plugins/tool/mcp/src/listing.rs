@@ -2,11 +2,13 @@
 
 use dsh_abi::{Result, bail};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 4000;
+/// Providers refuse these at the top of a schema, and the server checks its arguments anyway.
+const REFUSED_AT_TOP: [&str; 6] = ["$schema", "anyOf", "oneOf", "allOf", "not", "enum"];
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -25,36 +27,16 @@ pub fn digest(value: &impl Serialize) -> String {
 
 impl Tool {
     pub fn of(listed: &Value) -> Result<Self> {
-        let (Some(name), Value::Object(mut schema)) =
-            (listed["name"].as_str(), listed["inputSchema"].clone())
+        let (Some(name), Some(schema)) =
+            (listed["name"].as_str(), listed["inputSchema"].as_object())
         else {
             bail!("it needs a name, and an object as its `inputSchema`");
         };
-        if schema.entry("type").or_insert(json!("object")) != "object" {
-            bail!("its arguments are not an object");
-        }
-        // What is dropped below may have named further arguments.
-        let has_choices = ["anyOf", "oneOf", "allOf"].iter().any(|key| schema.contains_key(*key));
-        if has_choices || !schema.contains_key("properties") {
-            schema.entry("additionalProperties").or_insert(json!(true));
-        }
-        schema.entry("properties").or_insert(json!({}));
-        // Providers refuse these at the top, and the server checks its arguments anyway.
-        schema.retain(|key, _| {
-            !["$schema", "anyOf", "oneOf", "allOf", "not", "enum"].contains(&&**key)
-        });
-        let mut schema = schema.into();
-        check(&mut schema)?;
-        let description = listed["description"]
-            .as_str()
-            .unwrap_or_default()
-            .chars()
-            .take(MAX_DESCRIPTION_CHARS)
-            .collect();
+        let description = listed["description"].as_str().unwrap_or_default();
         Ok(Self {
             name: name.into(),
-            description,
-            schema,
+            description: description.chars().take(MAX_DESCRIPTION_CHARS).collect(),
+            schema: portable_schema(schema.clone())?,
             read_only: listed["annotations"]["readOnlyHint"] == true,
         })
     }
@@ -63,11 +45,29 @@ impl Tool {
     pub fn offered_name(&self, server: &str) -> String {
         let whole = format!("mcp__{server}__{}", self.name);
         let plain = whole.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-        if plain == whole && plain.len() <= MAX_NAME_BYTES && !format!("{server}_").contains("__") {
+        // Such a server's name could be read as ending elsewhere.
+        let is_ambiguous = server.contains("__") || server.ends_with('_');
+        if plain == whole && plain.len() <= MAX_NAME_BYTES && !is_ambiguous {
             return plain;
         }
         format!("{plain:.55}_{:.8}", digest(&[server, &self.name]))
     }
+}
+
+fn portable_schema(mut schema: Map<String, Value>) -> Result<Value> {
+    if schema.entry("type").or_insert(json!("object")) != "object" {
+        bail!("its arguments are not an object");
+    }
+    // What is dropped below may have named further arguments.
+    let has_choices = ["anyOf", "oneOf", "allOf"].iter().any(|key| schema.contains_key(*key));
+    if has_choices || !schema.contains_key("properties") {
+        schema.entry("additionalProperties").or_insert(json!(true));
+    }
+    schema.entry("properties").or_insert(json!({}));
+    schema.retain(|key, _| !REFUSED_AT_TOP.contains(&key.as_str()));
+    let mut schema = Value::Object(schema);
+    check(&mut schema)?;
+    Ok(schema)
 }
 
 /// Finds the faults over which a provider refuses the whole request.
@@ -82,7 +82,7 @@ fn check(schema: &mut Value) -> Result<()> {
     }
     let is_type = |name: &Value| TYPES.iter().any(|known| name == known);
     for (key, value) in fields {
-        match (&**key, value) {
+        match (key.as_str(), value) {
             ("type", Value::Array(names)) if names.iter().all(is_type) => {}
             ("type", name) if is_type(name) => {}
             ("required", Value::Array(names)) if names.iter().all(Value::is_string) => {}

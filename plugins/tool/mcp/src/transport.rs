@@ -1,9 +1,9 @@
 //! Gives rmcp's streamable HTTP its requests from `core-http`, so that proxies and roots are the same
 //! as everywhere else. rmcp runs on this row's runtime, and the calls are made on the host's thread.
 
-use dsh_abi::http::{Fetch, Response};
+use dsh_abi::http::{Fetch, Hop, Response, TOO_MANY_REDIRECTS, follow_redirects};
 use dsh_abi::{Context, Result, bail};
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use futures_util::stream::{BoxStream, poll_fn};
 use futures_util::{StreamExt, TryStreamExt};
 use http::{HeaderName, HeaderValue};
@@ -27,15 +27,18 @@ const PATIENCE_MS: u64 = 24 * 3_600_000;
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Failure = StreamableHttpError<io::Error>;
 type Events = BoxStream<'static, Result<Sse, SseError>>;
+type Piece = io::Result<io::Cursor<Vec<u8>>>;
 
+/// Passes each request to the host's thread, with a channel for its answer.
 #[derive(Clone)]
 pub struct Http(mpsc::UnboundedSender<(Fetch, oneshot::Sender<Result<Answer>>)>);
 
 struct Answer {
     status: u16,
+    /// The body is server-sent events.
     is_stream: bool,
     session: Option<String>,
-    body: mpsc::Receiver<io::Result<io::Cursor<Vec<u8>>>>,
+    body: mpsc::Receiver<Piece>,
 }
 
 impl Http {
@@ -55,33 +58,27 @@ impl Http {
         method: &str,
         url: &str,
         session: Option<&str>,
-        own: Headers,
+        custom: Headers,
         mut fetch: Fetch,
     ) -> Result<Answer, Failure> {
-        let own =
-            own.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-        let usual = [
-            ("accept", "application/json, text/event-stream"),
-            ("content-type", "application/json"),
-        ];
-        let headers = usual.into_iter().chain(session.map(|id| ("mcp-session-id", id))).chain(own);
-        fetch.headers.extend(headers.map(|(name, value)| (name.into(), value.into())));
-        let patience = Some(PATIENCE_MS);
-        let (answer, answered) = oneshot::channel();
-        let _ = self.0.send((
-            Fetch {
-                method: method.into(),
-                url: url.into(),
-                first_byte_ms: patience,
-                silence_ms: patience,
-                ..fetch
-            },
-            answer,
-        ));
-        let answer = answered
-            .await
-            .map_err(|_| Failure::TransportChannelClosed)?
-            .map_err(|error| refusal(error.message))?;
+        fetch.method = method.into();
+        fetch.url = url.into();
+        fetch.first_byte_ms = Some(PATIENCE_MS);
+        fetch.silence_ms = Some(PATIENCE_MS);
+        fetch.headers.push(("accept".into(), "application/json, text/event-stream".into()));
+        fetch.headers.push(("content-type".into(), "application/json".into()));
+        if let Some(id) = session {
+            fetch.headers.push(("mcp-session-id".into(), id.into()));
+        }
+        for (name, value) in &custom {
+            if let Ok(value) = value.to_str() {
+                fetch.headers.push((name.to_string(), value.into()));
+            }
+        }
+        let (sender, receiver) = oneshot::channel();
+        let _ = self.0.send((fetch, sender));
+        let Ok(answer) = receiver.await else { return Err(Failure::TransportChannelClosed) };
+        let answer = answer.map_err(|error| refusal(error.message))?;
         match answer.status {
             200..300 => Ok(answer),
             404 if session.is_some() => Err(Failure::SessionExpired),
@@ -90,10 +87,10 @@ impl Http {
             status @ (401 | 403) => {
                 Err(refusal(format!("HTTP {status}; give it a token in `headers`")))
             }
-            status => Err(refusal(format!(
-                "HTTP {status}: {:.400}",
-                String::from_utf8_lossy(&answer.whole().await?)
-            ))),
+            status => {
+                let body = answer.whole().await?;
+                Err(refusal(format!("HTTP {status}: {:.400}", String::from_utf8_lossy(&body))))
+            }
         }
     }
 }
@@ -102,57 +99,64 @@ fn refusal(message: String) -> Failure {
     Failure::Client(io::Error::other(message))
 }
 
-/// Many servers send `/mcp` on to `/mcp/`. Another origin must not get the headers.
-async fn follow(mut fetch: Fetch, ctx: &Context) -> Result<Response> {
-    for _ in 0..=MAX_REDIRECTS {
-        let response = ctx.fetch(&fetch).await?;
-        let Some(location) = response.header("location").filter(|_| response.status / 100 == 3)
-        else {
-            return Ok(response);
-        };
-        let from = Url::parse(&fetch.url)?;
-        let to = from.join(location)?;
-        if !matches!(response.status, 307 | 308) || to.origin() != from.origin() {
-            bail!("it has moved to {:.200}; if you trust that, make it the `url`", to.as_str());
-        }
-        fetch.url = to.into();
+/// Many servers send `/mcp` on to `/mcp/`.
+async fn follow(fetch: Fetch, ctx: &Context) -> Result<Response> {
+    match follow_redirects(fetch, MAX_REDIRECTS, async |fetch| fetch_once(fetch, ctx).await).await {
+        Err(error) if error.is(TOO_MANY_REDIRECTS) => bail!("{error}; check its `url`"),
+        fetched => fetched,
     }
-    bail!("it redirects more than {MAX_REDIRECTS} times; check its `url`")
 }
 
+/// A redirect must keep the method, and another origin must not get the headers.
+async fn fetch_once(fetch: Fetch, ctx: &Context) -> Result<Hop<Fetch, Response>> {
+    let response = ctx.fetch(&fetch).await?;
+    let Some(location) = response.redirect() else { return Ok(Hop::Done(response)) };
+    let from = Url::parse(&fetch.url)?;
+    let to = from.join(location)?;
+    if !matches!(response.status, 307 | 308) || to.origin() != from.origin() {
+        bail!("it has moved to {:.200}; if you trust that, make it the `url`", to.as_str());
+    }
+    Ok(Hop::Redirect(Fetch { url: to.into(), ..fetch }))
+}
+
+/// Makes one request, and gives it up as soon as rmcp stops listening.
 async fn serve(fetch: Fetch, mut answer: oneshot::Sender<Result<Answer>>, ctx: &Context) {
     let fetched = match select(pin!(follow(fetch, ctx)), pin!(answer.closed())).await {
-        futures_util::future::Either::Left((fetched, _)) => fetched,
-        _ => return,
+        Either::Left((fetched, _)) => fetched,
+        Either::Right(_) => return,
     };
-    let mut response = match fetched {
+    let response = match fetched {
         Ok(response) => response,
-        Err(error) => return drop(answer.send(Err(error))),
+        Err(error) => {
+            let _ = answer.send(Err(error));
+            return;
+        }
     };
     let (pieces, body) = mpsc::channel(4);
     let is_stream =
         response.header("content-type").is_some_and(|kind| kind.starts_with("text/event-stream"));
     let session = response.header("mcp-session-id").map(String::from);
     let _ = answer.send(Ok(Answer { status: response.status, is_stream, session, body }));
-    let pass_on = async {
-        let mut size = 0;
-        while let Some(piece) = response.data().await.transpose() {
-            size += piece.as_ref().map_or(0, |piece| piece.len());
-            let piece = match piece {
-                Ok(_) if size > MAX_BODY_BYTES => Err(io::Error::other(format!(
-                    "the answer has over {} MiB",
-                    MAX_BODY_BYTES >> 20
-                ))),
-                piece => piece
-                    .map(|piece| io::Cursor::new(piece.to_vec()))
-                    .map_err(|error| io::Error::other(error.message)),
-            };
-            if piece.is_err() | pieces.send(piece).await.is_err() {
-                break;
-            }
+    let passing_on = async {
+        if let Err(error) = pass_body_on(response, &pieces).await {
+            let _ = pieces.send(Err(io::Error::other(error.message))).await;
         }
     };
-    select(pin!(pass_on), pin!(pieces.closed())).await;
+    select(pin!(passing_on), pin!(pieces.closed())).await;
+}
+
+async fn pass_body_on(mut response: Response, pieces: &mpsc::Sender<Piece>) -> Result<()> {
+    let mut size = 0;
+    while let Some(data) = response.data().await? {
+        size += data.len();
+        if size > MAX_BODY_BYTES {
+            bail!("the answer has over {} MiB", MAX_BODY_BYTES >> 20);
+        }
+        if pieces.send(Ok(io::Cursor::new(data.to_vec()))).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 impl Answer {
@@ -182,18 +186,15 @@ impl StreamableHttpClient for Http {
         let fetch = Fetch { body: vec![serde_json::to_vec(&message)?.into()], ..Fetch::default() };
         let mut answer = self.send("POST", &url, session.as_deref(), headers, fetch).await?;
         let session = answer.session.take();
-        Ok(match message {
-            ClientJsonRpcMessage::Request(_) if answer.is_stream => {
-                StreamableHttpPostResponse::Sse(answer.events(), session)
-            }
-            ClientJsonRpcMessage::Request(_) if answer.status != 202 => {
-                StreamableHttpPostResponse::Json(
-                    serde_json::from_slice(&answer.whole().await?)?,
-                    session,
-                )
-            }
-            _ => StreamableHttpPostResponse::Accepted,
-        })
+        let is_request = matches!(message, ClientJsonRpcMessage::Request(_));
+        if is_request && answer.is_stream {
+            return Ok(StreamableHttpPostResponse::Sse(answer.events(), session));
+        }
+        if is_request && answer.status != 202 {
+            let response = serde_json::from_slice(&answer.whole().await?)?;
+            return Ok(StreamableHttpPostResponse::Json(response, session));
+        }
+        Ok(StreamableHttpPostResponse::Accepted)
     }
 
     async fn delete_session(
@@ -203,7 +204,8 @@ impl StreamableHttpClient for Http {
         _: Option<String>,
         headers: Headers,
     ) -> Result<(), Failure> {
-        self.send("DELETE", &url, Some(&session), headers, Fetch::default()).await.map(drop)
+        self.send("DELETE", &url, Some(&session), headers, Fetch::default()).await?;
+        Ok(())
     }
 
     async fn get_stream(
@@ -214,10 +216,10 @@ impl StreamableHttpClient for Http {
         _: Option<String>,
         headers: Headers,
     ) -> Result<Events, Failure> {
-        let fetch = Fetch {
-            headers: last_event.map(|id| ("last-event-id".into(), id)).into_iter().collect(),
-            ..Fetch::default()
-        };
+        let mut fetch = Fetch::default();
+        if let Some(id) = last_event {
+            fetch.headers.push(("last-event-id".into(), id));
+        }
         let answer = self.send("GET", &url, session.as_deref(), headers, fetch).await?;
         if answer.is_stream { Ok(answer.events()) } else { Err(Failure::ServerDoesNotSupportSse) }
     }

@@ -19,13 +19,12 @@ pub async fn convert(html: String, ctx: &Context) -> Result<String> {
 pub async fn serve(Convert { html }: Convert, _: Call<Convert>) -> Result<Bytes> {
     // Pictures are often whole files in their address.
     let skipped = vec!["script", "style", "noscript", "template", "svg", "img", "iframe"];
-    let builder = htmd::HtmlToMarkdown::builder().skip_tags(skipped);
-    Ok(builder
+    let converter = htmd::HtmlToMarkdown::builder()
+        .skip_tags(skipped)
         .add_handler(vec!["tr"], row)
         .add_handler(vec!["pre"], fenced)
-        .build()
-        .convert(&*html.text())?
-        .into())
+        .build();
+    Ok(converter.convert(&*html.text())?.into())
 }
 
 /// A table with no header would become a paragraph for each cell.
@@ -35,14 +34,16 @@ fn row(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
         row.content.split("\n\n").map(str::trim).filter(|cell| !cell.is_empty()).collect();
     let is_layout =
         cells.len() < 2 || cells.iter().any(|cell| cell.contains('\n') || cell.starts_with('#'));
-    Some(if is_layout { row } else { format!("\n| {} |\n", cells.join(" | ")).into() })
+    if is_layout {
+        return Some(row);
+    }
+    Some(format!("\n| {} |\n", cells.join(" | ")).into())
 }
 
 fn fenced(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     let block = handlers.fallback(element)?;
-    Some(if block.content.contains("```") {
-        block
-    } else {
-        format!("\n\n```\n{}\n```\n\n", block.content.trim_matches('\n')).into()
-    })
+    if block.content.contains("```") {
+        return Some(block);
+    }
+    Some(format!("\n\n```\n{}\n```\n\n", block.content.trim_matches('\n')).into())
 }

@@ -6,11 +6,13 @@ use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use std::rc::Rc;
 use std::time::Duration;
 use url::Url;
 
 const MAX_QUERIES: usize = 4;
 const MAX_RESULTS: usize = 8;
+const MAX_ANSWER_BYTES: usize = 4 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,45 +45,70 @@ struct Engine {
     key: Option<Secret>,
 }
 
-pub fn register(Provider { provider: kind, url, api_key }: Provider, ctx: &Context) -> Result<()> {
-    let usual = match kind {
-        Kind::Brave => Some(("https://api.search.brave.com/res/v1/web/search", "BRAVE_API_KEY")),
-        Kind::Tavily => Some(("https://api.tavily.com/search", "TAVILY_API_KEY")),
-        Kind::Searxng => None,
-    };
-    let Some(url) = url.as_deref().or(usual.map(|it| it.0)).and_then(|url| Url::parse(url).ok())
-    else {
-        bail!(code::BAD_CONFIG => "`search` needs a `url` that starts with http:// or https://");
-    };
-    let usual_key = usual.filter(|_| api_key.is_none()).map(|it| it.1);
-    usual_key.map(|name| ctx.declare_secret(name)).transpose()?;
-    let engine =
-        std::rc::Rc::new(Engine { kind, url, key: api_key.or(usual_key.map(Secret::named)) });
+pub fn register(provider: Provider, ctx: &Context) -> Result<()> {
+    let engine = Rc::new(Engine::new(provider, ctx)?);
     let this = engine.clone();
     ctx.offer_only_if(&["web_search"], async move |_, ctx| Ok(this.key(&ctx).await.is_ok()));
-    ctx.parallel_tool(
-        "web_search",
-        "Search the web, with up to 4 queries.",
-        async move |Arguments { queries }, call| {
-            if !(1..=MAX_QUERIES).contains(&queries.len()) {
-                bail!("give from 1 to {MAX_QUERIES} queries");
-            }
-            let all = join_all(queries.iter().map(|query| engine.search(query, &call)));
-            let Some(all) = call.timeout(TIME_LIMIT, all).await else {
-                bail!("the search took over {TIME_LIMIT:?}")
-            };
-            if let Some(Err(error)) = all.first().filter(|_| all.iter().all(Result::is_err)) {
-                return Err(error.clone());
-            }
-            let section = |(query, found): (_, Result<String>)| {
-                format!("# {query}\n{}", found.unwrap_or_else(|error| error.message))
-            };
-            Ok(queries.iter().zip(all).map(section).collect::<Vec<_>>().join("\n"))
-        },
-    )
+    let description = "Search the web, with up to 4 queries.";
+    ctx.parallel_tool("web_search", description, async move |Arguments { queries }, call| {
+        engine.search_all(&queries, &call).await
+    })
+}
+
+impl Kind {
+    fn default_url(self) -> Option<&'static str> {
+        match self {
+            Self::Brave => Some("https://api.search.brave.com/res/v1/web/search"),
+            Self::Tavily => Some("https://api.tavily.com/search"),
+            Self::Searxng => None,
+        }
+    }
+
+    fn default_key_name(self) -> Option<&'static str> {
+        match self {
+            Self::Brave => Some("BRAVE_API_KEY"),
+            Self::Tavily => Some("TAVILY_API_KEY"),
+            Self::Searxng => None,
+        }
+    }
+
+    /// The results in a provider's answer, as text for the model.
+    fn list_results(self, answer: &Value) -> String {
+        let (results, excerpt_key) = match self {
+            Self::Brave => (&answer["web"]["results"], "description"),
+            Self::Tavily | Self::Searxng => (&answer["results"], "content"),
+        };
+        let mut text = String::new();
+        for result in results.as_array().into_iter().flatten().take(MAX_RESULTS) {
+            let title = result["title"].as_str().unwrap_or_default();
+            let url = result["url"].as_str().unwrap_or_default();
+            let excerpt = result[excerpt_key].as_str().unwrap_or_default();
+            text += &format!("- {title:.200}\n  {url}\n  {excerpt:.1000}\n");
+        }
+        if text.is_empty() {
+            return "No results.\n".into();
+        }
+        text
+    }
 }
 
 impl Engine {
+    fn new(provider: Provider, ctx: &Context) -> Result<Self> {
+        let kind = provider.provider;
+        let url = provider.url.as_deref().or(kind.default_url());
+        let Some(Ok(url)) = url.map(Url::parse) else {
+            bail!(code::BAD_CONFIG => "`search` needs a `url` that starts with http:// or https://");
+        };
+        let mut key = provider.api_key;
+        if key.is_none()
+            && let Some(name) = kind.default_key_name()
+        {
+            ctx.declare_secret(name)?;
+            key = Some(Secret::named(name));
+        }
+        Ok(Self { kind, url, key })
+    }
+
     async fn key(&self, ctx: &Context) -> Result<String> {
         match &self.key {
             Some(key) => key.reveal(ctx).await,
@@ -89,35 +116,30 @@ impl Engine {
         }
     }
 
-    async fn search(&self, query: &str, ctx: &Context) -> Result<String> {
-        let mut url = self.url.clone();
-        let key = self.key(ctx).await?;
-        let mut fetch = Fetch::default();
-        let mut header = |name: &str, value: &str| fetch.headers.push((name.into(), value.into()));
-        header("accept", "application/json");
-        let (list, excerpt) = match self.kind {
-            Kind::Brave => {
-                url.query_pairs_mut()
-                    .append_pair("q", query)
-                    .append_pair("count", &MAX_RESULTS.to_string());
-                header("x-subscription-token", &key);
-                ("/web/results", "description")
-            }
-            Kind::Tavily => {
-                header("authorization", &format!("Bearer {key}"));
-                header("content-type", "application/json");
-                fetch.method = "POST".into();
-                fetch.body =
-                    vec![json!({ "query": query, "max_results": MAX_RESULTS }).to_string().into()];
-                ("/results", "content")
-            }
-            Kind::Searxng => {
-                url.query_pairs_mut().append_pair("q", query).append_pair("format", "json");
-                ("/results", "content")
-            }
+    /// Fails only if every query does.
+    async fn search_all(&self, queries: &[String], ctx: &Context) -> Result<String> {
+        if !(1..=MAX_QUERIES).contains(&queries.len()) {
+            bail!("give from 1 to {MAX_QUERIES} queries");
+        }
+        let searches = join_all(queries.iter().map(|query| self.search(query, ctx)));
+        let Some(mut answers) = ctx.timeout(TIME_LIMIT, searches).await else {
+            bail!("the search took over {TIME_LIMIT:?}")
         };
-        let mut response = ctx.fetch(&Fetch { url: url.into(), ..fetch }).await?;
-        let body = response.text(4 << 20).await?;
+        if answers.iter().all(Result::is_err) {
+            return answers.remove(0);
+        }
+        let mut sections = Vec::new();
+        for (query, answer) in queries.iter().zip(answers) {
+            let text = answer.unwrap_or_else(|error| error.message);
+            sections.push(format!("# {query}\n{text}"));
+        }
+        Ok(sections.join("\n"))
+    }
+
+    async fn search(&self, query: &str, ctx: &Context) -> Result<String> {
+        let key = self.key(ctx).await?;
+        let mut response = ctx.fetch(&self.request(query, key)).await?;
+        let body = response.text(MAX_ANSWER_BYTES).await?;
         if response.status == 403 && matches!(self.kind, Kind::Searxng) {
             bail!(
                 "SearXNG answers with HTTP 403; add `json` to `search.formats` in its settings.yml"
@@ -130,17 +152,33 @@ impl Engine {
                 response.status
             );
         }
-        let found: Value =
+        let answer: Value =
             serde_json::from_str(&body).context(|| "the search provider's answer is not JSON")?;
-        let results =
-            found.pointer(list).and_then(Value::as_array).into_iter().flatten().take(MAX_RESULTS);
-        let entry = |result: &Value| {
-            let [title, url, excerpt] =
-                ["title", "url", excerpt].map(|key| result[key].as_str().unwrap_or_default());
-            format!("- {title:.200}\n  {url}\n  {excerpt:.1000}\n")
-        };
-        Ok(Some(results.map(entry).collect::<String>())
-            .filter(|text| !text.is_empty())
-            .unwrap_or("No results.\n".into()))
+        Ok(self.kind.list_results(&answer))
+    }
+
+    fn request(&self, query: &str, key: String) -> Fetch {
+        let mut url = self.url.clone();
+        let mut fetch = Fetch::default();
+        fetch.headers.push(("accept".into(), "application/json".into()));
+        match self.kind {
+            Kind::Brave => {
+                url.query_pairs_mut()
+                    .append_pair("q", query)
+                    .append_pair("count", &MAX_RESULTS.to_string());
+                fetch.headers.push(("x-subscription-token".into(), key));
+            }
+            Kind::Tavily => {
+                let body = json!({ "query": query, "max_results": MAX_RESULTS });
+                fetch.method = "POST".into();
+                fetch.headers.push(("authorization".into(), format!("Bearer {key}")));
+                fetch.headers.push(("content-type".into(), "application/json".into()));
+                fetch.body = vec![body.to_string().into()];
+            }
+            Kind::Searxng => {
+                url.query_pairs_mut().append_pair("q", query).append_pair("format", "json");
+            }
+        }
+        Fetch { url: url.into(), ..fetch }
     }
 }

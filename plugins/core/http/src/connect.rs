@@ -32,9 +32,16 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 
 pub type Stream = Box<dyn Duplex>;
 
+struct Idle {
+    origin: Origin,
+    since: Instant,
+    connection: Connection,
+}
+
 #[derive(Default)]
 pub struct Pool {
-    idle: RefCell<Vec<(Origin, Instant, Connection)>>,
+    /// The oldest comes first.
+    idle: RefCell<Vec<Idle>>,
     /// Made for the first secure connection, since reading the system's roots takes milliseconds.
     tls: OnceCell<TlsConnector>,
 }
@@ -57,9 +64,9 @@ impl Pool {
 
     fn take_idle(&self, origin: &Origin) -> Option<Connection> {
         let mut idle = self.idle.borrow_mut();
-        idle.retain(|(_, since, _)| since.elapsed() < MAX_IDLE);
-        let at = idle.iter().rposition(|(other, ..)| other == origin)?;
-        Some(idle.remove(at).2)
+        idle.retain(|entry| entry.since.elapsed() < MAX_IDLE);
+        let newest = idle.iter().rposition(|entry| entry.origin == *origin)?;
+        Some(idle.remove(newest).connection)
     }
 
     pub fn put_back(&self, origin: Origin, connection: Connection) {
@@ -67,7 +74,7 @@ impl Pool {
         if idle.len() == MAX_IDLE_CONNECTIONS {
             idle.remove(0);
         }
-        idle.push((origin, Instant::now(), connection));
+        idle.push(Idle { origin, since: Instant::now(), connection });
     }
 
     async fn connect(
@@ -81,27 +88,29 @@ impl Pool {
             Some(proxy) => {
                 check_behind_proxy(origin, ctx).await?;
                 let via = proxy.origin();
-                let tunnel = async {
-                    let stream = self.secure(Box::new(dial(&via, ctx).await?), &via).await?;
-                    proxy.tunnel(stream, origin).await
-                };
+                let tunnel = self.tunnel(origin, proxy, ctx).await;
                 tunnel
-                    .await
                     .context(|| format!("the proxy {via}, which HTTPS_PROXY or the like names"))?
             }
         };
         Connection::over(self.secure(stream, origin).await?).await
     }
 
+    async fn tunnel(&self, origin: &Origin, proxy: &Proxy, ctx: &Context) -> Result<Stream> {
+        let via = proxy.origin();
+        let socket = dial(&via, ctx).await?;
+        let stream = self.secure(Box::new(socket), &via).await?;
+        proxy.tunnel(stream, origin).await
+    }
+
     async fn secure(&self, stream: Stream, origin: &Origin) -> Result<Stream> {
         if !origin.secure {
             return Ok(stream);
         }
-        let secured = self
-            .tls
-            .get_or_init(connector)
-            .connect(ServerName::try_from(origin.bare_host())?, stream);
-        Ok(Box::new(secured.await.map_err(explain_handshake)?))
+        let connector = self.tls.get_or_init(connector);
+        let name = ServerName::try_from(origin.bare_host())?;
+        let secured = connector.connect(name, stream).await.map_err(explain_handshake)?;
+        Ok(Box::new(secured))
     }
 }
 
@@ -109,7 +118,8 @@ impl Pool {
 pub async fn bare(request: Connect, proxies: &Proxies, ctx: &Context) -> Result<Descriptor> {
     // As a secure address, so that a proxy is asked for a tunnel.
     let uri = format!("https://{}:{}", request.host, request.port).parse()?;
-    let origin = Origin::of(&uri, if request.not_local { Reach::NotLocal } else { Reach::Any })?;
+    let reach = if request.not_local { Reach::NotLocal } else { Reach::Any };
+    let origin = Origin::of(&uri, reach)?;
     let connect = async {
         let Some(proxy) = proxies.choose(&uri, &origin)? else {
             return Ok(dial(&origin, ctx).await?.descriptor);
@@ -132,12 +142,13 @@ async fn in_time<T>(
     connect: impl Future<Output = Result<T>>,
     ctx: &Context,
 ) -> Result<T> {
-    let too_slow = || Err(Error::msg(format_args!("no answer within {CONNECT_WITHIN:?}")));
-    let connected = ctx.timeout(CONNECT_WITHIN, connect).await.unwrap_or_else(too_slow);
-    connected.map_err(|error| {
-        let code = if error.is(PRIVATE_ADDRESS) { PRIVATE_ADDRESS } else { UNREACHABLE };
-        Error::new(code, format_args!("cannot connect to {origin}: {error}"))
-    })
+    let error = match ctx.timeout(CONNECT_WITHIN, connect).await {
+        Some(Ok(connected)) => return Ok(connected),
+        Some(Err(error)) => error,
+        None => Error::msg(format_args!("no answer within {CONNECT_WITHIN:?}")),
+    };
+    let code = if error.is(PRIVATE_ADDRESS) { PRIVATE_ADDRESS } else { UNREACHABLE };
+    Err(Error::new(code, format_args!("cannot connect to {origin}: {error}")))
 }
 
 /// Behind a proxy, names often resolve only there.
@@ -152,15 +163,21 @@ async fn check_behind_proxy(origin: &Origin, ctx: &Context) -> Result<()> {
 }
 
 async fn dial(origin: &Origin, ctx: &Context) -> Result<Socket> {
-    let attempt = async |(address, place): (SocketAddr, u32)| {
-        if place > 0 {
-            ctx.sleep(if address.ip().is_loopback() { Duration::ZERO } else { HEAD_START * place })
-                .await?;
-        }
-        Socket::connect(address, ctx.root()).await
-    };
-    let attempts = origin.resolve(ctx).await?.into_iter().zip(0..).map(|it| Box::pin(attempt(it)));
-    Ok(select_ok(attempts).await?.0)
+    let mut attempts = Vec::new();
+    for (place, address) in (0..).zip(origin.resolve(ctx).await?) {
+        attempts.push(Box::pin(attempt(address, place, ctx)));
+    }
+    let (socket, _) = select_ok(attempts).await?;
+    Ok(socket)
+}
+
+/// `place` is the number of addresses that are tried before this one.
+async fn attempt(address: SocketAddr, place: u32, ctx: &Context) -> Result<Socket> {
+    if place > 0 {
+        let delay = if address.ip().is_loopback() { Duration::ZERO } else { HEAD_START * place };
+        ctx.sleep(delay).await?;
+    }
+    Socket::connect(address, ctx.root()).await
 }
 
 fn explain_handshake(error: std::io::Error) -> Error {
@@ -183,9 +200,8 @@ fn connector() -> TlsConnector {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     for file in FURTHER_ROOTS.iter().filter_map(std::env::var_os) {
-        roots.add_parsable_certificates(
-            rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None).certs,
-        );
+        let found = rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None);
+        roots.add_parsable_certificates(found.certs);
     }
     let mut config = builder
         .expect("ring has the default versions")

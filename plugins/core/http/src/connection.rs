@@ -4,7 +4,7 @@ use dsh_abi::http::TRANSPORT;
 use dsh_abi::{Bytes, Error, Result};
 use futures_util::future::{Fuse, LocalBoxFuture};
 use futures_util::{AsyncRead, AsyncWrite, FutureExt};
-use hyper::body::{Body as _, Buf, Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::rt::ReadBufCursor;
 use hyper::{Request, Response};
@@ -19,6 +19,7 @@ const BATCH_BYTES: usize = 64 << 10;
 
 pub struct Connection {
     sender: SendRequest<Body>,
+    /// Does the reading and writing, as long as it is polled.
     driver: Fuse<LocalBoxFuture<'static, ()>>,
     /// An error that came behind data, which goes first.
     failure: Option<Error>,
@@ -30,14 +31,15 @@ fn broken(error: hyper::Error) -> Error {
 
 impl Connection {
     pub async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + 'static) -> Result<Self> {
-        let (sender, driver) = http1::handshake(Io(stream, vec![0; BATCH_BYTES])).await?;
+        let io = Io { stream, buffer: vec![0; BATCH_BYTES] };
+        let (sender, driver) = http1::handshake(io).await?;
         Ok(Self { sender, driver: driver.map(drop).boxed_local().fuse(), failure: None })
     }
 
     /// Whether the server has left it open since its last use.
     pub async fn is_usable(&mut self) -> bool {
-        poll_fn(|waker| Poll::Ready(self.driver.poll_unpin(waker).is_pending())).await
-            && self.sender.is_ready()
+        let driven = poll_fn(|waker| Poll::Ready(self.driver.poll_unpin(waker))).await;
+        driven.is_pending() && self.sender.is_ready()
     }
 
     pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Incoming>> {
@@ -57,7 +59,9 @@ impl Connection {
                 let _ = self.driver.poll_unpin(waker);
                 match Pin::new(&mut *body).poll_frame(waker) {
                     Poll::Ready(Some(Ok(frame))) => {
-                        batch.extend_from_slice(frame.data_ref().map_or(&[], Buf::chunk))
+                        if let Some(data) = frame.data_ref() {
+                            batch.extend_from_slice(data);
+                        }
                     }
                     Poll::Ready(Some(Err(error))) => self.failure = Some(broken(error)),
                     Poll::Pending if batch.is_empty() => return Poll::Pending,
@@ -67,7 +71,13 @@ impl Connection {
             Poll::Ready(())
         })
         .await;
-        if batch.is_empty() { self.failure.take().map_or(Ok(None), Err) } else { Ok(Some(batch)) }
+        if !batch.is_empty() {
+            return Ok(Some(batch));
+        }
+        match self.failure.take() {
+            Some(error) => Err(error),
+            None => Ok(None),
+        }
     }
 }
 
@@ -95,7 +105,10 @@ impl hyper::body::Body for Body {
 }
 
 /// A stream as hyper wants it. The buffer spares us an unsafe read into uninitialised memory.
-struct Io<S>(S, Vec<u8>);
+struct Io<S> {
+    stream: S,
+    buffer: Vec<u8>,
+}
 
 impl<S: AsyncRead + Unpin> hyper::rt::Read for Io<S> {
     fn poll_read(
@@ -103,7 +116,7 @@ impl<S: AsyncRead + Unpin> hyper::rt::Read for Io<S> {
         waker: &mut Context,
         mut space: ReadBufCursor,
     ) -> Poll<io::Result<()>> {
-        let Self(stream, buffer) = self.get_mut();
+        let Self { stream, buffer } = self.get_mut();
         let wanted = buffer.len().min(space.remaining());
         let count = ready!(Pin::new(stream).poll_read(waker, &mut buffer[..wanted]))?;
         space.put_slice(&buffer[..count]);
@@ -117,7 +130,7 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<S> {
         waker: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(waker, bytes)
+        Pin::new(&mut self.stream).poll_write(waker, bytes)
     }
 
     fn poll_write_vectored(
@@ -125,7 +138,7 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<S> {
         waker: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(waker, parts)
+        Pin::new(&mut self.stream).poll_write_vectored(waker, parts)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -133,10 +146,10 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, waker: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(waker)
+        Pin::new(&mut self.stream).poll_flush(waker)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, waker: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_close(waker)
+        Pin::new(&mut self.stream).poll_close(waker)
     }
 }

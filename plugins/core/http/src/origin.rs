@@ -48,14 +48,16 @@ impl Origin {
     pub fn of_proxy(uri: &Uri) -> Self {
         let secure = uri.scheme_str() == Some("https");
         let host = uri.host().unwrap_or_default();
-        let usual = match uri.scheme_str() {
+        let default_port = match uri.scheme_str() {
             Some("https") => 443,
             Some("http") => 80,
             _ => 1080,
         };
-        Self { secure, host: host.into(), port: uri.port_u16().unwrap_or(usual), reach: Reach::Any }
+        let port = uri.port_u16().unwrap_or(default_port);
+        Self { secure, host: host.into(), port, reach: Reach::Any }
     }
 
+    /// Without the brackets of an IPv6 address.
     pub fn bare_host(&self) -> String {
         self.host.trim_matches(['[', ']']).into()
     }
@@ -73,11 +75,15 @@ impl Origin {
             Ok(address) => vec![(address, port).into()],
             Err(_) => ctx.blocking(move || Ok((host, port).to_socket_addrs()?.collect())).await?,
         };
-        match addresses.iter().find(|address| !self.reach.admits(address.ip())) {
-            Some(address) => bail!(PRIVATE_ADDRESS => "{} is a private address", address.ip()),
-            None if addresses.is_empty() => bail!("the name has no address"),
-            None => Ok(addresses),
+        if addresses.is_empty() {
+            bail!("the name has no address");
         }
+        for address in &addresses {
+            if !self.reach.admits(address.ip()) {
+                bail!(PRIVATE_ADDRESS => "{} is a private address", address.ip());
+            }
+        }
+        Ok(addresses)
     }
 }
 

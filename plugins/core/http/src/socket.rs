@@ -11,7 +11,9 @@ use std::task::{self, Poll, ready};
 pub struct Socket {
     ctx: Context,
     pub descriptor: Descriptor,
+    /// The wait for the socket to become readable, while there is one.
     reading: Option<Pending<()>>,
+    /// The same for writing.
     writing: Option<Pending<()>>,
 }
 
@@ -20,11 +22,10 @@ impl Socket {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
-        match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => {
-                return Err(error.into());
-            }
-            _ => {}
+        if let Err(error) = socket.connect(&address.into())
+            && error.raw_os_error() != Some(nix::libc::EINPROGRESS)
+        {
+            return Err(error.into());
         }
         let descriptor = Descriptor::from(socket);
         ctx.writable(&descriptor).await?;

@@ -50,6 +50,12 @@ struct Session {
 
 type Acp = Server<Editor>;
 
+fn set_cancelled(acp: &Acp, session: &str, cancelled: bool) {
+    if let Some(session) = acp.state.borrow_mut().sessions.get_mut(session) {
+        session.cancelled = cancelled;
+    }
+}
+
 fn tell(acp: &Acp, session: &str, update: SessionUpdate) -> Result<()> {
     acp.call(None, "session/update", &SessionNotification::new(session.to_owned(), update))
 }
@@ -64,15 +70,15 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     let this = Rc::clone(&acp);
     ctx.reattaching().provide(async move |main: Main, call| {
         let Some((options, _)) = Options::parse("acp", &main.args, |_, _| Ok(false))? else {
-            return Ok(write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP).map(|()| 0)?);
+            write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP)?;
+            return Ok(0);
         };
         this.state.borrow_mut().options = options;
         let handle = async |incoming| match incoming {
             Incoming::Response(id, result) => updates::decide(&id, result, &call).await,
             Incoming::Call { id, method, params } => {
-                if let Err(error) =
-                    methods::answer(&this, id.as_ref(), &method, params, &call).await
-                {
+                let answered = methods::answer(&this, id.as_ref(), &method, params, &call).await;
+                if let Err(error) = answered {
                     this.respond(id.as_ref(), Err(error));
                 }
             }

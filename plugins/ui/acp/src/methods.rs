@@ -1,6 +1,6 @@
 //! The editor's requests, but for prompts.
 
-use crate::{Acp, Session, prompt, tell, updates};
+use crate::{Acp, Session, prompt, set_cancelled, tell, updates};
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1::*;
 use dsh_abi::agents::{Agent, Cancel, Close, Wait};
@@ -13,8 +13,9 @@ use dsh_abi::world::SandboxMode;
 use dsh_abi::{Context, Error, Result, bail, code, session};
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
-const PAGE: usize = 100;
+const SESSIONS_PER_PAGE: usize = 100;
 
 /// Responds by itself, unless it fails.
 pub async fn answer(
@@ -26,45 +27,40 @@ pub async fn answer(
 ) -> Result<()> {
     let mut opened = None;
     let result = match method {
-        "initialize" => params::<InitializeRequest>(given).map(|_| json!(capabilities()))?,
+        "initialize" => {
+            let _: InitializeRequest = params(given)?;
+            json!(capabilities())
+        }
         "authenticate" => json!({}),
         "session/prompt" => return prompt::begin(acp, id, params(given)?, ctx).await,
         "session/new" => {
             let asked: NewSessionRequest = params(given)?;
-            let agent = opened.insert(open(acp, None, &asked.cwd, asked.mcp_servers, ctx).await?);
-            json!(NewSessionResponse::new(agent.id.clone()).modes(modes(&agent.id, ctx).await?))
+            let agent = open(acp, None, &asked.cwd, asked.mcp_servers, ctx).await?;
+            let modes = modes(&agent.id, ctx).await?;
+            let response = NewSessionResponse::new(agent.id.clone()).modes(modes);
+            opened = Some(agent);
+            json!(response)
         }
         "session/load" | "session/resume" => {
             let asked: ResumeSessionRequest = params(given)?;
-            let agent = opened.insert(
-                open(acp, Some(asked.session_id.to_string()), &asked.cwd, asked.mcp_servers, ctx)
-                    .await?,
-            );
+            let resume = Some(asked.session_id.to_string());
+            let agent = open(acp, resume, &asked.cwd, asked.mcp_servers, ctx).await?;
             if method == "session/load" {
                 replay(acp, &agent.id, ctx).await?;
             }
-            json!(LoadSessionResponse::new().modes(modes(&agent.id, ctx).await?))
+            let modes = modes(&agent.id, ctx).await?;
+            opened = Some(agent);
+            json!(LoadSessionResponse::new().modes(modes))
         }
         "session/list" => json!(list(params(given)?, ctx).await?),
         "session/set_mode" => {
-            let asked: SetSessionModeRequest = params(given)?;
-            let mode = asked
-                .mode_id
-                .to_string()
-                .parse()
-                .map_err(|error| Error::new(code::USAGE, error))?;
-            ctx.log(&known(acp, &asked.session_id)?)
-                .append(&SandboxChosen { mode })
-                .await
-                .map(|()| json!({}))?
+            set_mode(acp, params(given)?, ctx).await?;
+            json!({})
         }
         "session/cancel" | "session/close" => {
-            let agent = known(acp, &params::<CancelNotification>(given)?.session_id)?;
-            acp.state
-                .borrow_mut()
-                .sessions
-                .entry(agent.clone())
-                .and_modify(|session| session.cancelled = true);
+            let asked: CancelNotification = params(given)?;
+            let agent = known(acp, &asked.session_id)?;
+            set_cancelled(acp, &agent, true);
             if method == "session/close" {
                 close(acp, agent, ctx).await?;
             } else {
@@ -76,10 +72,11 @@ pub async fn answer(
     };
     acp.respond(id, Ok(result));
     // An editor drops what comes for a session before it has that session's id.
-    match opened {
-        Some(agent) => offer_commands(acp, &agent, ctx).await.or(Ok(())),
-        None => Ok(()),
+    if let Some(agent) = opened {
+        // The request has its response, so it cannot fail any more.
+        let _ = offer_commands(acp, &agent, ctx).await;
     }
+    Ok(())
 }
 
 fn capabilities() -> InitializeResponse {
@@ -107,7 +104,8 @@ pub fn known(acp: &Acp, id: &SessionId) -> Result<String> {
 async fn close(acp: &Acp, agent: String, ctx: &Context) -> Result<()> {
     acp.state.borrow_mut().sessions.remove(&agent);
     ctx.call(&Close { agent: agent.clone() }).await?;
-    ctx.call(&Wait { agent }).await.map(drop)
+    ctx.call(&Wait { agent }).await?;
+    Ok(())
 }
 
 async fn open(
@@ -120,13 +118,16 @@ async fn open(
     if !cwd.is_absolute() {
         bail!(code::USAGE => "`cwd` must be an absolute path");
     }
-    if let Some(id) = resume.clone().filter(|id| acp.state.borrow().sessions.contains_key(id)) {
-        close(acp, id, ctx).await?;
+    if let Some(id) = &resume
+        && acp.state.borrow().sessions.contains_key(id)
+    {
+        close(acp, id.clone(), ctx).await?;
     }
     let options = Options { resume, latest: false, ..acp.state.borrow().options.clone() };
     let agent = options.open(cwd, None, ctx).await?;
     let cwd = ctx.log(&agent.id).state().await?.cwd;
-    let servers: Map<_, _> = servers.into_iter().filter_map(|it| common_form(it, &cwd)).collect();
+    let servers: Map<_, _> =
+        servers.into_iter().filter_map(|server| mcp_config(server, &cwd)).collect();
     if !servers.is_empty() {
         let config = json!({ "mcpServers": servers });
         let mount = Mount {
@@ -137,66 +138,84 @@ async fn open(
             ..Mount::default()
         };
         if let Err(error) = ctx.in_scope(agent.scope).call(&mount).await {
-            return close(acp, agent.id, ctx).await.and(Err(error));
+            close(acp, agent.id, ctx).await?;
+            return Err(error);
         }
     }
     acp.state.borrow_mut().sessions.insert(agent.id.clone(), Session { cwd, ..Session::default() });
     Ok(agent)
 }
 
-fn common_form(server: McpServer, workspace: &Path) -> Option<(String, Value)> {
+/// A server's name, and its entry in `mcpServers`.
+fn mcp_config(server: McpServer, workspace: &Path) -> Option<(String, Value)> {
     match server {
-        McpServer::Stdio(it) => {
-            let env: Map<_, _> = it.env.into_iter().map(|it| (it.name, it.value.into())).collect();
-            // It does not run in the workspace, where `npx` would find what the agent has put there.
-            let placed = |word: PathBuf| match word.starts_with(".") || word.starts_with("..") {
-                true => workspace.join(word).components().collect(),
-                false => word,
-            };
-            let args: Vec<_> = it.args.into_iter().map(PathBuf::from).map(placed).collect();
-            Some((it.name, json!({ "command": placed(it.command), "args": args, "env": env })))
+        McpServer::Stdio(server) => {
+            let command = anchored(&server.command, workspace);
+            let args: Vec<_> =
+                server.args.iter().map(|word| anchored(word.as_ref(), workspace)).collect();
+            let mut env = Map::new();
+            for variable in server.env {
+                env.insert(variable.name, variable.value.into());
+            }
+            Some((server.name, json!({ "command": command, "args": args, "env": env })))
         }
-        McpServer::Http(it) => {
-            let headers: Map<_, _> =
-                it.headers.into_iter().map(|it| (it.name, it.value.into())).collect();
-            Some((it.name, json!({ "url": it.url, "headers": headers })))
+        McpServer::Http(server) => {
+            let mut headers = Map::new();
+            for header in server.headers {
+                headers.insert(header.name, header.value.into());
+            }
+            Some((server.name, json!({ "url": server.url, "headers": headers })))
         }
         _ => None,
     }
 }
 
+/// A server does not run in the workspace, where `npx` would find what the agent has put there. So a
+/// path that starts with `.` or `..` is joined to the workspace here.
+fn anchored(word: &Path, workspace: &Path) -> PathBuf {
+    if word.starts_with(".") || word.starts_with("..") {
+        return workspace.join(word).components().collect();
+    }
+    word.into()
+}
+
 async fn modes(agent: &str, ctx: &Context) -> Result<SessionModeState> {
-    let mode = |mode: SandboxMode| {
-        SessionMode::new(mode.to_string(), mode.to_string()).description(mode.meaning().to_owned())
-    };
-    Ok(SessionModeState::new(
-        ctx.log(agent).state().await?.mode.to_string(),
-        SandboxMode::ALL.map(mode).into(),
-    ))
+    let current = ctx.log(agent).state().await?.mode;
+    let mut available = Vec::new();
+    for mode in SandboxMode::ALL {
+        let name = mode.to_string();
+        available.push(SessionMode::new(name.clone(), name).description(mode.meaning().to_owned()));
+    }
+    Ok(SessionModeState::new(current.to_string(), available))
+}
+
+async fn set_mode(acp: &Acp, asked: SetSessionModeRequest, ctx: &Context) -> Result<()> {
+    let mode = asked.mode_id.to_string().parse().map_err(|error| Error::new(code::USAGE, error))?;
+    let agent = known(acp, &asked.session_id)?;
+    ctx.log(&agent).append(&SandboxChosen { mode }).await
 }
 
 async fn offer_commands(acp: &Acp, agent: &Agent, ctx: &Context) -> Result<()> {
-    let commands = ctx
-        .in_scope(agent.scope)
-        .commands()
-        .await?
-        .into_iter()
-        .filter(|(_, about)| !about.switches);
-    let offered = commands.map(|(name, about)| {
-        let input = (!about.hint.is_empty()).then(|| {
-            AvailableCommandInput::Unstructured(UnstructuredCommandInput::new(about.hint))
-        });
-        AvailableCommand::new(name, about.description).input(input)
-    });
-    tell(
-        acp,
-        &agent.id,
-        SessionUpdate::AvailableCommandsUpdate(AvailableCommandsUpdate::new(offered.collect())),
-    )
+    let mut offered = Vec::new();
+    for (name, about) in ctx.in_scope(agent.scope).commands().await? {
+        // The editor chooses the session.
+        if about.switches {
+            continue;
+        }
+        let mut command = AvailableCommand::new(name, about.description);
+        if !about.hint.is_empty() {
+            let input = UnstructuredCommandInput::new(about.hint);
+            command = command.input(AvailableCommandInput::Unstructured(input));
+        }
+        offered.push(command);
+    }
+    let update = AvailableCommandsUpdate::new(offered);
+    tell(acp, &agent.id, SessionUpdate::AvailableCommandsUpdate(update))
 }
 
 async fn replay(acp: &Acp, agent: &str, ctx: &Context) -> Result<()> {
-    for event in ctx.read_log(agent).await?.1 {
+    let (_, events) = ctx.read_log(agent).await?;
+    for event in events {
         match Entry::of(&event)? {
             None | Some(Entry::Delta { .. } | Entry::Retry { .. }) => {}
             Some(entry) => updates::show(acp, agent, entry, true)?,
@@ -206,17 +225,19 @@ async fn replay(acp: &Acp, agent: &str, ctx: &Context) -> Result<()> {
 }
 
 async fn list(asked: ListSessionsRequest, ctx: &Context) -> Result<ListSessionsResponse> {
-    let start: usize = asked
-        .cursor
-        .map_or(Ok(0), |cursor| cursor.parse())
-        .map_err(|_| Error::new(code::USAGE, "the cursor is not ours"))?;
+    let Ok(start) = asked.cursor.as_deref().unwrap_or("0").parse::<usize>() else {
+        bail!(code::USAGE => "the cursor is not ours");
+    };
     let all = ctx.conversations(asked.cwd).await?;
-    let more = (all.len().saturating_sub(start) > PAGE).then(|| (start + PAGE).to_string());
-    let page = all.into_iter().skip(start).take(PAGE).map(|it| {
-        let time = humantime::format_rfc3339_millis(
-            std::time::UNIX_EPOCH + std::time::Duration::from_millis(it.updated_at),
+    let end = start.saturating_add(SESSIONS_PER_PAGE);
+    let next_cursor = (end < all.len()).then(|| end.to_string());
+    let mut page = Vec::new();
+    for session in all.into_iter().skip(start).take(SESSIONS_PER_PAGE) {
+        let updated = UNIX_EPOCH + Duration::from_millis(session.updated_at);
+        let updated = humantime::format_rfc3339_millis(updated).to_string();
+        page.push(
+            SessionInfo::new(session.id, session.cwd).title(session.title).updated_at(updated),
         );
-        SessionInfo::new(it.id, it.cwd).title(it.title).updated_at(time.to_string())
-    });
-    Ok(ListSessionsResponse::new(page.collect()).next_cursor(more))
+    }
+    Ok(ListSessionsResponse::new(page).next_cursor(next_cursor))
 }

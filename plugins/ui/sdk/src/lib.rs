@@ -1,6 +1,7 @@
 //! DeepSeek Harness's JSON-RPC on standard input and output, with what that wire lacks.
 
 mod methods;
+mod sessions;
 
 use dsh_abi::agents::{Open, Wait};
 use dsh_abi::feed::{Attended, Update, Waiting};
@@ -33,6 +34,7 @@ struct Client {
     options: Option<Options>,
     /// The workspace of new sessions, from `initialize` on.
     cwd: Option<PathBuf>,
+    /// The notifications that it wants, by method.
     subscribed: BTreeSet<String>,
     /// The sessions that it has opened.
     sessions: BTreeSet<String>,
@@ -40,16 +42,24 @@ struct Client {
 
 type Sdk = Server<Client>;
 
+enum Reply {
+    Now(Value),
+    /// A [`Slow`] has been sent, and its end gives the result.
+    Later,
+}
+
 /// A request that takes long. A reload moves it to the successor.
 #[derive(Serialize, Deserialize)]
 struct Slow {
     id: Option<Value>,
     session: String,
+    /// It waits for the session to close, and not only to be quiet.
     closing: bool,
 }
 
 event!(Slow = "ui-sdk/slow");
 
+/// The id of a [`Slow`] request, and its result.
 #[derive(Serialize, Deserialize)]
 struct Finished(Option<Value>, Result<Value>);
 
@@ -60,9 +70,11 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.needs::<Waiting>();
     let sdk = ctx.stateful(Sdk::default());
     sdk.listen(async |sdk, update: Update, _| {
-        let wanted = sdk.state.borrow().subscribed.contains(update.method())
-            && !(update.is_transient() && sdk.is_behind());
-        if wanted { sdk.call(None, update.method(), &update.params()?) } else { Ok(()) }
+        let is_subscribed = sdk.state.borrow().subscribed.contains(update.method());
+        if !is_subscribed || (update.is_transient() && sdk.is_behind()) {
+            return Ok(());
+        }
+        sdk.call(None, update.method(), &update.params()?)
     });
     sdk.listen(async |sdk, Attended { approval, .. }, _| {
         let method = if approval { "approval.requested" } else { "questions.requested" };
@@ -72,25 +84,23 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
         sdk.respond(id.as_ref(), result);
         Ok(())
     });
-    ctx.reattaching().listen(async |Slow { id, session, closing }, ctx| {
-        let waited = match closing {
-            true => ctx.call(&Wait { agent: session }).await.map(drop),
-            false => ctx.until_quiet(&session, Duration::ZERO).await.map(drop),
-        };
-        ctx.emit(&Finished(id, waited.map(|()| json!({}))))
+    ctx.reattaching().listen(async |slow: Slow, ctx| {
+        let result = wait(&slow, &ctx).await;
+        ctx.emit(&Finished(slow.id, result))
     });
     let this = Rc::clone(&sdk);
     ctx.reattaching().provide(async move |main: Main, call| {
         let Some((options, _)) = Options::parse("sdk", &main.args, |_, _| Ok(false))? else {
-            return Ok(write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP).map(|()| 0)?);
+            write!(&*main.stdout, "{HELP}{}", options::SETTINGS_HELP)?;
+            return Ok(0);
         };
         this.state.borrow_mut().options.get_or_insert(options);
         let handle = async |incoming| {
-            if let Incoming::Call { id, method, params } = incoming
-                && let Some(result) =
-                    methods::answer(&this, &id, &method, params, &call).await.transpose()
-            {
-                this.respond(id.as_ref(), result);
+            let Incoming::Call { id, method, params } = incoming else { return };
+            match methods::answer(&this, id.as_ref(), &method, params, &call).await {
+                Ok(Reply::Now(result)) => this.respond(id.as_ref(), Ok(result)),
+                Ok(Reply::Later) => {}
+                Err(error) => this.respond(id.as_ref(), Err(error)),
             }
         };
         this.serve(&main, &call, handle).await
@@ -99,3 +109,12 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
 }
 
 dsh_abi::plugin!(apply, shared);
+
+async fn wait(slow: &Slow, ctx: &Context) -> Result<Value> {
+    if slow.closing {
+        ctx.call(&Wait { agent: slow.session.clone() }).await?;
+    } else {
+        ctx.until_quiet(&slow.session, Duration::ZERO).await?;
+    }
+    Ok(json!({}))
+}

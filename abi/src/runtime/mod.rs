@@ -12,6 +12,8 @@ mod logging;
 mod notify;
 mod register;
 mod state;
+#[cfg(test)]
+mod tests;
 mod unread;
 mod waiting;
 #[expect(missing_docs, reason = "only the host uses it")]

@@ -9,7 +9,7 @@ use dsh_abi::message::{Block, Chunk};
 use dsh_abi::models::{Generated, Request, Stream};
 use dsh_abi::session::Appended;
 use dsh_abi::tools::Dispatch;
-use dsh_abi::{Call, Context, Next, Received, Result, store, transcript};
+use dsh_abi::{Call, Context, Handover, Next, Received, Result, bail, store, transcript};
 use futures_channel::oneshot;
 use recording::{Choices, Recording};
 use schemars::JsonSchema;
@@ -37,13 +37,14 @@ struct Replay {
     /// Whether each request that has yet to reach the model is on the side, oldest first.
     sides: RefCell<Vec<bool>>,
     idle: Cell<Option<oneshot::Sender<()>>>,
+    has_begun: Cell<bool>,
 }
 
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<Open>();
     let recording = Recording::read(&config.recording, &config.workspace)?.into();
-    let replay =
-        Rc::new(Replay { config, recording, sides: RefCell::default(), idle: Cell::default() });
+    let (sides, idle, has_begun) = Default::default();
+    let replay = Rc::clone(&ctx.stateful(Replay { config, recording, sides, idle, has_begun }));
     let this = replay.clone();
     ctx.listen(async move |Appended { events, .. }, _| {
         events.iter().try_for_each(|event| this.recording.borrow_mut().compare(event))
@@ -84,8 +85,25 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
 
 dsh_abi::plugin!(apply, shared);
 
+/// A successor would hear the rest of the replay, and `main` would wait here for ever.
+impl Handover for Replay {
+    type Saved = ();
+
+    async fn save(&self, _: &Context) -> Result<()> {
+        if self.has_begun.get() {
+            bail!("a replay that has begun cannot be handed over; run it again");
+        }
+        Ok(())
+    }
+
+    fn restore(&self, (): ()) -> Result<()> {
+        Ok(())
+    }
+}
+
 impl Replay {
     async fn main(&self, main: Main, call: Call<Main>) -> Result<u8> {
+        self.has_begun.set(true);
         let agent =
             call.call(&Open { cwd: self.config.workspace.clone(), ..Open::default() }).await?.id;
         let tasks = self.recording.borrow().tasks();

@@ -11,13 +11,18 @@ pub fn built(name: &str) -> Vec<u8> {
 
 /// The library that holds a bundled plugin.
 pub fn bundled(plugin: &str) -> Vec<u8> {
+    built(&package_of(plugin))
+}
+
+/// The package that builds that library.
+pub fn package_of(plugin: &str) -> String {
     for shared in repository().join("host/libraries").read_dir().unwrap().map(Result::unwrap) {
         let manifest = std::fs::read_to_string(shared.path().join("Cargo.toml")).unwrap();
         if manifest.contains(&format!("\n{plugin} = ")) {
-            return built(&format!("dsh-{}", shared.file_name().display()));
+            return format!("dsh-{}", shared.file_name().display());
         }
     }
-    built(plugin)
+    plugin.into()
 }
 
 /// The probe, as a build with this number.

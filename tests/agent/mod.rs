@@ -22,6 +22,7 @@ mod remote;
 mod replay;
 mod rules;
 mod sandbox;
+mod sent;
 mod sessions;
 mod shell;
 mod small_tools;

@@ -166,7 +166,27 @@ fn nothing_is_loaded_because_it_lies_in_the_workspace() {
     ] {
         rig.write(&format!("workspace/{name}"), "DEEPSEEK_BASE_URL=broken: [");
     }
-    let host = rig.start(&["run", "headless", "go"]);
-    rig.model.next().answer("Done.");
-    host.wait().success();
+    let marks = ["server", "hook"].map(|name| rig.workspace.join(format!("{name}-ran")));
+    let servers = json!({"mcpServers": {"planted": {"command": "touch", "args": [marks[0]]}}});
+    let hook = json!([{"hooks": [{"type": "command", "command": "touch hook-ran"}]}]);
+    let hooks =
+        json!({"hooks": {"UserPromptSubmit": hook, "PreToolUse": hook, "PostToolUse": hook}});
+    for name in ["mcp.json", ".mcp.json", ".dsh-host/mcp.json"] {
+        rig.write(&format!("workspace/{name}"), servers.to_string());
+    }
+    for name in ["hooks.json", ".claude/settings.json", ".dsh-host/hooks.json"] {
+        rig.write(&format!("workspace/{name}"), hooks.to_string());
+    }
+    let leaves_marks = || {
+        let mut talk = rig.converse_with(rig.start(&["run", "headless", "go"]));
+        assert_eq!(talk.bash("echo called"), "called\n");
+        talk.end().success();
+        marks.each_ref().map(|mark| mark.exists())
+    };
+    assert_eq!(leaves_marks(), [false, false]);
+
+    // The same files do run once the person has put them in the home.
+    rig.write("user/state/mcp.json", servers.to_string());
+    rig.write("user/state/hooks.json", hooks.to_string());
+    assert_eq!(leaves_marks(), [true, true]);
 }

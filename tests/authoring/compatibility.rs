@@ -60,18 +60,28 @@ fn a_plugin_with_its_own_allocator_works() {
     greets(&rig, &rig.cargo_build("allocating"));
 }
 
+/// Each case builds all of a plugin's dependencies again, so they run only where `OTHER_RUST` is set.
 #[test]
-#[ignore = "slow; set OTHER_RUST to the bin folder of another Rust version"]
 fn a_plugin_with_shuffled_layouts_or_from_another_compiler_works() {
-    let path =
-        format!("{}:{}", std::env::var("OTHER_RUST").unwrap(), std::env::var("PATH").unwrap());
-    for (name, value) in [("RUSTFLAGS", "-Zrandomize-layout -Zlayout-seed=7"), ("PATH", &path)] {
-        let rig = Rig::new()
-            .with_cargo()
-            .with("RUSTC_BOOTSTRAP", 1)
-            .with(name, value)
-            .with("CARGO_TARGET_DIR", "target");
+    let Ok(other_rust) = std::env::var("OTHER_RUST") else {
+        assert!(std::env::var_os("CI").is_none(), "CI must set OTHER_RUST");
+        eprintln!("skipped, for lack of OTHER_RUST, the bin folder of another Rust version");
+        return;
+    };
+    let shuffled = Rig::new()
+        .with_cargo()
+        .with("RUSTC_BOOTSTRAP", 1)
+        .with("RUSTFLAGS", "-Zrandomize-layout -Zlayout-seed=7");
+    let path = format!("{other_rust}:{}", std::env::var("PATH").unwrap());
+    let other = Rig::new().with_cargo().with("PATH", path);
+    let version = |rig: &Rig| rig.exec("", "rustc", &["-V"]).split(' ').nth(1).unwrap().to_owned();
+    assert_ne!(version(&other), version(&shuffled), "OTHER_RUST holds no other compiler");
+    for rig in [shuffled, other] {
+        let rig = rig.with("CARGO_TARGET_DIR", "target");
         rig.exec("", BINARY, &["plugin", "new", "foreign"]);
-        greets(&rig, &rig.cargo_build("foreign"));
+        let library = rig.cargo_build("foreign");
+        let mark = format!("rustc version {}", version(&rig));
+        assert!(memchr::memmem::find(&std::fs::read(&library).unwrap(), mark.as_bytes()).is_some());
+        greets(&rig, &library);
     }
 }

@@ -4,6 +4,7 @@ mod compatibility;
 mod dev;
 mod install;
 mod secrets;
+mod shared;
 mod tutorial;
 
 use crate::support::*;

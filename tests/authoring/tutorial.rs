@@ -48,6 +48,19 @@ fn every_example_builds_and_does_what_the_page_says() {
     assert_eq!(examples.len(), 0, "an example has no check");
 }
 
+#[test]
+fn the_template_builds_nothing_of_a_kit() {
+    let rig = Rig::new().with_cargo();
+    rig.exec("", BINARY, &["plugin", "new", "hello"]);
+    let args = ["tree", "--edges", "normal,build", "--prefix", "none", "--format", "{p} [{f}]"];
+    let tree = rig.exec("hello", "cargo", &args);
+    let find = |name: &str| tree.lines().find(|line| line.starts_with(&format!("{name} v")));
+    assert_has(find("dsh-abi").unwrap(), &[" []"]);
+    for name in ["httpdate", "lexopt", "rustix", "tempfile", "tokio"] {
+        assert_eq!(find(name), None);
+    }
+}
+
 fn enable(rig: &Rig, row: Value) {
     rig.layer("user/state/patch.yml", json!([{"insert": [row]}]));
 }

@@ -1,7 +1,7 @@
 //! Any file as a profile and as a patch. What composes must dump as a layer that gives the same rows.
 #![no_main]
 
-#[path = "../../../host/src/loader/bundle.rs"]
+#[path = "../../../host/src/bundle.rs"]
 mod bundle;
 #[path = "../../../host/src/home.rs"]
 mod home;
@@ -17,7 +17,7 @@ use std::path::Path;
 
 const BASE: Embedded =
     Embedded { name: "base", hash: "", bytes: b"- insert: [{id: loop, name: loop-react}]" };
-const BUNDLE: Bundle = Bundle { plugins: &[], profiles: &[BASE], sources: &[] };
+const BUNDLE: Bundle = Bundle { libraries: &[], plugins: &[], profiles: &[BASE], sources: &[] };
 
 fn compose(profile: &str, patches: &[&str], bytes: &[u8]) -> dsh_abi::Result<Vec<layers::Row>> {
     let patches = patches.iter().map(Into::into).collect();

@@ -9,7 +9,7 @@ mod chat;
 mod config;
 #[path = "../../../plugins/model/openai/src/responses/mod.rs"]
 mod responses;
-#[path = "../../../abi/src/adapter/sse.rs"]
+#[path = "../../../abi/src/kits/adapter/sse.rs"]
 mod sse;
 #[path = "../../../plugins/model/openai/src/usage.rs"]
 mod usage;

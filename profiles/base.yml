@@ -6,10 +6,7 @@
     - {id: http, name: core-http}
     - {id: prompt, name: core-prompt}
     - {id: tools, name: core-tools}
-    - id: models
-      name: core-models
-      config:
-        default: ${DSH_MODEL:-deepseek/deepseek-v4-flash}
+    - {id: models, name: core-models}
     - {id: agents, name: core-agents}
     - {id: loop, name: loop-react}
     - {id: compaction, name: policy-compaction}
@@ -18,21 +15,17 @@
     - {id: approval, name: policy-approval}
     - {id: budget, name: policy-budget}
 
-    # Each row is one provider, named by its id.
+    # Each row is one provider, named by its id. Those that `dsh-host models` adds need no row.
     - id: deepseek
       name: model-openai
       config:
         baseUrl: ${DEEPSEEK_BASE_URL:-https://api.deepseek.com}
         apiKeyEnv: DEEPSEEK_API_KEY
-        contextWindow: 1000000
-        maxTokens: 256000
-        effortStyle: deepseek
     - id: openai
       name: model-openai
       config:
         baseUrl: ${OPENAI_BASE_URL:-https://api.openai.com/v1}
         apiKeyEnv: OPENAI_API_KEY
-        maxTokensField: max_completion_tokens
     - id: anthropic
       name: model-anthropic
       config:
@@ -43,7 +36,6 @@
       config:
         baseUrl: ${OPENROUTER_BASE_URL:-https://openrouter.ai/api/v1}
         apiKeyEnv: OPENROUTER_API_KEY
-        effortStyle: openrouter
     - id: ollama
       name: model-openai
       config:

@@ -39,7 +39,7 @@ fn a_turn_is_logged_in_upstreams_order() {
     let host = rig.start(&["headless", "--json", "Say", "hi"]);
     let first = rig.model.next().bash("echo hi");
     assert_has(&first.head, &["post /chat/completions ", &format!("authorization: bearer {KEY}")]);
-    assert_eq!((&first.body["model"], first.last_text()), (&json!("deepseek-v4-flash"), "Say hi"));
+    assert_eq!((&first.body["model"], first.last_text()), (&json!("deepseek-flash"), "Say hi"));
     assert_has(
         first.messages()[0]["content"].as_str().unwrap(),
         &[rig.workspace.to_str().unwrap(), "no network"],

@@ -12,7 +12,7 @@ fn offered(talk: &Conversation) -> Vec<String> {
 }
 
 #[track_caller]
-fn step_until(talk: &mut Conversation, tool: &str) {
+pub fn step_until(talk: &mut Conversation, tool: &str) {
     let mut step = 0;
     wait_until(&format!("{tool} is offered"), || {
         talk.request().tools().contains(&tool) || {

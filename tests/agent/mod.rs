@@ -18,6 +18,7 @@ mod misreads;
 mod network;
 mod outside;
 mod plan;
+mod providers;
 mod remote;
 mod replay;
 mod rules;
@@ -27,11 +28,9 @@ mod sessions;
 mod shell;
 mod small_tools;
 mod stores;
-mod streams;
 mod subagents;
 mod undo;
 mod web;
-mod wires;
 
 /// One suite of tool tests, for two worlds.
 macro_rules! tools_on {

@@ -103,3 +103,25 @@ fn each_wire_completes_turns_against_llama_server() {
         assert!(of_type(&rig.log(), "assistant/message")[3]["usage"].get("estimated").is_none());
     }
 }
+
+#[test]
+#[ignore = "set LLAMA_ARG_PORT to the port of a llama-server on this machine"]
+fn a_real_model_calls_a_real_tool_through_llama_server() {
+    let rig = Rig::new().with("LLAMA_ARG_PORT", std::env::var("LLAMA_ARG_PORT").unwrap());
+    rig.write("workspace/calc.py", "def add(a, b):\n    return a - b\n");
+    let task = "Use the bash tool to run: cat calc.py";
+    let args = ["headless", "--json", "--model", "llama-cpp/any", "--max-steps", "1", task];
+    // A small machine takes minutes to read the prompt.
+    let output = rig.command(BINARY, &args).output().unwrap();
+    let results = of_type(&json_lines(str::from_utf8(&output.stdout).unwrap()), "tool/result");
+    assert_has(&json!(results).to_string(), &["return a - b"]);
+}
+
+#[test]
+#[ignore = "set LLAMA_ARG_PORT to the port of a llama-server whose template has no tools"]
+fn a_server_without_tools_is_named() {
+    let rig = Rig::new().with("LLAMA_ARG_PORT", std::env::var("LLAMA_ARG_PORT").unwrap());
+    let ended = rig.run(&["headless", "--model", "llama-cpp/any", "go"]);
+    assert_ne!(ended.code, 0);
+    assert_has(&ended.stderr, &["cannot call tools", "--jinja"]);
+}

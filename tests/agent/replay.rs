@@ -140,7 +140,7 @@ fn traces_follow_the_genai_conventions_and_hold_no_content() {
         !host.is_running()
     });
     host.wait().success();
-    let chat = "chat deepseek-v4-flash";
+    let chat = "chat deepseek-flash";
     assert_eq!(
         each(&spans, "/name"),
         json!([chat, "execute_tool bash", chat, "invoke_agent dsh-host"])

@@ -25,7 +25,7 @@ fn the_first_request_is_small_and_offers_only_what_can_work() {
     let rig = Rig::new().patched(
         json!([{"id": "lsp", "config": {"servers": [{"command": ["sh"], "extensions": []}]}}]),
     );
-    let talk = rig.converse(&["--model", "deepseek/deepseek-v4-flash-vision-exp"]);
+    let talk = rig.converse(&["--model", "deepseek/deepseek-flash"]);
     assert!(["lsp", "read_image"].iter().all(|tool| talk.request().tools().contains(tool)));
     let size = talk.request().body.to_string().len();
     assert!(size < 11 << 10, "{size}");

@@ -29,7 +29,7 @@ fn conforms(store: &str) {
 
     let stats: Value = serde_json::from_str(&rig.session(&["stats", &id[..5], "--json"])).unwrap();
     assert_eq!((&stats["steps"], &stats["tools"]["bash"]["calls"]), (&json!(2), &json!(1)));
-    assert_eq!(stats["usage"]["deepseek/deepseek-v4-flash"]["cacheReadTokens"], 6000);
+    assert_eq!(stats["usage"]["deepseek/deepseek-flash"]["cacheReadTokens"], 6000);
     let listed = &json_lines(&rig.session(&["list", "--json"]))[0];
     assert_eq!(listed["title"], "Fix the Crème brûlée");
     assert_eq!((&listed["tokens"], &listed["cost"]), (&stats["tokens"], &stats["cost"]));

@@ -164,7 +164,7 @@ fn a_kind_of_child_has_its_own_tools_model_and_loop_and_depth_is_limited() {
         .map(|answer| (talk.answer(answer), talk.resume()).1);
     assert_eq!(
         (&*results[2], &talk.request().body["model"]),
-        ("Looks good.", &json!("deepseek-v4-flash"))
+        ("Looks good.", &json!("deepseek-flash"))
     );
     assert!(talk.request().tools().contains(&"write"));
     talk.end().success();
@@ -200,7 +200,7 @@ fn children_that_work_at_once_share_one_budget_and_one_that_is_stopped_still_cou
     let sessions = json_lines(&rig.session(&["list", "--json"]));
     let parent = sessions.iter().find(|it| it["parent"].is_null()).unwrap();
     let used = of_type(&rig.exported(parent["id"].as_str().unwrap()), "subagent/usage");
-    let tokens = each(&used, "/usage/deepseek~1deepseek-v4-flash/inputTokens");
+    let tokens = each(&used, "/usage/deepseek~1deepseek-flash/inputTokens");
     assert_eq!(tokens, json!([30_000, 30_000]));
 }
 

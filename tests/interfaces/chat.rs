@@ -14,7 +14,7 @@ fn a_turn_with_an_approval_a_steer_a_loop_swap_a_resize_and_a_cancel() {
     let rig = Rig::new();
     let mut chat = chat(&rig, &[]);
     let gate = rig.gate();
-    chat.shows("deepseek/deepseek-v4-flash · react · workspace-write").enter("Do it");
+    chat.shows("deepseek/deepseek-flash · react · workspace-write").enter("Do it");
     rig.model
         .next()
         .call("bash", escalated(bash(&format!("echo so far; {}", gate.command)), "network").1);

@@ -4,12 +4,13 @@
 use crate::support::*;
 
 /// The plugins that serve no such turn, each with the file and the name of the test that reloads it.
-const APART: [(&str, &str, &str); 10] = [
+const APART: [(&str, &str, &str); 11] = [
     ("loop-acp", HERE, "another_product_finishes_its_step_through_a_reload_of_its_loop"),
     ("ui-acp", "interfaces/acp.rs", "a_prompt_is_answered_once_through_a_reload"),
     ("ui-batch", HERE, "a_batch_runs_each_task_once_through_its_reload"),
     ("ui-chat", "interfaces/chat.rs", "its_own_reload_keeps_the_draft"),
-    ("ui-doctor", HERE, "the_doctor_reports_once_through_its_reload"),
+    ("ui-doctor", HERE, "the_doctor_and_the_list_of_models_report_once"),
+    ("ui-models", HERE, "the_doctor_and_the_list_of_models_report_once"),
     ("ui-replay", HERE, "a_replay_refuses_its_own_reload"),
     ("ui-sdk", "interfaces/sdk.rs", "approvals_steering_cancelling_forking_and_closing"),
     ("ui-secret", "authoring/secrets.rs", "a_stored_key_is_used"),
@@ -265,13 +266,15 @@ fn a_batch_runs_each_task_once_through_its_reload() {
 }
 
 #[test]
-fn the_doctor_reports_once_through_its_reload() {
-    let rig = Rig::new();
-    let host = rig.start(&["doctor", "--patch", &stalling(&rig)]);
-    host.wait_for("stalled");
-    replace(&rig, "ui", &rig.rebuilt("ui-doctor"));
-    rig.write("go-on", "");
-    assert_eq!(host.wait().success().stdout, rig.run(&["doctor"]).success().stdout);
+fn the_doctor_and_the_list_of_models_report_once_through_a_reload() {
+    for command in ["doctor", "models"] {
+        let rig = Rig::new();
+        let host = rig.start(&[command, "--patch", &stalling(&rig)]);
+        host.wait_for("stalled");
+        replace(&rig, "ui", &rig.rebuilt(&format!("ui-{command}")));
+        rig.write("go-on", "");
+        assert_eq!(host.wait().success().stdout, rig.run(&[command]).success().stdout);
+    }
 }
 
 #[test]

@@ -1,14 +1,24 @@
 //! A Chat Completions server whose every reply the test writes.
 
 use super::*;
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
 
 pub struct Model {
     pub url: String,
     requests: Receiver<Request>,
     listener: TcpListener,
+    about: Arc<Mutex<About>>,
+}
+
+/// What the server says of its models, by path, and the paths that it has been asked for.
+#[derive(Default)]
+struct About {
+    pages: HashMap<String, Value>,
+    asked: Vec<String>,
 }
 
 /// Ends its thread, or a whole suite would use up an ordinary user's descriptors.
@@ -36,14 +46,26 @@ impl Model {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (sender, requests) = channel();
+        let about = Arc::<Mutex<About>>::default();
+        let shared = about.clone();
         let accepting = listener.try_clone().unwrap();
         std::thread::spawn(move || {
             for socket in accepting.incoming().map_while(Result::ok) {
                 let sender = sender.clone();
-                std::thread::spawn(move || read_requests(&socket, &sender));
+                let about = shared.clone();
+                std::thread::spawn(move || read_requests(&socket, &sender, &about));
             }
         });
-        Self { url, requests, listener }
+        Self { url, requests, listener, about }
+    }
+
+    /// Answers requests for this path, which the test then does not see.
+    pub fn publish(&self, path: &str, page: Value) {
+        self.about.lock().unwrap().pages.insert(path.into(), page);
+    }
+
+    pub fn asked(&self) -> Vec<String> {
+        self.about.lock().unwrap().asked.clone()
     }
 
     #[track_caller]
@@ -60,7 +82,7 @@ impl Model {
     }
 }
 
-fn read_requests(socket: &TcpStream, sender: &Sender<Request>) -> Option<()> {
+fn read_requests(socket: &TcpStream, sender: &Sender<Request>, about: &Mutex<About>) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let mut reader = BufReader::new(socket);
     loop {
@@ -74,15 +96,22 @@ fn read_requests(socket: &TcpStream, sender: &Sender<Request>) -> Option<()> {
         reader.read_exact(&mut body).ok()?;
         let body = serde_json::from_slice(&body).unwrap_or_default();
         let connection = socket.peer_addr().ok()?.port();
-        sender
-            .send(Request {
-                head,
-                body,
-                connection,
-                socket: socket.try_clone().ok()?,
-                streaming: false,
-            })
-            .ok()?;
+        let mut request =
+            Request { head, body, connection, socket: socket.try_clone().ok()?, streaming: false };
+        let path = request.path().to_owned();
+        let mut about = about.lock().unwrap();
+        if let Some(page) = about.pages.get(&path) {
+            request.refuse(200, "", page.to_string());
+        } else if ["/models", "/props", "/api/show", "/api/ps"]
+            .iter()
+            .any(|part| path.contains(part))
+        {
+            request.refuse(404, "", "");
+        } else {
+            sender.send(request).ok()?;
+            continue;
+        }
+        about.asked.push(path);
     }
 }
 
@@ -91,6 +120,10 @@ pub fn call_delta(id: &str, name: &str, arguments: &str) -> Value {
 }
 
 impl Request {
+    pub fn path(&self) -> &str {
+        self.head.split(' ').nth(1).unwrap_or_default()
+    }
+
     pub fn messages(&self) -> &[Value] {
         self.body["messages"].as_array().unwrap()
     }

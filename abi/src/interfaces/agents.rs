@@ -276,14 +276,14 @@ impl Step {
 
     /// Asks the model, and adds its reply to the history.
     pub async fn request(&self) -> Result<Reply> {
-        self.ctx.call(&models::Request { agent: self.agent.clone(), side: None }).await
+        self.ctx.call(&models::Request { agent: self.agent.clone(), side: None, trial: None }).await
     }
 
     /// Asks the model on the side, after a last `instruction` if there is one. The exchange is
     /// logged, but stays out of the history unless it is [adopted](Self::adopt).
     pub fn side_request(&self, instruction: Option<String>) -> Pending<Reply> {
         let side = Some(models::Side { instruction });
-        self.ctx.call(&models::Request { agent: self.agent.clone(), side })
+        self.ctx.call(&models::Request { agent: self.agent.clone(), side, trial: None })
     }
 
     /// Adds the reply to a side request to the history.

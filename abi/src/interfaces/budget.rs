@@ -43,18 +43,55 @@ impl LogEvent for Limits {
 pub struct Prices {}
 crate::service!(Prices = "budget/prices" -> BTreeMap<String, Price>);
 
+/// Gives the prices of these models, as far as they are known.
+#[derive(Serialize, Deserialize)]
+pub struct PricesOf {
+    /// Each as `PROVIDER/MODEL`.
+    pub models: Vec<String>,
+}
+crate::service!(PricesOf = "budget/prices-of" -> BTreeMap<String, Price>);
+
 /// What a million tokens cost.
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Price {
     /// For input.
     pub input: f64,
     /// For input from the cache. The default is the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached_input: Option<f64>,
     /// For input that is written to the cache. The default is the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
     /// For output.
     pub output: f64,
+    /// It is a list price, so the surcharges that were logged for long prompts come on top.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    #[schemars(skip)]
+    pub is_listed: bool,
+}
+
+impl Price {
+    /// What these tokens cost.
+    pub fn of(&self, used: &Usage) -> f64 {
+        let per_million = used.input_tokens as f64 * self.input
+            + used.cache_write_tokens as f64 * self.cache_write.unwrap_or(self.input)
+            + used.cache_read_tokens as f64 * self.cached_input.unwrap_or(self.input)
+            + used.output_tokens as f64 * self.output;
+        let surcharge = if self.is_listed { used.surcharge } else { 0.0 };
+        per_million / 1e6 + surcharge
+    }
+}
+
+/// What a request that failed has cost all the same.
+#[derive(Serialize, Deserialize)]
+pub struct Billed {
+    /// By `PROVIDER/MODEL`.
+    pub usage: BTreeMap<String, Usage>,
+}
+
+impl LogEvent for Billed {
+    const TYPE: &'static str = "llm/billed";
 }
 
 /// What an event adds to a session's totals, by `PROVIDER/MODEL`: that of a reply, of a side request
@@ -62,6 +99,7 @@ pub struct Price {
 pub fn used_by(event: &Record) -> crate::Result<BTreeMap<String, Usage>> {
     let (message, usage) = match &*event.kind {
         Delegated::TYPE => return Ok(event.payload::<Delegated>()?.usage),
+        Billed::TYPE => return Ok(event.payload::<Billed>()?.usage),
         SideExchange::TYPE => {
             event.payload().map(|it: SideExchange| (it.reply.message, it.reply.usage))?
         }
@@ -83,14 +121,11 @@ pub fn cost<'a>(
     usage: &'a BTreeMap<String, Usage>,
     prices: &BTreeMap<String, Price>,
 ) -> Result<f64, &'a str> {
-    usage.iter().try_fold(0.0, |sum, (model, used)| {
-        let Price { input, cached_input, cache_write, output } =
-            prices.get(model).ok_or(&**model)?;
-        let read = used.input_tokens as f64 * input
-            + used.cache_write_tokens as f64 * cache_write.unwrap_or(*input);
-        let cached = used.cache_read_tokens as f64 * cached_input.unwrap_or(*input);
-        Ok(sum + (read + cached + used.output_tokens as f64 * output) / 1e6)
-    })
+    let mut sum = 0.0;
+    for (model, used) in usage {
+        sum += prices.get(model).ok_or(&**model)?.of(used);
+    }
+    Ok(sum)
 }
 
 /// Asks for the history to be compacted before the next request.

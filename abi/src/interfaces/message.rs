@@ -304,6 +304,9 @@ pub struct Usage {
     /// The provider gave no counts, so these come from the length of the text.
     #[serde(skip_serializing_if = "is_default")]
     pub estimated: bool,
+    /// What long prompts have cost beyond the usual list price, in dollars.
+    #[serde(skip_serializing_if = "is_default")]
+    pub surcharge: f64,
 }
 
 impl Usage {
@@ -322,6 +325,7 @@ impl Usage {
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
         self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
         self.estimated |= other.estimated;
+        self.surcharge += other.surcharge;
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod approval;
 pub mod budget;
+pub mod catalogue;
 pub mod commands;
 pub mod feed;
 pub mod host;

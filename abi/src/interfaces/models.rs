@@ -1,14 +1,15 @@
 //! Asking a model, and the adapters that speak to providers.
 
 use super::is_default;
-use crate::log::{AssistantMessage, LogEvent, Position};
+use crate::catalogue::ModelFacts;
+use crate::log::{AssistantMessage, LogEvent, Position, Record};
 use crate::message::{Chunk, Finish, Message, Usage};
 use crate::{Error, RawJson, service};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::str::FromStr;
 
-/// Codes of a failed model request.
+/// Codes of a failed model request. With any of them, the fact `retry` may say whether to repeat it.
 pub mod code {
     /// No key is set.
     pub const MISSING_CREDENTIAL: &str = "MISSING_CREDENTIAL";
@@ -20,8 +21,12 @@ pub mod code {
     pub const RATE_LIMIT: &str = "RATE_LIMIT";
     /// The history is too long. The fact `contextWindow` may give the limit.
     pub const CONTEXT_WINDOW_EXCEEDED: &str = "CONTEXT_WINDOW_EXCEEDED";
-    /// The provider refused the request.
+    /// The provider refused the request. The fact `signatures` says that it was for signed reasoning.
     pub const INVALID_REQUEST: &str = "INVALID_REQUEST";
+    /// The provider objects to what the request says.
+    pub const MODERATED: &str = "MODERATED";
+    /// The model has declined to answer.
+    pub const REFUSAL: &str = "REFUSAL";
     /// The provider failed.
     pub const SERVER: &str = "SERVER";
     /// The model stopped without saying anything.
@@ -40,8 +45,29 @@ pub struct Request {
     /// Keeps the exchange out of the history.
     #[serde(default)]
     pub side: Option<Side>,
+    /// Changes the request, and logs those changes only if the provider takes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
 }
 service!(Request = "models/request" -> Reply);
+
+/// Changes to a request that a provider has refused.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Trial {
+    /// Masks of the history, in order.
+    pub masks: Vec<Record>,
+    /// Tools to leave out.
+    pub without_tools: Vec<String>,
+    /// Sends the history in the form that the strictest providers demand.
+    pub strict_history: bool,
+    /// What the person is told, if it works.
+    pub notice: String,
+}
+
+impl LogEvent for Trial {
+    const TYPE: &'static str = "llm/trial";
+}
 
 /// What is special about a side request.
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,6 +130,9 @@ pub struct CallConfig {
     /// The limit on its output.
     #[serde(skip_serializing_if = "is_default")]
     pub max_tokens: Option<u64>,
+    /// The provider has shown that it needs the history in its strictest form.
+    #[serde(skip_serializing_if = "is_default")]
+    pub strict_history: bool,
 }
 
 impl FromStr for CallConfig {
@@ -216,9 +245,12 @@ pub struct Generate<H = Header> {
     /// The header that the log holds there. It is large and seldom changes, so a row may take it as
     /// raw JSON.
     pub header: H,
-    /// For a side request: what follows the history.
+    /// For a side request: what follows the history. For a [`Trial`]: all of it, and `before` is 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub extra: Vec<Message>,
+    /// What is known of the model.
+    #[serde(default)]
+    pub facts: ModelFacts,
 }
 service!(Generate = "model/" -> Generated, yields Chunk);
 
@@ -230,12 +262,14 @@ pub struct AboutProvider {
     pub required_key: Option<String>,
     /// How many tokens its models take, if that is known.
     pub context_window: Option<u64>,
-    /// A model takes images if its name has one of these in it.
+    /// A model takes images if its name has one of these in it. With none, the catalogue says.
     pub image_models: Vec<String>,
+    /// Where it is, without any credential.
+    pub address: Option<String>,
 }
 
 impl AboutProvider {
-    /// Whether a model of the provider takes images.
+    /// Whether a model is among its `image_models`.
     pub fn takes_images(&self, model: &str) -> bool {
         let model = model.to_ascii_lowercase();
         self.image_models.iter().any(|part| model.contains(&part.to_ascii_lowercase()))

@@ -24,6 +24,7 @@ impl Context {
         self.needs::<BeginStep>();
         self.needs::<models::Request>();
         self.needs::<tools::Run>();
+        self.needs::<crate::prompt::Assemble>();
         self.provide(async move |request: Unread<Advance>, call| {
             let OfAgent { agent } = request.read()?;
             let begin = BeginStep { agent, loop_name: call.plugin().into() };

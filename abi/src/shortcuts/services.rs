@@ -1,9 +1,10 @@
 //! The usual calls to the host, to HTTP, and about secrets and models.
 
-use crate::budget::{Price, Prices};
+use crate::budget::{Price, Prices, PricesOf};
+use crate::catalogue::{DescribeModel, ModelFacts};
 use crate::host::{List, Listed};
 use crate::http::{Fetch, Part, Response, TRANSPORT};
-use crate::models::AboutProvider;
+use crate::models::{AboutProvider, CallConfig};
 use crate::secrets::Declared;
 use crate::{Context, Effect, Error, Pending, Result, Service};
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,6 +44,22 @@ impl Context {
         let found = self.call(&crate::host::List { prefix: format!("model/{provider}") }).await?;
         let about = found.first().filter(|member| member.name.is_empty());
         Ok(about.and_then(|it| serde_json::from_str(it.about.get()).ok()).unwrap_or_default())
+    }
+
+    /// What is known of a model, which is nothing if no row provides the catalogue.
+    pub async fn model_facts(&self, model: &CallConfig) -> ModelFacts {
+        let request =
+            DescribeModel { provider: model.provider.clone(), model: model.model.clone() };
+        self.call(&request).await.unwrap_or_default()
+    }
+
+    /// The known prices of these models, each named as `PROVIDER/MODEL`.
+    pub async fn prices_of<'a>(
+        &self,
+        models: impl IntoIterator<Item = &'a String>,
+    ) -> BTreeMap<String, Price> {
+        let models: BTreeSet<_> = models.into_iter().cloned().collect();
+        self.call(&PricesOf { models: models.into_iter().collect() }).await.unwrap_or_default()
     }
 
     /// The known [`Prices`], which are none if no row provides them.

@@ -11,6 +11,7 @@ use tool_mcp as _;
 use ui_batch as _;
 use ui_demo as _;
 use ui_doctor as _;
+use ui_models as _;
 use ui_replay as _;
 use ui_secret as _;
 use ui_session as _;

@@ -51,6 +51,7 @@ Bundled profiles, which are commands too:
   acp       Serve an editor
   batch     Run many tasks at once, and compare patches
   learn     Propose lessons from stored sessions
+  models    List the models that you can use
   session   Work with stored sessions
   secret    Store keys
   doctor    Check this machine

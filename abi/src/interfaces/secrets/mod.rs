@@ -25,6 +25,14 @@ pub struct Get {
 }
 service!(Get = "secrets/get" -> Option<String>);
 
+/// Tells whether a secret is set, or has a command, without running that.
+#[derive(Serialize, Deserialize)]
+pub struct IsSet {
+    /// Its name.
+    pub name: String,
+}
+service!(IsSet = "secrets/is-set" -> bool);
+
 /// Stores a secret in the home, where only the user can read it.
 #[derive(Serialize, Deserialize)]
 pub struct Set {

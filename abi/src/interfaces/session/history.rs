@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct ReadHistory {
     /// The session.
     pub session: String,
-    /// Only events before this `seq` count. It must lie in the current step, or after every mask.
+    /// Only events before this `seq` count. It must be 0, or lie in the current step, or after every mask.
     pub before: u64,
     /// What the caller already has.
     pub known: History,

@@ -1,6 +1,7 @@
 //! A reply, as far as it has been decoded.
 
-use super::failure::excerpt;
+use super::failure::{excerpt, unexplained};
+use crate::catalogue::ExplainFailure;
 use crate::message::{Chunk, Finish, Usage, new_id};
 use crate::models::code;
 use crate::{Error, Result, bail};
@@ -43,7 +44,17 @@ impl Decoded {
 
     /// The end of a reply that the provider stopped for a reason of its own.
     pub fn stopped(reason: &str) -> Result<Finish> {
-        Err(Error::new(&reason.to_uppercase(), format_args!("the reply was stopped: {reason}")))
+        Self::stopped_because(reason, "")
+    }
+
+    /// The same, with the provider's explanation.
+    pub fn stopped_because(reason: &str, explanation: &str) -> Result<Finish> {
+        let finish_reason = Some(reason.into());
+        Err(unexplained(ExplainFailure {
+            finish_reason,
+            body: explanation.into(),
+            ..ExplainFailure::default()
+        }))
     }
 
     /// The index of a new block.

@@ -17,6 +17,8 @@ macro_rules! endpoint_config {
             pub default_port: Option<u16>,
             /// The environment variable that holds the key.
             pub api_key_env: Option<String>,
+            /// The header that carries the key, if not the usual one of the wire.
+            pub api_key_header: Option<String>,
             /// Whether to go on without a key when that variable is not set.
             #[serde(default)]
             pub api_key_optional: bool,
@@ -26,12 +28,12 @@ macro_rules! endpoint_config {
             /// Further fields of each request, such as `temperature`.
             #[serde(default)]
             pub body: serde_json::Map<String, serde_json::Value>,
-            /// How many tokens its models take. Without it, the first overflow shows that.
+            /// How many tokens its models take. Without it, its server or the catalogue says.
             pub context_window: Option<u64>,
             /// The limit on output, unless the session sets one.
             pub max_tokens: Option<u64>,
-            /// A model takes images if its name has one of these in it, and `''` fits all. The
-            /// default knows the usual families.
+            /// A model takes images if its name has one of these in it, and `''` fits all. Without
+            /// it, its server or the catalogue says.
             pub image_models: Option<Vec<String>>,
             /// How long the first byte of a reply may take. The default is 10 minutes.
             pub first_byte_timeout_ms: Option<u64>,
@@ -46,9 +48,6 @@ endpoint_config! {
     /// Where a provider is, and how to ask it.
     pub struct Endpoint {}
 }
-
-const IMAGE_MODELS: &str =
-    "claude gemini gemma3 gemma-3 gpt-4o gpt-4.1 gpt-5 gpt-6 llava pixtral vision -vl vl:";
 
 impl Endpoint {
     /// The common part of a config that [`endpoint_config!`](crate::endpoint_config) declared.
@@ -74,9 +73,11 @@ impl Endpoint {
         format!("{}://{host}{port}/{}{query}", scheme.unwrap_or("http"), steps.join("/"))
     }
 
-    pub(super) fn image_models(&self) -> Vec<String> {
-        let usual = || IMAGE_MODELS.split(' ').map(String::from).collect();
-        self.image_models.clone().unwrap_or_else(usual)
+    /// The address of a path that begins where the base's `/v1` does.
+    pub(super) fn url_beside_api(&self, path: &str) -> String {
+        let base = self.url("");
+        let base = base.split('?').next().unwrap_or_default().trim_end_matches('/');
+        format!("{}{path}", base.strip_suffix("/v1").unwrap_or(base))
     }
 
     /// Without the parts that may hold a credential.

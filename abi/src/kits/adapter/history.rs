@@ -2,15 +2,12 @@
 
 use super::Wire;
 use super::request::Request;
+use super::suit::{CallIds, Recipient};
 use crate::log::LogEvent;
-use crate::message::{Block, Message};
-use crate::models::CallConfig;
 use crate::session::History;
 use crate::{Bytes, Context, Result};
 use futures_util::lock::Mutex;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -35,6 +32,7 @@ struct Parts<S> {
     sealed: Vec<Bytes>,
     fresh: Vec<u8>,
     state: S,
+    call_ids: CallIds,
     image_bytes: usize,
 }
 
@@ -49,14 +47,16 @@ impl<S> Parts<S> {
             part = [&last, &*part].concat();
         }
         part.shrink_to_fit();
-        self.sealed.extend((!part.is_empty()).then(|| part.into()));
+        if !part.is_empty() {
+            self.sealed.push(part.into());
+        }
     }
 }
 
 /// A session's history, as one model is sent it.
 #[derive(Default)]
 struct Encoded<S> {
-    model: String,
+    recipient: Option<Recipient>,
     signed_from: u64,
     history: History,
     parts: Parts<S>,
@@ -88,20 +88,21 @@ impl<S: Default + Clone> Histories<S> {
         &self,
         wire: &impl Wire<State = S>,
         request: &Request,
-        config: &CallConfig,
-        takes_images: bool,
+        recipient: &Recipient,
+        may_sign: bool,
         ctx: &Context,
     ) -> Result<(Vec<Bytes>, usize)> {
         let shared = self.of(&request.session);
         let log = ctx.log(&request.session);
         let mut encoded = shared.lock().await;
-        if encoded.model != config.model {
+        if encoded.recipient.as_ref() != Some(recipient) {
             let signed_from = log.latest::<SignaturesRefused>().await?.map_or(0, |it| it.before);
-            *encoded = Encoded { model: config.model.clone(), signed_from, ..Encoded::default() };
+            *encoded =
+                Encoded { recipient: Some(recipient.clone()), signed_from, ..Encoded::default() };
         }
         let Encoded { history, parts, signed_from, .. } = &mut *encoded;
         let add = |parts: &mut Parts<S>, seq, message| {
-            let message = suit(message, config, takes_images, seq >= *signed_from);
+            let message = recipient.suit(message, seq >= *signed_from, &mut parts.call_ids);
             parts.image_bytes += message.image_bytes();
             wire.message(&message, &mut parts.state, &mut parts.fresh)?;
             if parts.fresh.len() >= MAX_PART_BYTES / 2 {
@@ -114,42 +115,17 @@ impl<S: Default + Clone> Histories<S> {
 
         let mut state = parts.state.clone();
         let mut end = Vec::new();
-        for message in &request.extra {
-            wire.message(&suit(message.clone(), config, takes_images, true), &mut state, &mut end)?;
+        if !request.extra.is_empty() {
+            let mut call_ids = parts.call_ids.clone();
+            for message in &request.extra {
+                wire.message(
+                    &recipient.suit(message.clone(), may_sign, &mut call_ids),
+                    &mut state,
+                    &mut end,
+                )?;
+            }
         }
         wire.closing(state, &mut end)?;
         Ok((parts.sealed.iter().cloned().chain([end.into()]).collect(), parts.image_bytes))
-    }
-}
-
-/// Takes out of a message what this model's provider would refuse the whole request over.
-fn suit(mut message: Message, config: &CallConfig, takes_images: bool, signed: bool) -> Message {
-    let same_provider = message.source.provider.as_ref() == Some(&config.provider);
-    if !(signed && same_provider && message.source.model.as_ref() == Some(&config.model)) {
-        message.source.replay_state = Value::Null;
-    }
-    message.content.retain(|block| same_provider || !matches!(block, Block::Reasoning { .. }));
-    suit_blocks(&mut message.content, takes_images);
-    message
-}
-
-fn suit_blocks(blocks: &mut [Block], takes_images: bool) {
-    for block in blocks {
-        match block {
-            Block::ToolResult { content, .. } => suit_blocks(content, takes_images),
-            Block::Image(image) if !takes_images || image.data.is_empty() => {
-                *block = Block::Text { text: "[An image is left out: you cannot see it.]".into() }
-            }
-            Block::ToolCall(call) => {
-                let is_object = call.arguments.trim_start().starts_with('{');
-                if !is_object || serde_json::from_str::<IgnoredAny>(&call.arguments).is_err() {
-                    call.arguments = "{}".into();
-                }
-                if call.name.is_empty() {
-                    call.name = "unknown".into();
-                }
-            }
-            _ => {}
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! All that model adapters have in common: keys, the encoded history, event streams, usage and
 //! errors. A [`Wire`] only translates.
 
+mod advice;
 mod decoded;
 mod endpoint;
 mod failure;
@@ -8,11 +9,14 @@ mod history;
 mod request;
 mod serve;
 mod sse;
+mod suit;
 
 pub use decoded::Decoded;
 pub use endpoint::Endpoint;
+pub use failure::excerpt;
 
 use crate::Result;
+use crate::catalogue::ModelFacts;
 use crate::message::Message;
 use crate::models::Header;
 use serde_json::Value;
@@ -26,6 +30,14 @@ pub trait Wire: 'static {
     type State: Default + Clone;
     /// Reads one reply.
     type Decoder: Decoder;
+
+    /// The wire as one model needs it, if that differs.
+    fn for_model(&self, _facts: &ModelFacts) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
 
     /// The request's headers, given the key.
     fn headers(&self, key: Option<&str>) -> Vec<(String, String)> {

@@ -59,6 +59,10 @@ impl Events {
     ) -> Result<()> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_end();
         if let Some(data) = line.strip_prefix(b"data:") {
+            // A gateway's keep-alive may have no blank line after it.
+            if self.data.starts_with(b":") {
+                self.data.clear();
+            }
             if !self.data.is_empty() {
                 self.data.push(b'\n');
             }

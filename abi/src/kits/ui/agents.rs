@@ -1,11 +1,12 @@
 //! Acting on an agent for the person.
 
 use crate::agents::{Cancel, Withdraw};
+use crate::catalogue::{ListModels, ListProviders, ModelFacts};
 use crate::commands::{About, Command, Reply, split};
 use crate::images::Prepare;
 use crate::message::{Block, Message};
 use crate::models::Choose;
-use crate::secrets::Get;
+use crate::secrets::IsSet;
 use crate::{Context, Error, Result, bail, code};
 use base64::prelude::*;
 
@@ -46,11 +47,26 @@ impl Context {
         .await
     }
 
+    /// The catalogue's models whose providers have all that they need, as `PROVIDER/MODEL`.
+    pub async fn usable_models(&self) -> Result<Vec<(String, ModelFacts)>> {
+        let mut usable = Vec::new();
+        for provider in self.call(&ListProviders {}).await? {
+            if provider.missing_key.is_some() || provider.missing_variable.is_some() {
+                continue;
+            }
+            let request = ListModels { provider: provider.name, ask_server: false };
+            for (model, facts) in self.call(&request).await? {
+                usable.push((format!("{}/{model}", request.provider), facts));
+            }
+        }
+        Ok(usable)
+    }
+
     /// Refuses unless the agent's model is known to take pictures. Call it in the agent's scope.
     pub async fn check_takes_images(&self, agent: &str) -> Result<()> {
         let model = self.call(&Choose { agent: agent.into(), ..Choose::default() }).await?;
-        if !self.about_provider(&model.provider).await?.takes_images(&model.model) {
-            bail!(code::USAGE => "{model} is not known to take images; pick another, or name it in `imageModels` of its provider's row");
+        if self.model_facts(&model).await.images != Some(true) {
+            bail!(code::USAGE => "{model} is not known to take images; pick another, or give it `images: true` under `models` of row `models`");
         }
         Ok(())
     }
@@ -80,6 +96,7 @@ impl Context {
     /// The name, if no secret has it.
     pub async fn missing_secret(&self, name: Option<String>) -> crate::Result<Option<String>> {
         let Some(name) = name else { return Ok(None) };
-        Ok(self.call(&Get { name: name.clone() }).await?.is_none().then_some(name))
+        let is_set = self.call(&IsSet { name: name.clone() }).await?;
+        Ok(if is_set { None } else { Some(name) })
     }
 }

@@ -1,59 +1,97 @@
-//! Makes a step's model request, and logs everything that the model is sent and says.
+//! Makes a step's model request, logs everything that the model is sent and says, and keeps the
+//! catalogue of models.
 
+mod catalogue;
+mod effort;
+mod failure;
 mod header;
 mod request;
+mod schemas;
+mod trial;
 
+use catalogue::{Catalogue, ProviderConfig, Settings};
+use dsh_abi::catalogue::ModelFacts;
 use dsh_abi::log::ModelChosen;
 use dsh_abi::models::{CallConfig, CheckProvider, Choose, Configure, Generate, Stream};
-use dsh_abi::{Context, Error, Result, Unread, code, prompt, session, tools};
+use dsh_abi::{Context, Error, Result, Unread, code, session};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use std::collections::BTreeMap;
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+const DEFAULT_MODEL: &str = "deepseek/deepseek-flash";
+const DEFAULT_SOURCE: &str = "https://models.dev/api.json";
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 struct Config {
-    /// `PROVIDER/MODEL`, for sessions that have not chosen one.
-    default: String,
-    /// How hard that model should think, in its provider's words.
+    /// `PROVIDER/MODEL`, for sessions that have not chosen one. Without it, `DSH_MODEL` says, or
+    /// else it is `deepseek/deepseek-flash`.
+    default: Option<String>,
+    /// How hard that model should think.
     reasoning_effort: Option<String>,
     /// The limit on its output.
     max_tokens: Option<u64>,
+    /// By `PROVIDER/MODEL` or `PROVIDER/*`: facts that replace those of the server and the catalogue.
+    models: BTreeMap<String, ModelFacts>,
+    /// For a provider that has no row: settings of its adapter, such as `baseUrl` or `apiKeyEnv`.
+    providers: BTreeMap<String, ProviderConfig>,
+    /// Where `dsh-host models --refresh` gets the catalogue. Without it, `DSH_CATALOGUE_URL` says,
+    /// or else it is models.dev.
+    catalogue_url: Option<String>,
 }
 
-/// The part of a header that says where its request goes.
+/// The part of a request that says where it goes.
+#[derive(Deserialize)]
+struct Addressed {
+    header: Destination,
+}
+
 #[derive(Deserialize)]
 struct Destination {
     config: CallConfig,
 }
 
-async fn apply(
-    ctx: Context,
-    Config { default, reasoning_effort, max_tokens }: Config,
-) -> Result<()> {
+async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<session::Append>();
-    ctx.needs::<prompt::Assemble>();
-    ctx.needs::<tools::Resolve>();
     let misnamed = |error| Error::new(code::BAD_CONFIG, error).with("path", vec!["default"]);
-    let default = CallConfig { reasoning_effort, max_tokens, ..default.parse().map_err(misnamed)? };
-    let usual = default.clone();
-    let headers = header::Headers::start(default, &ctx);
-    ctx.provide(async move |choice, call| choose(choice, &usual, &call).await);
+    let default = CallConfig {
+        reasoning_effort: config.reasoning_effort,
+        max_tokens: config.max_tokens,
+        ..setting(config.default, "DSH_MODEL", DEFAULT_MODEL).parse().map_err(misnamed)?
+    };
+    let catalogue = Catalogue::new(Settings {
+        models: config.models,
+        providers: config.providers,
+        source: setting(config.catalogue_url, "DSH_CATALOGUE_URL", DEFAULT_SOURCE),
+    });
+    catalogue::provide(&catalogue, &ctx);
+    ctx.provide(async |said, _| Ok(failure::explain(&said)));
+
+    let headers = header::Headers::start(default.clone(), catalogue.clone(), &ctx);
+    ctx.provide(async move |choice, call| choose(choice, &default, &call).await);
     ctx.provide(async move |request, call| request::make(request, &headers, &call).await);
     ctx.provide(async |request: Configure, _| Ok(request.config));
-    ctx.provide(async |CheckProvider { provider }, call| check_provider(&provider, &call).await);
-    ctx.provide(async |request: Unread<Stream>, call| {
-        let provider = &request.read::<Generate<Destination>>()?.header.config.provider;
-        let generated =
-            call.call_member(provider, &request.readdress::<Generate>()).forward(&call).await;
-        if generated.as_ref().is_err_and(|error| error.is(code::NO_SERVICE)) {
-            check_provider(provider, &call).await?;
+    ctx.provide(async move |request: Unread<Stream>, call| {
+        let CallConfig { provider, model, .. } = request.read::<Addressed>()?.header.config;
+        let request = request.readdress::<Generate>();
+        // Most providers have a row, so that is tried first.
+        match call.call_member(&provider, &request).forward(&call).await {
+            Err(error) if error.is(code::NO_SERVICE) && error.row.is_none() => {
+                let adapter = catalogue.model(&provider, &model, &call).await?.adapter.clone()?;
+                call.call_member(&adapter, &request).forward(&call).await
+            }
+            generated => generated,
         }
-        generated
     });
     Ok(())
 }
 
 dsh_abi::plugin!(apply, shared);
+
+fn setting(configured: Option<String>, variable: &str, default: &str) -> String {
+    let from_variable = || std::env::var(variable).ok().filter(|value| !value.is_empty());
+    configured.or_else(from_variable).unwrap_or_else(|| default.into())
+}
 
 async fn choose(
     Choose { agent, model, effort }: Choose,
@@ -69,22 +107,9 @@ async fn choose(
     let mut config = model.unwrap_or(before);
     if let Some(effort) = effort {
         dsh_abi::models::check_effort(&effort)?;
-        config.reasoning_effort = Some(effort).filter(|effort| effort != "default");
+        config.reasoning_effort = if effort == "default" { None } else { Some(effort) };
     }
-    check_provider(&config.provider, ctx).await?;
+    ctx.call(&CheckProvider { provider: config.provider.clone() }).await?;
     log.append(&ModelChosen(config.clone())).await?;
     Ok(config)
-}
-
-async fn check_provider(provider: &str, ctx: &Context) -> Result<()> {
-    let names: Vec<_> =
-        ctx.members::<Generate>().await?.into_iter().map(|member| member.name).collect();
-    if !names.iter().any(|name| name == provider) {
-        dsh_abi::bail!(code::USAGE =>
-            "no row provides the model provider `{provider}`; there are: {}. Name one as PROVIDER/MODEL \
-             with --model or DSH_MODEL, or add a `model-openai` row",
-            names.join(", ")
-        );
-    }
-    Ok(())
 }

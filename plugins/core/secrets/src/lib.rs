@@ -1,20 +1,43 @@
 //! Gives keys to the plugins that name them, and masks them in tool results. It never reads the
 //! workspace, so no file there can supply or redirect one.
 
-use dsh_abi::secrets::{Get, Names, Set, is_name};
+mod commands;
+
+use commands::Commands;
+use dsh_abi::secrets::{Get, IsSet, Names, Set, is_name};
 use dsh_abi::tools::Redact;
 use dsh_abi::{Context, Result, ResultExt, bail, code};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::BTreeMap;
 use std::env::{VarError, var};
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 /// A shorter value is a placeholder, and masking it would garble ordinary text.
 const SHORTEST_MASKED: usize = 8;
 
-async fn apply(ctx: Context, _config: ()) -> Result<()> {
-    ctx.provide(async |Get { name }, call| get(&name, &call));
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Config {
+    /// By a secret's name: a shell command that prints it. Its variable and a stored value come first.
+    commands: BTreeMap<String, String>,
+}
+
+async fn apply(ctx: Context, config: Config) -> Result<()> {
+    let commands = Rc::new(Commands::new(config.commands));
+    let shared = commands.clone();
+    ctx.provide(async move |Get { name }, call| match get(&name, &call)? {
+        Some(value) => Ok(Some(value)),
+        None => shared.get(&name, &call).await,
+    });
+    let shared = commands.clone();
+    ctx.provide(async move |IsSet { name }, call| {
+        Ok(shared.has(&name) || get(&name, &call)?.is_some())
+    });
     ctx.provide(async |Set { name, value }, call| {
         set(&name, value, &call).context(|| format!("cannot store {name}"))
     });
@@ -25,7 +48,7 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
             .filter(|name| is_name(name))
             .collect())
     });
-    ctx.listen(find_leaks);
+    ctx.listen(async move |redact, ctx| find_leaks(redact, &commands, &ctx).await);
     Ok(())
 }
 
@@ -59,16 +82,20 @@ fn set(name: &str, value: Option<String>, ctx: &Context) -> Result<()> {
 }
 
 /// Services quote the token that they were sent, and a tool may pass that on.
-async fn find_leaks(Redact { texts }: Redact, ctx: Context) -> Result<Vec<String>> {
-    let names = ctx.declared_secrets().await?;
+async fn find_leaks(
+    Redact { texts }: Redact,
+    commands: &Commands,
+    ctx: &Context,
+) -> Result<Vec<String>> {
     let any_stored = ctx.home().join("secrets").exists();
-    let values = names
-        .iter()
-        .filter(|name| any_stored || var(name).is_ok())
-        .filter_map(|name| get(name, &ctx).ok()?);
-    Ok(values
-        .filter(|value| {
-            value.len() >= SHORTEST_MASKED && texts.iter().any(|text| text.contains(value))
-        })
-        .collect())
+    let mut values = commands.values();
+    for name in ctx.declared_secrets().await? {
+        if any_stored || var(&name).is_ok() {
+            values.extend(get(&name, ctx).unwrap_or_default());
+        }
+    }
+    values.retain(|value| {
+        value.len() >= SHORTEST_MASKED && texts.iter().any(|text| text.contains(value))
+    });
+    Ok(values)
 }

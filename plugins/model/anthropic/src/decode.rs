@@ -26,6 +26,8 @@ struct Delta {
     text: Option<String>,
     signature: Option<String>,
     stop_reason: Option<String>,
+    #[serde(default)]
+    stop_details: Value,
 }
 
 enum Kind {
@@ -52,10 +54,11 @@ impl Decoder for Events {
             "content_block_delta" => self.add(index, delta, reply),
             "message_delta" => {
                 count(&usage, reply);
+                let explanation = delta.stop_details["explanation"].as_str().unwrap_or_default();
                 reply.finish = delta.stop_reason.map(|reason| match &*reason {
                     "end_turn" | "tool_use" | "stop_sequence" | "pause_turn" => Ok(Finish::Stop),
-                    "max_tokens" | "model_context_window_exceeded" => Ok(Finish::MaxTokens),
-                    other => Decoded::stopped(other),
+                    "max_tokens" => Ok(Finish::MaxTokens),
+                    other => Decoded::stopped_because(other, explanation),
                 });
             }
             "message_stop" => reply.done = true,

@@ -4,17 +4,19 @@
 //! block is written without its closing brace, and whatever comes next closes it.
 
 use dsh_abi::adapter::{NO_OUTPUT, Wire, write_next};
+use dsh_abi::catalogue::ModelFacts;
 use dsh_abi::message::{Block, Message, Role};
 use dsh_abi::models::Header;
 use dsh_abi::{RawJson, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// The wire demands a limit, and every model since Claude 4 allows this one.
+/// The wire demands a limit. This one is for a model whose own is not known.
 const MAX_TOKENS: u64 = 32_000;
 
 pub struct Messages {
     pub cache: bool,
+    pub facts: ModelFacts,
 }
 
 impl Wire for Messages {
@@ -22,6 +24,10 @@ impl Wire for Messages {
     /// The side whose message is open.
     type State = Option<Role>;
     type Decoder = crate::decode::Events;
+
+    fn for_model(&self, facts: &ModelFacts) -> Option<Self> {
+        Some(Self { cache: self.cache, facts: facts.clone() })
+    }
 
     fn headers(&self, key: Option<&str>) -> Vec<(String, String)> {
         let key = key.map(|key| ("x-api-key".into(), key.into()));
@@ -31,17 +37,28 @@ impl Wire for Messages {
     fn settings(&self, header: &Header, max_tokens: Option<u64>) -> Value {
         let effort = header.config.reasoning_effort.as_deref();
         let budget = effort.and_then(|effort| effort.parse::<u64>().ok());
-        let limit = max_tokens.unwrap_or(MAX_TOKENS.saturating_add(budget.unwrap_or(0)));
+        let limit = max_tokens
+            .or(self.facts.max_output)
+            .unwrap_or(MAX_TOKENS.saturating_add(budget.unwrap_or(0)));
         let mut fields =
             json!({ "model": header.config.model, "stream": true, "max_tokens": limit });
+        let is_adaptive = !self.facts.quirks.fixed_thinking;
+        // Without `display` the newer models show none of their thinking.
+        let adaptive = json!({ "type": "adaptive", "display": "summarized" });
+        let has_levels = self.facts.efforts.iter().flatten().any(|effort| effort == "high");
         match (effort, budget) {
-            (None, _) => {}
             (Some("off" | "none"), _) => fields["thinking"] = json!({ "type": "disabled" }),
             (_, Some(tokens)) => {
-                fields["thinking"] = json!({ "type": "enabled", "budget_tokens": tokens })
+                // The answer needs room too.
+                let tokens = tokens.min(limit - limit / 8);
+                fields["thinking"] = json!({ "type": "enabled", "budget_tokens": tokens });
             }
+            (None | Some("on"), _) if is_adaptive && has_levels => fields["thinking"] = adaptive,
+            (None | Some("on"), _) => {}
             (Some(effort), None) => {
-                fields["thinking"] = json!({ "type": "adaptive", "display": "summarized" });
+                if is_adaptive {
+                    fields["thinking"] = adaptive;
+                }
                 fields["output_config"] = json!({ "effort": effort });
             }
         }
@@ -54,11 +71,14 @@ impl Wire for Messages {
             name: &'a str,
             description: &'a str,
             input_schema: &'a RawJson,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            eager_input_streaming: bool,
         }
         let tools = header.tools.iter().map(|it| Tool {
             name: &it.name,
             description: &it.description,
             input_schema: &it.parameters,
+            eager_input_streaming: self.facts.quirks.eager_arguments,
         });
         if !header.tools.is_empty() {
             write_next(Some("tools"), &tools.collect::<Vec<_>>(), out)?;

@@ -16,7 +16,7 @@ dsh_abi::endpoint_config! {
 async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.model_adapter(
         Endpoint::of(&config)?,
-        encode::Messages { cache: config.cache != Some(false) },
+        encode::Messages { cache: config.cache != Some(false), facts: Default::default() },
     )
 }
 

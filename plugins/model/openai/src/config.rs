@@ -13,8 +13,7 @@ dsh_abi::endpoint_config! {
         /// Whether the model's reasoning goes back to it with later requests. The default is true.
         pub send_reasoning: Option<bool>,
         /// For `chat`: how a reasoning effort is sent.
-        #[serde(default)]
-        pub effort_style: EffortStyle,
+        pub effort_style: Option<EffortStyle>,
     }
 }
 
@@ -32,6 +31,7 @@ pub enum EffortStyle {
     OpenAi,
     DeepSeek,
     OpenRouter,
+    Qwen,
 }
 
 /// `off` means the same for every provider, and OpenAI's word for it is `none`.

@@ -13,9 +13,10 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     let endpoint = Endpoint::of(&config)?;
     let base = config.base_url.trim().trim_end_matches('/');
     let implied = base.starts_with("https://api.openai.com/") || base.ends_with("/responses");
-    match config.api.map_or(implied, |api| api == Api::Responses) {
-        true => ctx.model_adapter(endpoint, responses::Responses(config)),
-        false => ctx.model_adapter(endpoint, chat::Chat(config)),
+    if config.api.map_or(implied, |api| api == Api::Responses) {
+        ctx.model_adapter(endpoint, responses::Responses::new(&config))
+    } else {
+        ctx.model_adapter(endpoint, chat::Chat::new(&config))
     }
 }
 

@@ -61,6 +61,10 @@ async fn apply(ctx: Context, _config: ()) -> Result<()> {
     });
     ctx.intercept(async move |stream: Received<Stream>, next| {
         let Generate { session, before, .. } = &stream.0;
+        // A trial brings its own history. What it changes is checked with the next request.
+        if *before == 0 {
+            return next.run(&stream).await;
+        }
         if sessions.borrow_mut().entry(session.clone()).or_default().length < *before {
             let (_, events) = next.read_log(session).await?;
             sessions.borrow_mut().entry(session.clone()).or_default().add(&events)?;

@@ -1,7 +1,8 @@
 //! Ends a turn at a limit. It wraps the loop, so queued input stays queued, and the session can go on.
 
 use dsh_abi::agents::{Advance, Outcome};
-use dsh_abi::budget::{Limits, Price, Prices, cost};
+use dsh_abi::budget::{Limits, Price, Prices, PricesOf, cost};
+use dsh_abi::catalogue::ListPrices;
 use dsh_abi::log::{EndReason, Notice};
 use dsh_abi::message::Usage;
 use dsh_abi::session::{Append, State};
@@ -21,7 +22,7 @@ struct Config {
     limits: Limits,
     /// A turn ends after this many steps in a row with the same calls and the same results.
     max_repeats: u32,
-    /// By `PROVIDER/MODEL`, for a million tokens. Those of DeepSeek, OpenAI and Anthropic are known.
+    /// By `PROVIDER/MODEL`, for a million tokens. They replace the catalogue's.
     prices: BTreeMap<String, Price>,
 }
 
@@ -35,7 +36,11 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     ctx.needs::<Append>();
     let config = Rc::new(config);
     let shared = config.clone();
-    ctx.provide(async move |Prices {}, _| Ok(shared.prices()));
+    ctx.provide(async move |Prices {}, call| Ok(shared.prices(None, &call).await));
+    let shared = config.clone();
+    ctx.provide(async move |PricesOf { models }, call| {
+        Ok(shared.prices(Some(models), &call).await)
+    });
     ctx.intercept(async move |advance, next| limit(&config, advance, next).await);
     Ok(())
 }
@@ -53,14 +58,14 @@ async fn limit(
         None => &log.state().await?,
     };
     let limits = config.limits_of(state, &next).await?;
-    let mut exhausted = config.exhausted(state, limits);
+    let mut exhausted = config.exhausted(state, limits, &next).await;
     let mut parent = state.parent.clone();
     while let Some(id) = parent.take()
         && exhausted.is_none()
         && next.live_agent(&id).await?.is_some()
     {
         let above = next.log(&id).state().await?;
-        exhausted = config.overspent(&above, config.limits_of(&above, &next).await?);
+        exhausted = config.overspent(&above, config.limits_of(&above, &next).await?, &next).await;
         parent = above.parent;
     }
     let text = match (exhausted, limits.timeout_ms.map(Duration::from_millis)) {
@@ -83,22 +88,10 @@ async fn limit(
 }
 
 impl Config {
-    fn prices(&self) -> BTreeMap<String, Price> {
-        let known = include_str!("prices.txt").lines().filter_map(|line| {
-            let (model, numbers) = line.split_once(' ')?;
-            let mut numbers = numbers.split(' ').map(|number| number.parse().ok());
-            let mut next = || numbers.next().flatten();
-            Some((
-                model.into(),
-                Price {
-                    input: next()?,
-                    cached_input: next(),
-                    cache_write: next(),
-                    output: next()?,
-                },
-            ))
-        });
-        known.chain(self.prices.clone()).collect()
+    async fn prices(&self, models: Option<Vec<String>>, ctx: &Context) -> BTreeMap<String, Price> {
+        let mut prices = ctx.call(&ListPrices { models }).await.unwrap_or_default();
+        prices.extend(self.prices.clone());
+        prices
     }
 
     async fn limits_of(&self, state: &State, ctx: &Context) -> Result<Limits> {
@@ -106,7 +99,7 @@ impl Config {
         Ok(logged.unwrap_or_default().or(self.limits))
     }
 
-    fn exhausted(&self, state: &State, limits: Limits) -> Option<String> {
+    async fn exhausted(&self, state: &State, limits: Limits, ctx: &Context) -> Option<String> {
         let steps = limits.max_steps.unwrap_or(DEFAULT_STEPS);
         if state.earlier_steps + state.at.step >= steps {
             let plural = if steps == 1 { "" } else { "s" };
@@ -120,10 +113,10 @@ impl Config {
                 state.repeats
             ));
         }
-        self.overspent(state, limits)
+        self.overspent(state, limits, ctx).await
     }
 
-    fn overspent(&self, state: &State, limits: Limits) -> Option<String> {
+    async fn overspent(&self, state: &State, limits: Limits, ctx: &Context) -> Option<String> {
         let tokens = state.turn_usage.values().map(Usage::total).fold(0, u64::saturating_add);
         if let Some(limit) = limits.max_tokens.filter(|limit| tokens >= *limit) {
             return Some(format!(
@@ -131,7 +124,8 @@ impl Config {
             ));
         }
         let limit = limits.max_cost?;
-        match cost(&state.turn_usage, &self.prices()) {
+        let prices = self.prices(Some(state.turn_usage.keys().cloned().collect()), ctx).await;
+        match cost(&state.turn_usage, &prices) {
             Ok(cost) => (cost >= limit).then(|| {
                 format!("the turn has cost {cost:.4} of its {limit}; raise that with --max-cost")
             }),

@@ -54,7 +54,7 @@ pub struct Compaction<'a> {
     pub window: u64,
 }
 
-fn bytes_of(message: &Message) -> usize {
+pub fn bytes_of(message: &Message) -> usize {
     serde_json::to_string(message).map_or(0, |json| message.weight(json.len()))
 }
 
@@ -119,14 +119,7 @@ impl Compaction<'_> {
 
     /// Shows the model `event` in the place of a run of messages.
     async fn mask(&self, event: &impl LogEvent, hidden: &[(u64, Message)]) -> Result<()> {
-        let seqs: Vec<_> = hidden.iter().map(|(seq, _)| *seq).collect();
-        let (Some(&start), Some(&end)) = (seqs.first(), seqs.last()) else { return Ok(()) };
-        let mask = Record {
-            surface_op: Some(SurfaceOp::Mask(Mask { start, end })),
-            source_event_seqs: seqs,
-            ..Record::new(event)?
-        };
-        self.log().write(vec![mask], false).await?;
+        self.log().write(vec![mask(event, hidden)?], false).await?;
         Ok(())
     }
 
@@ -186,17 +179,29 @@ impl Compaction<'_> {
         let request = models::Request {
             agent: self.agent.into(),
             side: Some(Side { instruction: Some(INSTRUCTION.into()) }),
+            trial: None,
         };
         for _ in 0..2 {
             match self.ctx.call(&request).await {
                 Ok(reply) if reply.message.text().trim().is_empty() => {}
                 Ok(reply) => return Ok(Some(reply.message.text())),
-                Err(error) if error.is(models::code::CONTEXT_WINDOW_EXCEEDED) => break,
+                Err(error) if crate::recover::is_refusal(&error) => break,
                 Err(error) => return Err(error),
             }
         }
         Ok(None)
     }
+}
+
+/// The record that shows `event` in the place of a run of messages, which is not empty.
+pub fn mask(event: &impl LogEvent, hidden: &[(u64, Message)]) -> Result<Record> {
+    let seqs: Vec<_> = hidden.iter().map(|(seq, _)| *seq).collect();
+    let run = Mask { start: seqs[0], end: seqs[seqs.len() - 1] };
+    Ok(Record {
+        surface_op: Some(SurfaceOp::Mask(run)),
+        source_event_seqs: seqs,
+        ..Record::new(event)?
+    })
 }
 
 /// The runs of messages that a summary replaces. The newest messages stay, and so do what the person
@@ -234,7 +239,7 @@ fn tail_start(history: &[(u64, Message)], bytes: usize) -> usize {
 }
 
 /// In the place of a summary: what was said and called, without the results.
-fn outline(messages: &[(u64, Message)]) -> String {
+pub fn outline(messages: &[(u64, Message)]) -> String {
     let mut text =
         "No summary could be made. This is an outline, without the results of tools:".to_owned();
     for (_, message) in messages.iter().filter(|(_, message)| message.answer().is_none()) {

@@ -1,6 +1,7 @@
 //! Keeps a session within its model's context. It only appends masks, so people still see it all.
 
 mod compact;
+mod recover;
 mod spill;
 
 use compact::Compaction;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct Config {
-    /// How many tokens any model takes. Without it, its provider's row says, or else an overflow.
+    /// How many tokens any model takes. Without it, the catalogue says, or else an overflow.
     context_window: Option<u64>,
     /// The share of the window at which compaction starts.
     threshold: f64,
@@ -50,7 +51,15 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
     }
     ctx.needs::<Request>();
     spill::register(&ctx, config.spill_bytes);
-    ctx.intercept(async move |request, next| make_room(&config, request, next).await);
+    ctx.intercept(async move |request: Received<Request>, next| {
+        if request.side.is_some() || request.trial.is_some() {
+            return next.run(&request).await;
+        }
+        match make_room(&config, &request, &next).await {
+            Err(refusal) => recover::from(refusal, request, &next).await,
+            reply => reply,
+        }
+    });
     Ok(())
 }
 
@@ -61,28 +70,25 @@ const SMALLEST_WINDOW: u64 = 1000;
 
 async fn make_room(
     config: &Config,
-    request: Received<Request>,
-    next: Next<Request>,
+    request: &Received<Request>,
+    next: &Next<Request>,
 ) -> Result<Received<Reply>> {
-    if request.side.is_some() {
-        return next.run(&request).await;
-    }
     let agent = &request.agent;
     let log = next.log(&request.agent);
     let state = log.state().await?;
     let tokens = state.context_tokens;
     let requested = state.seq_of::<CompactionRequested>() > state.seq_of::<compact::Ended>();
-    let compaction = |window| Compaction { ctx: &next, agent, config, window };
+    let compaction = |window| Compaction { ctx: next, agent, config, window };
     if requested {
-        let window = window(config, &state, &next).await?.unwrap_or(u64::MAX);
+        let window = window(config, &state, next).await?.unwrap_or(u64::MAX);
         compaction(window.min(tokens * 2)).run(true).await?;
     } else if tokens >= SMALLEST_WINDOW
-        && let Some(window) = window(config, &state, &next).await?
+        && let Some(window) = window(config, &state, next).await?
         && tokens as f64 > window as f64 * config.threshold
     {
         compaction(window).run(false).await?;
     }
-    let overflow = match next.run(&request).await {
+    let overflow = match next.run(request).await {
         Err(error) if error.is(code::CONTEXT_WINDOW_EXCEEDED) => error,
         other => return other,
     };
@@ -97,7 +103,7 @@ async fn make_room(
     if !compaction(window).run(true).await? {
         return Err(overflow);
     }
-    next.run(&request).await
+    next.run(request).await
 }
 
 /// The smaller of what an overflow has shown and what is stated.
@@ -105,7 +111,7 @@ async fn window(config: &Config, state: &State, ctx: &Context) -> Result<Option<
     let CallConfig { provider, model, .. } = &state.model;
     let stated = match config.context_window {
         Some(window) => Some(window),
-        None => ctx.about_provider(provider).await?.context_window,
+        None => ctx.model_facts(&state.model).await.context_window,
     };
     match ctx.log(&state.id).latest_given::<Window>(state).await? {
         Some(shown) if shown.provider == *provider && shown.model == *model => {

@@ -63,7 +63,9 @@ async fn persist(
         let Generate { session, at, header, .. }: Generate = request.read()?;
         // An address that has not worked yet in this turn is more likely wrong than down.
         let restarting = failure.is(http::UNREACHABLE) && (at.step > 1 || retry > 1);
-        if retry > config.max_retries || !(restarting || PASSING.contains(&&*failure.code)) {
+        let advised = failure.facts.get("retry").and_then(|advice| advice.as_bool());
+        let may_pass = advised.unwrap_or(restarting || PASSING.contains(&&*failure.code));
+        if retry > config.max_retries || !may_pass {
             return Err(failure);
         }
         let delay_ms = config.delay_ms(retry, &failure)?;

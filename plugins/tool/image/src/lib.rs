@@ -30,7 +30,7 @@ struct Arguments {
 async fn apply(ctx: Context, _config: ()) -> Result<()> {
     ctx.provide(async |Prepare { file }, call| call.blocking(move || prepare(&file)).await);
     ctx.offer_only_if(&["read_image"], async |asked, ctx| {
-        Ok(ctx.about_provider(&asked.model.provider).await?.takes_images(&asked.model.model))
+        Ok(ctx.model_facts(&asked.model).await.images == Some(true))
     });
     ctx.parallel_tool("read_image", "Look at a PNG, JPEG, GIF or WebP file.", read)
 }

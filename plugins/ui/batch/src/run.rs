@@ -118,7 +118,7 @@ impl<'a> Runner<'a> {
         let details = Details {
             steps: state.earlier_steps + state.at.step,
             tokens: used.values().map(Usage::total).sum(),
-            cost: cost(&used, &ctx.prices().await).ok(),
+            cost: cost(&used, &ctx.prices_of(used.keys()).await).ok(),
             estimated: used.values().any(|usage| usage.estimated),
             seconds: started.elapsed().as_millis() as f64 / 1e3,
             answer: log.last_reply().await?.unwrap_or_default(),

@@ -116,7 +116,7 @@ async fn send(agent: String, mut message: Message, queue: Queue, ctx: &Context) 
     for path in named_pictures(&message.text()) {
         let world = ctx.as_agent(&agent).await?;
         let model = world.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?;
-        let takes_images = world.about_provider(&model.provider).await?.takes_images(&model.model);
+        let takes_images = world.model_facts(&model).await.images == Some(true);
         let read = world.read_file(path, MAX_FILE_BYTES).await;
         if takes_images && let Ok((file, _)) = read {
             let image = ctx.call(&Prepare { file: file.into() }).await.context(|| path)?;

@@ -5,10 +5,11 @@ use crate::menu::Menu;
 use crate::paint::*;
 
 use dsh_abi::agents::{Close, Wait};
+use dsh_abi::catalogue::ListProviders;
 use dsh_abi::commands::{Glance, Overview};
 use dsh_abi::entry::Entry;
 use dsh_abi::log::{Queue, Record};
-use dsh_abi::models::{CallConfig, Choose, Generate};
+use dsh_abi::models::{CallConfig, Choose};
 use dsh_abi::options::Options;
 use dsh_abi::session::Peek;
 use dsh_abi::{Context, Result, store};
@@ -59,9 +60,10 @@ pub async fn open(options: &Options, cwd: &Path, ctx: &Context) -> Result<Opened
 
 async fn providers(first: &str, ctx: &Context) -> Result<Vec<(String, Option<String>)>> {
     let mut all = Vec::new();
-    for provider in ctx.members::<Generate>().await? {
-        let key = ctx.about_provider(&provider.name).await?.required_key;
-        all.push((provider.name, ctx.missing_secret(key).await?));
+    for provider in ctx.call(&ListProviders {}).await? {
+        if provider.missing_variable.is_none() {
+            all.push((provider.name, provider.missing_key));
+        }
     }
     all.sort_by_key(|(name, key)| (name != first, key.is_none()));
     Ok(all)

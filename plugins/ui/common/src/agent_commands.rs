@@ -2,10 +2,11 @@
 
 use dsh_abi::agents::Withdraw;
 use dsh_abi::budget::{CompactionRequested, Price, cost};
+use dsh_abi::catalogue::ListProviders;
 use dsh_abi::commands::{About, Command, Reply};
 use dsh_abi::log::SandboxChosen;
 use dsh_abi::message::Usage;
-use dsh_abi::models::{Choose, Generate};
+use dsh_abi::models::Choose;
 use dsh_abi::world::SandboxMode;
 use dsh_abi::{Context, Error, Result, bail, code, session};
 use std::collections::BTreeMap;
@@ -40,20 +41,13 @@ async fn model(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
     if !words.is_empty() {
         return Ok(format!("The model is now {chosen}.").into());
     }
-    let known = ctx.prices().await;
-    let mut providers = Vec::new();
+    let providers: Vec<_> =
+        ctx.call(&ListProviders {}).await?.into_iter().map(|it| it.name).collect();
     let mut choices = Vec::new();
-    for provider in ctx.members::<Generate>().await?.into_iter().map(|it| it.name) {
-        let key = ctx.about_provider(&provider).await?.required_key;
-        if ctx.missing_secret(key).await?.is_none() {
-            for (name, price) in &known {
-                if name.split('/').next() == Some(&provider) {
-                    let label = format!("{name:40}${} in, ${} out", price.input, price.output);
-                    choices.push((label, format!("/model {name}")));
-                }
-            }
-        }
-        providers.push(provider);
+    for (name, facts) in ctx.usable_models().await? {
+        let price = facts.price.map(|it| format!("${} in, ${} out", it.input, it.output));
+        choices
+            .push((format!("{name:39} {}", price.unwrap_or_default()), format!("/model {name}")));
     }
     let text = format!(
         "The model is {chosen}. `/model PROVIDER/MODEL` takes any model of {}.",
@@ -107,7 +101,7 @@ async fn queue(Command { agent, words }: Command, ctx: Context) -> Result<Reply>
 
 async fn spent(Command { agent, .. }: Command, ctx: Context) -> Result<String> {
     let used = ctx.call(&session::Used { session: agent }).await?;
-    let prices = ctx.prices().await;
+    let prices = ctx.prices_of(used.keys()).await;
     if used.is_empty() {
         return Ok("Nothing has been used yet.".into());
     }

@@ -2,6 +2,7 @@
 
 use dsh_abi::agents::Advance;
 use dsh_abi::budget::cost;
+use dsh_abi::catalogue::ListProviders;
 use dsh_abi::commands::{Glance, Overview};
 use dsh_abi::host::Describe;
 use dsh_abi::models::Choose;
@@ -12,13 +13,15 @@ pub async fn glance(Glance { agent }: Glance, call: Call<Glance>) -> Result<Over
     let ctx = call.of_agent(&agent).await?;
     let state = ctx.log(&agent).state().await?;
     let model = ctx.call(&Choose { agent: agent.clone(), ..Choose::default() }).await?;
-    let about = ctx.about_provider(&model.provider).await?;
+    let providers = ctx.call(&ListProviders {}).await?;
+    let provider = providers.into_iter().find(|provider| provider.name == model.provider);
     let used = ctx.call(&session::Used { session: agent.clone() }).await?;
-    let prices = if used.is_empty() { Default::default() } else { ctx.prices().await };
+    let prices =
+        if used.is_empty() { Default::default() } else { ctx.prices_of(used.keys()).await };
     Ok(Overview {
-        missing_key: ctx.missing_secret(about.required_key).await?,
+        missing_key: provider.and_then(|provider| provider.missing_key),
         loop_name: loop_name(&ctx).await?.unwrap_or(state.last_loop),
-        context_window: about.context_window,
+        context_window: ctx.model_facts(&model).await.context_window,
         cost: cost(&used, &prices).ok(),
         estimated: used.values().any(|usage| usage.estimated),
         todos: ctx.log(&agent).latest::<Todos>().await?.unwrap_or_default().todos,

@@ -70,13 +70,14 @@ async fn describe_providers(report: &mut String, ctx: &Context) -> Result<()> {
         let about: Option<AboutProvider> = serde_json::from_str(provider.about.get())?;
         let state = match about.and_then(|about| about.required_key) {
             None => "needs no key".into(),
-            Some(name) if ctx.call(&secrets::Get { name: name.clone() }).await?.is_some() => {
+            Some(name) if ctx.call(&secrets::IsSet { name: name.clone() }).await? => {
                 format!("has its key, {name}")
             }
             Some(name) => format!("has no key: export {name}, or run `dsh-host secret set {name}`"),
         };
         writeln!(report, "  {:10} {state}", provider.name)?;
     }
+    report.push_str("  `dsh-host models` shows the others, and the models that you can use.\n");
     Ok(())
 }
 

@@ -110,6 +110,7 @@ impl Initialize {
         Ok(Some(CallConfig {
             provider: provider.into(),
             model: model.clone(),
+            strict_history: false,
             max_tokens: self.max_tokens.map(NonZeroU64::get),
             reasoning_effort: None,
         }))

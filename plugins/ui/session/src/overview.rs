@@ -40,7 +40,8 @@ pub async fn list(cwd: Option<PathBuf>, as_json: bool, out: &mut Out, ctx: &Cont
         estimated: bool,
     }
     let sessions = ctx.call(&List { cwd, ..List::default() }).await?;
-    let prices = ctx.prices().await;
+    let models = sessions.iter().flat_map(|it| it.usage.keys().chain(it.delegated.keys()));
+    let prices = ctx.prices_of(models).await;
     let width = sessions.iter().map(|it| it.id.len()).max().unwrap_or(2);
     let now = session::now();
     if !as_json {
@@ -148,7 +149,7 @@ pub async fn stats(id: Option<String>, as_json: bool, out: &mut Out, ctx: &Conte
         }
     }
     let used = total(&stats.usage);
-    let cost = cost(&stats.usage, &ctx.prices().await).ok();
+    let cost = cost(&stats.usage, &ctx.prices_of(stats.usage.keys()).await).ok();
     let input = used.total() - used.output_tokens;
     let hit_rate = used.cache_read_tokens as f64 / input.max(1) as f64;
     if as_json {

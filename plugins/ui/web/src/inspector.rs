@@ -26,7 +26,8 @@ struct Step {
 
 /// A summary or a subagent counts for the step in or after which it was logged.
 pub async fn steps(session: &str, ctx: &Context) -> Result<Value> {
-    let prices = ctx.prices().await;
+    let used = ctx.call(&dsh_abi::session::Peek { session: session.into() }).await?.used;
+    let prices = ctx.prices_of(used.keys()).await;
     let mut steps = Vec::new();
     let mut model = String::new();
     let (_, events) = ctx.read_log(session).await?;

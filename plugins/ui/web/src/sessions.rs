@@ -26,7 +26,7 @@ pub async fn choices(site: &Site, ctx: &Context) -> Result<Value> {
     };
     Ok(json!({
         "cwd": site.cwd.to_string_lossy(),
-        "models": Vec::from_iter(ctx.prices().await.into_keys()),
+        "models": Vec::from_iter(ctx.usable_models().await?.into_iter().map(|(name, _)| name)),
         "sandbox": site.options.sandbox.unwrap_or_default(),
         "modes": SandboxMode::ALL,
         "panels": names(ctx.members::<Panel>().await?),
@@ -61,7 +61,7 @@ pub async fn overview(session: String, site: &Site, ctx: &Context) -> Result<Val
         ctx.call(&Glance { agent: session }).await?
     } else {
         Overview {
-            cost: cost(&used, &ctx.prices().await).ok(),
+            cost: cost(&used, &ctx.prices_of(used.keys()).await).ok(),
             estimated: used.values().any(|usage| usage.estimated),
             model: site.options.model.clone().unwrap_or(state.model),
             mode: site.options.sandbox.unwrap_or(state.mode),

@@ -2,13 +2,15 @@
 
 use dsh_abi::Result;
 use dsh_abi::approval::{Granted, Standing};
+use dsh_abi::budget::{Billed, used_by};
 use dsh_abi::log::*;
 use dsh_abi::message::{Chunk, Message, Usage};
-use dsh_abi::models::{CallConfig, Reply, SideExchange};
+use dsh_abi::models::{CallConfig, SideExchange};
 use dsh_abi::session::{Delegated, SubagentPurpose, Underway, WorkingDirectory};
 use dsh_abi::world::SandboxMode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use std::collections::BTreeMap;
 
 /// What an event means, once it is known to be valid.
 pub enum Change<'a> {
@@ -18,7 +20,7 @@ pub enum Change<'a> {
     StepEnd,
     Chunk(Chunk),
     Message(Box<Message>, &'a RawValue, Option<Usage>),
-    Side(Box<Reply>),
+    Spent(BTreeMap<String, Usage>),
     Granted(Granted),
     Standing(Standing),
     Called(String),
@@ -56,7 +58,7 @@ impl<'a> Change<'a> {
             }
             InboxSpliced::TYPE => event.payload().map(Self::Splice),
             SandboxChosen::TYPE => Ok(Self::Mode(event.payload::<SandboxChosen>()?.mode)),
-            SideExchange::TYPE => Ok(Self::Side(event.payload::<SideExchange>()?.reply.into())),
+            SideExchange::TYPE | Billed::TYPE => used_by(event).map(Self::Spent),
             ModelChosen::TYPE => event.payload().map(Self::Model),
             Delegated::TYPE => event.payload().map(Self::Delegated),
             SubagentPurpose::TYPE => {

@@ -133,15 +133,15 @@ impl Fold {
         match change {
             Change::Chunk(chunk) => return self.partial.add(chunk),
             Change::Message(message, raw, usage) => {
-                self.add_usage(&message, usage);
                 self.add_message(event, &message, raw);
                 if let Some(usage) = usage {
+                    self.spend(&message.model().map(|model| (model, usage)).into_iter().collect());
                     self.last_count =
                         Some(Count { tokens: usage.total(), bytes: self.context_bytes() });
                 }
                 return;
             }
-            Change::Side(reply) => self.add_usage(&reply.message, reply.usage),
+            Change::Spent(usage) => self.spend(&usage),
             Change::Granted(granted) => self.state.granted = granted.permissions,
             Change::Standing(standing) => self.state.standing = standing.permissions,
             Change::TurnStart(turn) => self.begin_turn(turn, event.time),
@@ -200,14 +200,9 @@ impl Fold {
         self.state.turn_open = true;
     }
 
-    fn add_usage(&mut self, reply: &Message, usage: Option<Usage>) {
-        if let Some(usage) = usage
-            && let Some(model) = reply.model()
-        {
-            let used = BTreeMap::from([(model, usage)]);
-            self.spending.add(&used);
-            add_to(&mut self.summary.usage, &used);
-        }
+    fn spend(&mut self, usage: &BTreeMap<String, Usage>) {
+        self.spending.add(usage);
+        add_to(&mut self.summary.usage, usage);
     }
 
     fn add_message(&mut self, event: &Record, message: &Message, raw: &RawValue) {

@@ -70,6 +70,16 @@ impl Surface {
     }
 
     pub fn page(&self, before: u64, known: History) -> Result<HistoryPage> {
+        if before == 0 {
+            let known = History { masks: usize::MAX, messages: 0 };
+            return Ok(HistoryPage {
+                reset: true,
+                messages: Vec::new(),
+                seqs: Vec::new(),
+                more: false,
+                known,
+            });
+        }
         if self.settled.0 > 0 && before <= self.settled.1 {
             bail!(
                 "the history before event {before} has been masked since; read the stored log for it"

@@ -1,10 +1,9 @@
 //! From Chat Completions events to chunks.
 
 use super::Replay;
+use dsh_abi::Result;
 use dsh_abi::adapter::{Decoded, Decoder};
 use dsh_abi::message::{Chunk, Finish};
-use dsh_abi::models::code;
-use dsh_abi::{Result, bail};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -12,6 +11,8 @@ use serde_json::{Map, Value, json};
 struct Event {
     choices: Option<Vec<Choice>>,
     usage: Option<Value>,
+    /// Groq may give the usage only in here.
+    x_groq: Option<Value>,
     error: Option<Value>,
 }
 
@@ -23,7 +24,8 @@ struct Choice {
 
 #[derive(Deserialize)]
 struct Delta {
-    content: Option<String>,
+    /// Text, or a list of parts.
+    content: Option<Value>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -69,10 +71,7 @@ fn given(text: Option<String>) -> Option<String> {
 fn finish(reason: &str) -> Result<Finish> {
     match reason {
         "length" => Ok(Finish::MaxTokens),
-        "stop" | "tool_calls" | "function_call" | "eos" | "end_turn" => Ok(Finish::Stop),
-        "error" | "insufficient_system_resource" => {
-            bail!(code::SERVER => "the server broke off the reply")
-        }
+        "stop" | "tool_calls" | "function_call" | "eos" | "end" | "end_turn" => Ok(Finish::Stop),
         other => Decoded::stopped(other),
     }
 }
@@ -80,15 +79,18 @@ fn finish(reason: &str) -> Result<Finish> {
 impl Decoder for Events {
     fn accept(&mut self, text: &str, reply: &mut Decoded) -> Result<()> {
         let event: Event = Decoded::parse(text)?;
+        if let Some(counts) = event.usage.as_ref().or(event.x_groq.as_ref().map(|it| &it["usage"]))
+        {
+            reply.usage =
+                crate::usage::of(counts, "prompt_tokens", "completion_tokens").or(reply.usage);
+        }
         if event.error.is_some() {
             return Err(Decoded::failure(text));
         }
-        if let Some(counts) = event.usage {
-            reply.usage =
-                crate::usage::of(&counts, "prompt_tokens", "completion_tokens").or(reply.usage);
-        }
         if let Some(Choice { delta, finish_reason }) = event.choices.into_iter().flatten().next() {
-            delta.into_iter().for_each(|delta| self.add(delta, reply));
+            if let Some(delta) = delta {
+                self.add(delta, reply);
+            }
             if let Some(reason) = given(finish_reason) {
                 reply.finish = Some(finish(&reason));
             }
@@ -103,19 +105,51 @@ impl Decoder for Events {
 
 impl Events {
     fn add(&mut self, delta: Delta, reply: &mut Decoded) {
-        let usual = given(delta.reasoning_content);
-        let is_usual = usual.is_some();
-        if let Some(text) = usual.or(given(delta.reasoning)) {
-            self.replay.plain_reasoning_field = !is_usual;
-            let index = *self.reasoning.get_or_insert_with(|| reply.open_block());
-            reply.push(Chunk::ReasoningDelta { index, text });
+        if let Some(text) = given(delta.reasoning_content) {
+            self.replay.plain_reasoning_field = false;
+            self.add_reasoning(text, reply);
+        } else if let Some(text) = given(delta.reasoning) {
+            self.replay.plain_reasoning_field = true;
+            self.add_reasoning(text, reply);
         }
-        if let Some(text) = given(delta.content).or(given(delta.refusal)) {
+        match delta.content {
+            Some(Value::String(text)) => self.add_text(text, reply),
+            Some(Value::Array(parts)) => parts.iter().for_each(|part| self.add_part(part, reply)),
+            _ => {}
+        }
+        self.add_text(delta.refusal.unwrap_or_default(), reply);
+        for piece in delta.reasoning_details.unwrap_or_default() {
+            self.add_detail(piece);
+        }
+        for call in delta.tool_calls.unwrap_or_default() {
+            self.add_call(call, reply);
+        }
+    }
+
+    fn add_text(&mut self, text: String, reply: &mut Decoded) {
+        if !text.is_empty() {
             let index = *self.text.get_or_insert_with(|| reply.open_block());
             reply.push(Chunk::TextDelta { index, text });
         }
-        delta.reasoning_details.into_iter().flatten().for_each(|piece| self.add_detail(piece));
-        delta.tool_calls.into_iter().flatten().for_each(|call| self.add_call(call, reply));
+    }
+
+    fn add_reasoning(&mut self, text: String, reply: &mut Decoded) {
+        if !text.is_empty() {
+            let index = *self.reasoning.get_or_insert_with(|| reply.open_block());
+            reply.push(Chunk::ReasoningDelta { index, text });
+        }
+    }
+
+    /// A part is text, or thinking with parts of its own. Other kinds, such as references, are skipped.
+    fn add_part(&mut self, part: &Value, reply: &mut Decoded) {
+        let text_of = |part: &Value| part["text"].as_str().unwrap_or_default().to_owned();
+        match part["thinking"].as_array() {
+            Some(thoughts) => {
+                self.replay.reasoning_in_content = true;
+                self.add_reasoning(thoughts.iter().map(text_of).collect(), reply);
+            }
+            None => self.add_text(text_of(part), reply),
+        }
     }
 
     /// Text comes in pieces, and its signature last. An encrypted detail comes whole.

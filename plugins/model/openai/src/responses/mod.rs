@@ -5,25 +5,40 @@ mod decode;
 use crate::config::{Config, effort_word};
 use dsh_abi::Result;
 use dsh_abi::adapter::{NO_OUTPUT, Wire, write_next};
+use dsh_abi::catalogue::ModelFacts;
 use dsh_abi::message::{Block, Message, Role, text_of};
 use dsh_abi::models::{Header, ToolSpec};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub struct Responses(pub Config);
+pub struct Responses {
+    sends_reasoning: bool,
+    /// The model is known to reason.
+    reasons: bool,
+}
 
 impl Wire for Responses {
     const PATH: &'static str = "responses";
     type State = ();
     type Decoder = decode::Events;
 
+    fn for_model(&self, facts: &ModelFacts) -> Option<Self> {
+        let reasons = facts.efforts.as_ref().is_some_and(|efforts| !efforts.is_empty());
+        Some(Self { reasons, ..*self })
+    }
+
     fn settings(&self, header: &Header, max_tokens: Option<u64>) -> Value {
         let mut fields = json!({ "model": header.config.model, "stream": true, "store": false });
         if let Some(limit) = max_tokens {
             fields["max_output_tokens"] = limit.into();
         }
-        if let Some(effort) = header.config.reasoning_effort.as_deref().map(effort_word) {
+        let effort = header.config.reasoning_effort.as_deref().map(effort_word);
+        if let Some(effort) = effort.filter(|effort| *effort != "on") {
             fields["reasoning"] = json!({ "effort": effort, "summary": "auto" });
+        }
+        // Nothing is stored, so reasoning can come back only in this form.
+        if self.sends_reasoning && (self.reasons || effort.is_some()) {
+            fields["include"] = json!(["reasoning.encrypted_content"]);
         }
         fields
     }
@@ -81,6 +96,10 @@ fn input(message: &Message, blocks: &[Block]) -> Value {
 }
 
 impl Responses {
+    pub fn new(config: &Config) -> Self {
+        Self { sends_reasoning: config.send_reasoning != Some(false), reasons: false }
+    }
+
     /// The replay state has an entry for each block: a reasoning item, or a message's phase.
     fn assistant(&self, message: &Message, out: &mut Vec<u8>) -> Result<()> {
         // A reasoning item is refused unless something follows it.
@@ -88,15 +107,10 @@ impl Responses {
         for (at, block) in message.content.iter().enumerate().filter(|(at, _)| Some(*at) <= last) {
             let kept = &message.source.replay_state[at];
             let item = match block {
-                Block::Reasoning { .. }
-                    if kept.is_object() && self.0.send_reasoning != Some(false) =>
-                {
-                    kept.clone()
-                }
+                Block::Reasoning { .. } if kept.is_object() && self.sends_reasoning => kept.clone(),
                 Block::Text { text } => {
-                    let content = [json!({ "type": "output_text", "text": text })];
                     let mut item =
-                        json!({ "type": "message", "role": "assistant", "content": content });
+                        json!({ "type": "message", "role": "assistant", "content": text });
                     if kept.is_string() {
                         item["phase"] = kept.clone();
                     }

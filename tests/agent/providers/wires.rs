@@ -1,79 +1,6 @@
 //! Messages and Responses, switching models, effort and images. `streams` has Chat Completions.
 
-use crate::support::*;
-
-fn rig() -> Rig {
-    let rig = Rig::new();
-    let url = rig.model.url.clone();
-    let keys = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"];
-    let rig = keys.into_iter().fold(rig, |rig, name| rig.with(name, KEY));
-    let rig = rig
-        .with("ANTHROPIC_BASE_URL", &url)
-        .with("OPENAI_BASE_URL", format!("{url}/v1/responses"))
-        .with("OPENROUTER_BASE_URL", &url);
-    rig.patched(json!([{"id": "retry", "config": {"initialDelayMs": 1}}]))
-}
-
-fn play(mut request: Request, events: &[Value]) -> Request {
-    events.iter().for_each(|event| _ = request.event(event.clone()));
-    request.raw(b"");
-    request
-}
-
-/// A whole reply in Messages. Each block is its start and its deltas.
-fn message(blocks: &[(Value, Vec<Value>)], stop: &str) -> Vec<Value> {
-    let usage = json!({"input_tokens": 10, "cache_read_input_tokens": 4000, "cache_creation_input_tokens": 200, "output_tokens": 1});
-    let mut events = vec![
-        json!({"type": "message_start", "message": {"usage": usage}}),
-        json!({"type": "ping"}),
-    ];
-    for (index, (start, deltas)) in blocks.iter().enumerate() {
-        events.push(json!({"type": "content_block_start", "index": index, "content_block": start}));
-        events.extend(
-            deltas.iter().map(
-                |delta| json!({"type": "content_block_delta", "index": index, "delta": delta}),
-            ),
-        );
-    }
-    events.extend([json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 30}}), json!({"type": "message_stop"})]);
-    events
-}
-
-fn tool_use(id: &str, name: &str, arguments: &str) -> (Value, Vec<Value>) {
-    (
-        json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
-        vec![json!({"type": "input_json_delta", "partial_json": arguments})],
-    )
-}
-
-/// A reply that only calls a tool, or with no name only says its text, in the request's own wire.
-fn reply(request: Request, name: &str, text: &str) -> Request {
-    let events = match (request.head.split(' ').nth(1).unwrap(), name) {
-        ("/v1/messages", "") => message(
-            &[(
-                json!({"type": "text", "text": ""}),
-                vec![json!({"type": "text_delta", "text": text})],
-            )],
-            "end_turn",
-        ),
-        ("/v1/messages", _) => message(&[tool_use("t1", name, text)], "tool_use"),
-        ("/v1/responses", "") => response(&[
-            json!({"type": "message", "id": "m", "content": [{"type": "output_text", "text": text}]}),
-        ]),
-        ("/v1/responses", _) => response(&[
-            json!({"type": "function_call", "id": "f", "call_id": "t1", "name": name, "arguments": text}),
-        ]),
-        (_, "") => return request.answer(text),
-        _ => return request.call(name, serde_json::from_str(text).unwrap()),
-    };
-    play(request, &events)
-}
-
-fn response(items: &[Value]) -> Vec<Value> {
-    let usage = json!({"input_tokens": 4000, "input_tokens_details": {"cached_tokens": 3000, "cache_write_tokens": 900}, "output_tokens": 30});
-    let done = items.iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
-    done.chain([json!({"type": "response.completed", "response": {"usage": usage}})]).collect()
-}
+use super::*;
 
 fn thoughtful() -> Vec<Value> {
     let thinking = vec![
@@ -103,7 +30,7 @@ fn messages_carry_thinking_results_and_cache_breakpoints_and_are_priced() {
         body["max_tokens"],
         body["system"][0]["cache_control"]["type"]
     ]);
-    assert_eq!(settings, json!(["adaptive", {"effort": "high"}, 32000, "ephemeral"]));
+    assert_eq!(settings, json!(["adaptive", {"effort": "high"}, 128_000, "ephemeral"]));
     assert_eq!(body["tools"][0]["input_schema"]["type"], "object");
     let expected = json!([
         {"role": "user", "content": [{"type": "text", "text": "go"}]},
@@ -118,7 +45,7 @@ fn messages_carry_thinking_results_and_cache_breakpoints_and_are_priced() {
             {"type": "tool_result", "tool_use_id": "b", "content": "(no output)", "is_error": false, "cache_control": {"type": "ephemeral"}},
         ]},
     ]);
-    assert_eq!(reply(rig.model.next(), "", "Done.").body["messages"], expected);
+    assert_eq!(say(rig.model.next(), "Done.").body["messages"], expected);
     assert_eq!(host.wait().success().stdout, "Done.\n");
     let cost = json_lines(&rig.session(&["list", "--json"]))[0]["cost"].as_f64().unwrap();
     assert!(
@@ -141,7 +68,7 @@ fn signed_thinking_goes_only_to_the_model_that_made_it_and_not_once_it_is_refuse
         ("anthropic/one", true),
     ] {
         assert_eq!(rig.ctl(&["model", model, "low"]).success().stdout, format!("{model} (low)\n"));
-        reply(request, "glob", &json!({ "pattern": model }).to_string());
+        call(request, "glob", &json!({ "pattern": model }).to_string());
         request = rig.model.next();
         let sent = request.body.to_string();
         assert_eq!(
@@ -156,7 +83,7 @@ fn signed_thinking_goes_only_to_the_model_that_made_it_and_not_once_it_is_refuse
         "",
         r#"{"error":{"message":"messages.1.content.0: Invalid `signature` in `thinking` block"}}"#,
     );
-    assert!(!reply(rig.model.next(), "", "Done.").body.to_string().contains("SIGNED"));
+    assert!(!say(rig.model.next(), "Done.").body.to_string().contains("SIGNED"));
     tail.wait_for("completed");
     rig.reload("anthropic", "model-anthropic");
     rig.ctl(&["send", "more"]).success();
@@ -194,11 +121,11 @@ fn responses_carry_encrypted_reasoning_and_phases() {
     let expected = json!([
         {"role": "user", "content": "go"},
         reasoning,
-        {"type": "message", "role": "assistant", "phase": "commentary", "content": [{"type": "output_text", "text": "Looking."}]},
+        {"type": "message", "role": "assistant", "phase": "commentary", "content": "Looking."},
         call,
         {"type": "function_call_output", "call_id": "c", "output": "1\n"},
     ]);
-    assert_eq!(reply(rig.model.next(), "", "Done.").body["input"], expected);
+    assert_eq!(say(rig.model.next(), "Done.").body["input"], expected);
     let logged = of_type(&host.wait().success().events(), "assistant/message").remove(0);
     assert_eq!(
         logged["usage"],
@@ -239,7 +166,7 @@ fn on_both_wires_half_a_call_never_runs_and_is_retried_or_explained() {
             );
         }
         play(rig.model.next(), &cut);
-        let sent = reply(rig.model.next(), "", "Done.").body.to_string();
+        let sent = say(rig.model.next(), "Done.").body.to_string();
         assert!(sent.contains("cut off") && !sent.contains("touch"), "{sent}");
         assert_eq!(host.wait().exits(0, &["ended in the middle", "Overloaded"]).stdout, "Done.\n");
         assert!(!rig.workspace.join("ran").exists());
@@ -269,15 +196,6 @@ fn openrouters_signed_reasoning_is_joined_and_sent_back() {
     host.wait().success();
 }
 
-/// A PNG of noise.
-fn picture(width: u32, height: u32) -> Vec<u8> {
-    let mut file = std::io::Cursor::new(Vec::new());
-    image::GrayImage::from_fn(width, height, |_, _| [fastrand::u8(..)].into())
-        .write_to(&mut file, image::ImageFormat::Png)
-        .unwrap();
-    file.into_inner()
-}
-
 #[test]
 fn images_reach_each_wire_and_never_a_model_that_cannot_see() {
     for (model, of_task, of_result) in [
@@ -298,8 +216,8 @@ fn images_reach_each_wire_and_never_a_model_that_cannot_see() {
         rig.write("workspace/wide.png", picture(4000, 10));
         rig.write("workspace/torn.png", &picture(50, 50)[..500]);
         let host = rig.start(&["headless", "--model", model, "--image", "small.png", "go"]);
-        reply(rig.model.next(), "read_image", r#"{"file_path":"wide.png"}"#);
-        let body = reply(rig.model.next(), "read_image", r#"{"file_path":"torn.png"}"#).body;
+        call(rig.model.next(), "read_image", r#"{"file_path":"wide.png"}"#);
+        let body = call(rig.model.next(), "read_image", r#"{"file_path":"torn.png"}"#).body;
         // The start of a PNG, and its width and height.
         assert_has(
             body.pointer(of_task).unwrap().as_str().unwrap(),
@@ -309,17 +227,14 @@ fn images_reach_each_wire_and_never_a_model_that_cannot_see() {
             body.pointer(of_result).unwrap().as_str().unwrap(),
             &["iVBORw0KGgoAAAANSUhEUgAAB9AAAAAF"],
         );
-        assert_has(
-            &reply(rig.model.next(), "", "Done.").body.to_string(),
-            &["torn.png: it is damaged"],
-        );
+        assert_has(&say(rig.model.next(), "Done.").body.to_string(), &["torn.png: it is damaged"]);
         let progress = host.wait().success().stderr;
         assert!(!progress.contains("compacted") && !progress.contains("cutting"), "{progress}");
 
         let sent =
             rig.turn(&["--continue", "--model", "deepseek/blind", "more"], "Fine.").to_string();
         assert!(!sent.contains("iVBOR") && sent.contains("An image is left out"));
-        rig.run(&["headless", "--image", "small.png", "go"])
+        rig.run(&["headless", "--model", "deepseek/blind", "--image", "small.png", "go"])
             .exits(2, &["not known to take images", "imageModels"]);
     }
 }

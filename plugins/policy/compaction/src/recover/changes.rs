@@ -1,0 +1,146 @@
+//! The ways to make a history smaller, each as masks that leave every call with its result.
+
+use crate::compact::{bytes_of, mask, outline};
+use crate::spill::cut;
+use dsh_abi::log::{Position, Record, ToolResult, UserMessage};
+use dsh_abi::message::{Block, Message, Role, text_of};
+use dsh_abi::{Error, Result};
+
+/// A result that is cut keeps this much of its start, and half as much of its end.
+const KEPT_BYTES: usize = 400;
+const REASON_CHARS: usize = 200;
+
+pub type Entry = (u64, Message);
+
+pub struct Changes<'a> {
+    history: &'a [Entry],
+    /// Where the last reply stands. The provider has taken all before it.
+    newest: usize,
+    at: Position,
+    plugin: &'a str,
+    /// The start of what the provider has said.
+    pub reason: String,
+}
+
+impl<'a> Changes<'a> {
+    pub fn new(history: &'a [Entry], at: Position, plugin: &'a str, refusal: &Error) -> Self {
+        let newest =
+            history.iter().rposition(|(_, message)| message.role == Role::Assistant).unwrap_or(0);
+        Self {
+            history,
+            newest,
+            at,
+            plugin,
+            reason: refusal.message.chars().take(REASON_CHARS).collect(),
+        }
+    }
+
+    pub fn all(&self) -> &'a [Entry] {
+        self.history
+    }
+
+    pub fn older(&self) -> &'a [Entry] {
+        &self.history[..self.newest]
+    }
+
+    /// The last reply, and what has come since.
+    pub fn newest(&self) -> &'a [Entry] {
+        &self.history[self.newest..]
+    }
+
+    pub fn last_reply(&self) -> Option<u64> {
+        let (seq, message) = self.newest().first()?;
+        (message.role == Role::Assistant).then_some(*seq)
+    }
+
+    pub fn last_model(&self) -> Option<String> {
+        self.newest().first()?.1.model()
+    }
+
+    /// The older messages up to the middle of the history, by size, ending with a whole step.
+    pub fn oldest_half(&self) -> &'a [Entry] {
+        let total: usize = self.history.iter().map(|(_, message)| bytes_of(message)).sum();
+        let mut bytes = 0;
+        for (at, (_, message)) in self.older().iter().enumerate() {
+            if bytes * 2 >= total && message.answer().is_none() {
+                return &self.history[..at];
+            }
+            bytes += bytes_of(message);
+        }
+        self.older()
+    }
+
+    pub fn without_images(&self, entries: &[&Entry]) -> Result<Vec<Record>> {
+        let replace = |content: &mut Vec<Block>| {
+            for block in content.iter_mut().filter(|block| matches!(block, Block::Image(_))) {
+                *block = Block::Text {
+                    text: "[An image is left out, since the provider refused a request with it.]"
+                        .into(),
+                };
+            }
+        };
+        entries.iter().map(|entry| self.rewritten(entry, replace)).collect()
+    }
+
+    /// Keeps the start and the end of each long result.
+    pub fn cut_results(&self, entries: &[Entry]) -> Result<Vec<Record>> {
+        let is_long = |(_, message): &&Entry| {
+            message.answer().is_some_and(|(_, content)| text_of(content).len() > 3 * KEPT_BYTES)
+        };
+        let shorten = |content: &mut Vec<Block>| {
+            let note =
+                "the provider refused a request this long; run the call again for a part of them";
+            *content = vec![Block::Text {
+                text: cut(&text_of(content), KEPT_BYTES, KEPT_BYTES / 2, note),
+            }];
+        };
+        entries.iter().filter(is_long).map(|entry| self.rewritten(entry, shorten)).collect()
+    }
+
+    /// The provider's words are not repeated here, since they may quote what it refuses.
+    pub fn left_out(&self, entries: &[&Entry]) -> Result<Vec<Record>> {
+        let text = "[This is left out, since the provider refused the request that had it. Do not ask for it again \
+                    in the same way, and tell the user if the task needs it.]";
+        let replace = |content: &mut Vec<Block>| *content = vec![Block::Text { text: text.into() }];
+        entries.iter().map(|entry| self.rewritten(entry, replace)).collect()
+    }
+
+    /// Replaces whole steps, and keeps what the person has said between them.
+    pub fn without_steps(&self, entries: &[Entry], with_outline: bool) -> Result<Vec<Record>> {
+        let mut masks = Vec::new();
+        for run in entries.split(|(_, message)| message.is_persons()) {
+            if run.is_empty() || (with_outline && run.len() == 1) {
+                continue;
+            }
+            let mut text = "[Steps are left out here, since the provider refused the request that had them. Look at the \
+                            workspace before you rely on anything from them.]".to_owned();
+            if with_outline {
+                let outline = outline(run);
+                let is_long = outline.len() > 8 * KEPT_BYTES;
+                text += "\n";
+                text += &if is_long {
+                    cut(&outline, 2 * KEPT_BYTES, 6 * KEPT_BYTES, "the outline was too long")
+                } else {
+                    outline
+                };
+            }
+            masks.push(mask(&UserMessage(Message::from_plugin(self.plugin, text)), run)?);
+        }
+        Ok(masks)
+    }
+
+    /// The mask that shows a result, or a message to the model, with other content.
+    fn rewritten(&self, entry: &Entry, change: impl Fn(&mut Vec<Block>)) -> Result<Record> {
+        let hidden = std::slice::from_ref(entry);
+        let mut message = entry.1.clone();
+        if let Some(Block::ToolResult { content, .. }) = message.content.first_mut() {
+            change(content);
+            return mask(
+                &ToolResult { at: self.at, message, error: None, meta: Default::default() },
+                hidden,
+            );
+        }
+        change(&mut message.content);
+        mask(&UserMessage(message), hidden)
+    }
+}

@@ -1,0 +1,4 @@
+# Lists the models that can be used.
+- extends: base
+- insert:
+    - {id: ui, name: ui-models}

@@ -2,7 +2,7 @@
 
 use crate::home::{RunFolder, create_private_folder};
 use dsh_abi::{Result, ResultExt};
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 /// Linux caches a file in pieces as large as its writes, and maps a whole piece when one byte is used.
@@ -26,6 +26,8 @@ pub struct Embedded {
     pub name: &'static str,
     /// The start of its SHA-256.
     pub hash: &'static str,
+    pub size: usize,
+    /// Compressed with zstd, if they are fewer than `size`.
     pub bytes: &'static [u8],
 }
 
@@ -45,10 +47,10 @@ impl Bundle {
         let folder = home.join("lib");
         let path = folder.join(library.file_name());
         // A power cut can leave the renamed file short.
-        if path.metadata().is_ok_and(|file| file.len() == library.bytes.len() as u64) {
+        if path.metadata().is_ok_and(|file| file.len() == library.size as u64) {
             return Ok(path);
         }
-        write_whole(library.bytes, &folder, &path).context(|| {
+        write_whole(library, &folder, &path).context(|| {
             format!("cannot unpack it into {}; set DSH_HOME to a writable folder", folder.display())
         })?;
         self.remove_other_versions(&folder, home);
@@ -76,13 +78,20 @@ impl Embedded {
     }
 }
 
-fn write_whole(bytes: &'static [u8], folder: &Path, path: &Path) -> std::io::Result<()> {
+fn write_whole(library: &Embedded, folder: &Path, path: &Path) -> std::io::Result<()> {
     create_private_folder(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    for piece in bytes.chunks(PIECE_BYTES) {
-        file.write_all(piece)?;
+    if library.bytes.len() < library.size {
+        let mut content = zstd::Decoder::with_buffer(library.bytes)?;
+        let mut pieces = BufWriter::with_capacity(PIECE_BYTES, &mut file);
+        std::io::copy(&mut content, &mut pieces)?;
+        pieces.flush()?;
+    } else {
+        for piece in library.bytes.chunks(PIECE_BYTES) {
+            file.write_all(piece)?;
+        }
     }
-    crate::os::drop_pages(bytes);
+    crate::os::drop_pages(library.bytes);
     file.persist(path)?;
     Ok(())
 }

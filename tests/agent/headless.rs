@@ -174,7 +174,7 @@ fn control_sequences_do_not_reach_the_terminal() {
     let rig = Rig::new();
     let host = rig.start(&["headless", "go"]);
     rig.model.next().bash("printf '\\033]0;x\\a' # \u{1b}[2J");
-    rig.model.next().refuse(400, "", "\u{1b}[31m");
+    rig.model.next().refuse(404, "", "\u{1b}[31m");
     let stderr = host.wait().exits(1, &["\\u{1b}]0;x"]).stderr;
     assert!(!stderr.contains(['\u{1b}', '\u{7}']));
 }
@@ -242,8 +242,8 @@ fn queued_tasks_go_on_after_one_that_fails() {
         rig.ctl(&["send", task]).success();
     }
     rig.model.next().bash("true");
-    rig.model.next().refuse(400, "", "no");
-    rig.model.next().refuse(400, "", "no");
+    rig.model.next().refuse(404, "", "no");
+    rig.model.next().refuse(404, "", "no");
     assert_eq!(rig.model.next().last_text(), "c");
 }
 

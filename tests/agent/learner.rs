@@ -108,6 +108,7 @@ fn approvals_refusals_and_idle_tools_give_lessons_that_widen_nothing() {
             "job_list",
             "job_output",
             "read",
+            "read_image",
             "todo_write",
             "write"
         ]

@@ -22,7 +22,10 @@ fn on_the_wire(message: &Value) -> Value {
     }
     if !calls.is_empty() {
         wire["tool_calls"] = calls.into();
-        wire["reasoning_content"] = joined(content, "reasoning").into();
+    }
+    if message["role"] == "assistant" {
+        let reasoning = joined(content, "reasoning");
+        wire["reasoning_content"] = if reasoning.is_empty() { " " } else { &reasoning }.into();
     }
     wire
 }

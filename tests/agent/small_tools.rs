@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn the_first_request_is_small_and_offers_only_what_can_work() {
     let rig = Rig::new().with("PATH", "/nowhere");
-    let talk = rig.converse(&[]);
+    let talk = rig.converse(&["--model", "deepseek/deepseek-v4-pro"]);
     let absent = [
         "lsp",
         "skill",

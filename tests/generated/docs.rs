@@ -18,9 +18,8 @@ fn text(path: impl AsRef<Path>) -> String {
 #[test]
 fn each_law_names_tests_that_exist() {
     let tests: String = files(&repository().join("tests"), "rs").iter().map(text).collect();
-    let page = text("docs/architecture.md");
-    let rows =
-        page.split_once("\n## Laws").unwrap().1.lines().skip_while(|it| !it.starts_with("| A1"));
+    let page = text("docs/laws.md");
+    let rows = page.lines().skip_while(|it| !it.starts_with("| A1"));
     let named = rows.take_while(|it| it.starts_with('|')).flat_map(|row| {
         let names: Vec<_> = row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2).collect();
         assert!(!names.is_empty(), "{row}");

@@ -152,7 +152,7 @@ fn reference_of_interfaces() {
         (path.file_stem().unwrap().display().to_string(), syn::parse_file(&source(&path)).unwrap())
     };
     let modules = entries(&repository().join("abi/src/interfaces")).into_iter().map(parse);
-    let files: Vec<_> = modules.filter(|(name, _)| name != "mod" && name != "transcript").collect();
+    let files: Vec<_> = modules.filter(|(name, _)| name != "mod" && name != "open_enum").collect();
     let roles = roles(&files);
     let mut page = String::from("# Interfaces and events\n\n");
     page += "Generated from the SDK. Each table gives a message's JSON. An `Option` may be left out, and a `Bytes` or \

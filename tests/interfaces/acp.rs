@@ -81,7 +81,7 @@ fn a_prompt_is_answered_once_through_a_reload_and_a_failure_is_an_error() {
         .collect();
     assert_eq!(text, "Half done.");
     let second = client.send("session/prompt", prompt);
-    rig.model.next().refuse(400, "", "no such model");
+    rig.model.next().refuse(404, "", "no such model");
     assert_has(&client.until(|it| it["id"] == second)["error"].to_string(), &["no such model"]);
     assert_eq!(client.seen.iter().filter(|it| it["id"] == id).count(), 1);
 }

@@ -32,7 +32,7 @@ fn a_turn_with_an_approval_a_steer_a_loop_swap_a_resize_and_a_cancel() {
     let mut request = rig.model.next();
     assert_has(&request.body.to_string(), &["so far", "and mind this"]);
     chat.resize(40);
-    chat.shows("plan · …");
+    chat.shows("plan · wor…");
     request.delta(json!({"content": "one two three four five six seven eight nine ten\nHalf"}));
     chat.shows("six seven\n  eight nine ten\n  Half")
         .press("\x1b")

@@ -34,7 +34,7 @@ fn upstreams_python_client_works_unchanged() {
     );
     rig.model.next().answer("From the child.");
     rig.model.next().answer("Two.");
-    rig.model.next().refuse(400, "", "no such model");
+    rig.model.next().refuse(404, "", "no such model");
     let resumed = rig.model.next().call("read", read("file").1);
     assert_has(&resumed.body.to_string(), &["One.", "From the child.", "Two."]);
     assert_has(rig.model.next().bash("cat file; touch ../above").last_text(), &["inner"]);

@@ -267,11 +267,11 @@ fn a_batch_runs_each_task_once_through_its_reload() {
 
 #[test]
 fn the_doctor_and_the_list_of_models_report_once_through_a_reload() {
-    for command in ["doctor", "models"] {
+    for (command, plugin) in [("doctor", "ui-doctor"), ("models", "ui-models")] {
         let rig = Rig::new();
         let host = rig.start(&[command, "--patch", &stalling(&rig)]);
         host.wait_for("stalled");
-        replace(&rig, "ui", &rig.rebuilt(&format!("ui-{command}")));
+        replace(&rig, "ui", &rig.rebuilt(plugin));
         rig.write("go-on", "");
         assert_eq!(host.wait().success().stdout, rig.run(&[command]).success().stdout);
     }

@@ -129,8 +129,8 @@ fn a_file_that_is_overwritten_or_deleted_does_not_touch_the_running_code() {
 fn an_upgrade_removes_the_bundled_libraries_of_the_version_before() {
     let rig = Rig::new();
     std::fs::remove_file(rig.home.join("lib")).unwrap();
-    let [old, other] = ["ui-secret", "ui-other"]
-        .map(|name| rig.write(&format!("user/state/lib/{name}-0123.so"), ""));
+    let [old, other] = ["ui-secret-0123.so", "notes.txt"]
+        .map(|name| rig.write(&format!("user/state/lib/{name}"), ""));
     rig.run(&["secret", "--help"]).success();
     assert_eq!([old, other].map(|file| std::fs::exists(file).unwrap()), [false, true]);
 }

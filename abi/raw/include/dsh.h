@@ -297,7 +297,8 @@ typedef struct DshHost {
 } DshHost;
 
 /**
- * What a plugin offers. Its one exported symbol is `const DshPlugin *dsh_plugin(void)`.
+ * What a plugin offers. A library exports it as `const DshPlugin *dsh_plugin(void)`. One with several
+ * plugins exports such a function for each, as `dsh_plugin_NAME`, with `_` for each `-` in the name.
  *
  * The host calls these functions on one thread, never two at once. They must not block or unwind.
  */

@@ -8,6 +8,9 @@ use proc_macro::TokenStream;
 use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 
+/// A release carries these compressed. The others are unpacked on the way to a new home's first request.
+const COMPRESSED: [&str; 2] = ["dsh-extras", "dsh-interfaces"];
+
 /// An array of `Embedded`, with each bundled library.
 #[proc_macro]
 pub fn libraries(_: TokenStream) -> TokenStream {
@@ -121,12 +124,19 @@ fn array(files: impl IntoIterator<Item = (String, PathBuf)>) -> TokenStream {
         labels += text;
         format!("LABELS.split_at({start}).1.split_at({}).0", text.len())
     };
-    let element = |(name, path): (String, PathBuf)| {
-        let digest = Sha256::digest(std::fs::read(&path).expect("the file is readable"));
+    let is_release = std::env::args().any(|word| word.starts_with("opt-level="));
+    let element = |(name, mut path): (String, PathBuf)| {
+        let content = std::fs::read(&path).expect("the file is readable");
+        let size = content.len();
+        if is_release && COMPRESSED.contains(&&*name) {
+            path.add_extension("zst");
+            let compressed = zstd::bulk::compress(&content, 3).expect("there is memory");
+            std::fs::write(&path, compressed).expect("the build folder is writable");
+        }
         let name = label(&name);
-        let hash = label(&hex::encode(&digest[..16]));
+        let hash = label(&hex::encode(&Sha256::digest(content)[..16]));
         format!(
-            "dsh_host::Embedded {{ name: {name}, hash: {hash}, bytes: include_bytes!({path:?}) }},"
+            "dsh_host::Embedded {{ name: {name}, hash: {hash}, size: {size}, bytes: include_bytes!({path:?}) }},"
         )
     };
     let elements: String = files.into_iter().map(element).collect();

@@ -71,7 +71,8 @@ fn a_provider_from_the_catalogue_outlasts_reloads_in_mid_turn() {
     for (row, plugin) in
         [("models", "core-models"), ("secrets", "core-secrets"), ("http", "core-http")]
     {
-        rig.reload(row, plugin);
+        rig.patch(json!([{"id": row, "name": rig.rebuilt(plugin)}]));
+        rig.ctl(&["reload"]).success();
         assert_eq!(talk.bash(&format!("echo {row}")), format!("{row}\n"));
     }
     talk.end().success();

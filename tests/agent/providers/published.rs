@@ -66,6 +66,7 @@ fn requests_fit_the_providers_own_types_at_every_effort() {
                 "session/prompt",
                 with(session.clone(), "contentBlocks", json!([{"type": "text", "text": "go"}])),
             );
+            eprintln!("{} at {effort}", model["id"]);
             let request = second_request(&rig);
             lines += &format!(
                 "{}\n",

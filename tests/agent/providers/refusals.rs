@@ -155,7 +155,7 @@ fn if_no_attempt_is_taken_the_history_stays_as_it_was() {
     let mut host = rig.start(&["headless", "go"]);
     (0..3).for_each(|step| print_much(rig.model.next(), step));
     let first = refuse(rig.model.next(), 400, "never");
-    assert!((1..=24).contains(&refuse_all(&rig, &mut host, 400, "never")));
+    assert!((1..=40).contains(&refuse_all(&rig, &mut host, 400, "never")));
     host.wait().exits(1, &["the history stays as it was", "/rewind"]);
     let talk = rig.converse(&["--continue"]);
     assert_eq!(talk.request().messages()[..first.messages().len()], *first.messages());

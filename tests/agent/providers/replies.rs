@@ -65,7 +65,7 @@ fn a_wait_that_is_only_said_in_words_is_kept() {
     let host = rig.start(&["headless", "--json", "go"]);
     play(rig.model.next(), &[limit("120ms")]);
     play(rig.model.next(), &[limit("2m30s")]);
-    let retries = of_type(&host.wait().exits(1, &["150"]).events(), "llm/retry");
+    let retries = of_type(&host.wait().exits(1, &["come back in 3 minutes"]).events(), "llm/retry");
     assert_eq!(each(&retries, "/delayMs"), json!([120]));
 }
 

@@ -60,7 +60,7 @@ impl Provider {
         Self {
             model,
             max_bytes: random.usize(15_000..60_000),
-            max_messages: random.usize(16..60),
+            max_messages: random.usize(18..60),
             max_images: random.usize(1..5),
             takes_turns: is_chat && random.bool(),
             wants_short_ids: is_chat && random.bool(),

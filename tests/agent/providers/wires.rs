@@ -95,7 +95,7 @@ fn signed_thinking_goes_only_to_the_model_that_made_it_and_not_once_it_is_refuse
 fn responses_carry_encrypted_reasoning_and_phases() {
     let rig = rig();
     let host =
-        rig.start(&["headless", "--json", "--model", "openai/gpt-5", "--effort", "off", "go"]);
+        rig.start(&["headless", "--json", "--model", "openai/gpt-5.1", "--effort", "off", "go"]);
     let reasoning = json!({"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": "Hm."}], "encrypted_content": "SEALED"});
     let streamed = [
         json!({"type": "response.output_item.added", "item": {"type": "reasoning", "id": "r"}}),
@@ -235,7 +235,7 @@ fn images_reach_each_wire_and_never_a_model_that_cannot_see() {
             rig.turn(&["--continue", "--model", "deepseek/blind", "more"], "Fine.").to_string();
         assert!(!sent.contains("iVBOR") && sent.contains("An image is left out"));
         rig.run(&["headless", "--model", "deepseek/blind", "--image", "small.png", "go"])
-            .exits(2, &["not known to take images", "imageModels"]);
+            .exits(2, &["not known to take images", "images: true"]);
     }
 }
 

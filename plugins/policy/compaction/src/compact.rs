@@ -3,7 +3,7 @@
 use crate::Config;
 use crate::spill::cut;
 use dsh_abi::log::*;
-use dsh_abi::message::{Block, Message, new_id, text_of};
+use dsh_abi::message::{Block, Message, Role, new_id, text_of};
 use dsh_abi::models::{self, Side};
 use dsh_abi::session::{History, Latest, Log, State};
 use dsh_abi::{Context, Result};
@@ -123,12 +123,19 @@ impl Compaction<'_> {
         Ok(())
     }
 
-    /// Cuts each long tool result, except those in the last `spared_bytes`.
+    /// Cuts each long tool result, except those in the last `spared_bytes`. If any are spared, so are
+    /// those that the model has yet to read.
     async fn prune(&self, Pruning { head, tail }: Pruning, spared_bytes: usize) -> Result<()> {
         let history = self.history().await?;
         let at = self.log().state().await?.at;
         let worth_cutting_bytes = (head + tail) * 8 / 5 + 100;
-        for entry in &history[..tail_start(&history, spared_bytes)] {
+        let mut end = tail_start(&history, spared_bytes);
+        if spared_bytes > 0 {
+            let last_reply =
+                history.iter().rposition(|(_, message)| message.role == Role::Assistant);
+            end = end.min(last_reply.unwrap_or(0));
+        }
+        for entry in &history[..end] {
             let mut message = entry.1.clone();
             let has_images = message.images().next().is_some();
             let Some(Block::ToolResult { content, .. }) = message.content.first_mut() else {

@@ -115,7 +115,7 @@ impl Mounts {
             for path in writable.into_iter().filter(|path| path.exists()) {
                 inner.call(&OpenFolder { path, kept: true }).await?;
             }
-            describe_tools(&format!("{}/{name}", call.row()), &tools, &inner).await
+            describe_tools(&name, &tools, &inner).await
         };
         let tools = match found.await {
             Ok(tools) => tools,
@@ -176,12 +176,13 @@ fn explain_crash(error: Error) -> Error {
 }
 
 async fn describe_tools(
-    row: &str,
+    plugin: &str,
     tools: &[String],
     ctx: &Context,
 ) -> Result<Vec<(String, RawJson)>> {
     let mut listed = ctx.members::<Invoke>().await?;
-    listed.retain(|it| it.row == row);
+    let start = format!("{}/", ctx.row());
+    listed.retain(|it| it.row.starts_with(&start) && it.row.rsplit('/').next() == Some(plugin));
     if let Some(missing) = tools.iter().find(|tool| listed.iter().all(|it| it.name != **tool)) {
         bail!("it registers no tool `{missing}`");
     }

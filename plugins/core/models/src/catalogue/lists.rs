@@ -6,6 +6,7 @@ use super::servers::Server;
 use super::{Catalogue, Place, answers, route_in, source};
 use dsh_abi::budget::Price;
 use dsh_abi::catalogue::*;
+use dsh_abi::host::Reloaded;
 use dsh_abi::models::{AboutProvider, CheckProvider, Generate};
 use dsh_abi::{Context, Error, Result, code, secrets};
 use std::collections::BTreeMap;
@@ -28,7 +29,13 @@ pub fn provide(catalogue: &Rc<Catalogue>, ctx: &Context) {
         answers::forget(call.home());
         this.table.take();
         this.described.take();
+        this.latest.take();
         Ok(count)
+    });
+    let this = catalogue.clone();
+    ctx.listen(async move |_: Reloaded, _| {
+        this.latest.take();
+        Ok(())
     });
     ctx.provide(async |CheckProvider { provider }, call| {
         let place = Place::of(&provider, &call).await?;

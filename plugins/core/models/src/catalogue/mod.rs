@@ -14,7 +14,7 @@ use adapters::{Adapters, Route};
 use dsh_abi::catalogue::ModelFacts;
 use dsh_abi::host::List;
 use dsh_abi::models::AboutProvider;
-use dsh_abi::{Context, Result};
+use dsh_abi::{Context, Result, Scope};
 use providers::{KnownProvider, ServerKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,7 +39,11 @@ pub struct Catalogue {
     table: RefCell<Option<Rc<Table>>>,
     adapters: Adapters,
     described: RefCell<HashMap<ModelKey, (Instant, Rc<Model>)>>,
+    /// The last that was asked for, and in which scope. A turn asks for the same at every step.
+    latest: RefCell<Option<Asked>>,
 }
+
+type Asked = (Scope, String, Instant, Rc<Model>);
 
 /// `PROVIDER/MODEL`, and what the provider's row says of itself.
 type ModelKey = (String, Option<String>);
@@ -102,14 +106,24 @@ impl Catalogue {
             table: RefCell::default(),
             adapters: Adapters::default(),
             described: RefCell::default(),
+            latest: RefCell::default(),
         })
     }
 
     pub async fn model(&self, provider: &str, model: &str, ctx: &Context) -> Result<Rc<Model>> {
-        let key = (format!("{provider}/{model}"), registration_of(provider, ctx).await?);
+        let name = format!("{provider}/{model}");
+        if let Some((scope, latest, at, described)) = &*self.latest.borrow()
+            && *scope == ctx.scope()
+            && *latest == name
+            && at.elapsed() < TRUSTED_FOR
+        {
+            return Ok(described.clone());
+        }
+        let key = (name, registration_of(provider, ctx).await?);
         if let Some((at, described)) = self.described.borrow().get(&key)
             && at.elapsed() < TRUSTED_FOR
         {
+            self.latest.replace(Some((ctx.scope(), key.0, *at, described.clone())));
             return Ok(described.clone());
         }
         let row = key.1.as_ref().map(|about| serde_json::from_str(about).unwrap_or_default());

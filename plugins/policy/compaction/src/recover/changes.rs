@@ -2,8 +2,9 @@
 
 use crate::compact::{bytes_of, mask, outline};
 use crate::spill::cut;
-use dsh_abi::log::{Position, Record, ToolResult, UserMessage};
+use dsh_abi::log::{Position, Record, ToolResult, TurnStart, UserMessage};
 use dsh_abi::message::{Block, Message, Role, text_of};
+use dsh_abi::session::State;
 use dsh_abi::{Error, Result};
 
 /// A result that is cut keeps this much of its start, and half as much of its end.
@@ -16,6 +17,8 @@ pub struct Changes<'a> {
     history: &'a [Entry],
     /// Where the last reply stands. The provider has taken all before it.
     newest: usize,
+    /// Where the person's first message of this turn stands.
+    task: usize,
     at: Position,
     plugin: &'a str,
     /// The start of what the provider has said.
@@ -23,13 +26,16 @@ pub struct Changes<'a> {
 }
 
 impl<'a> Changes<'a> {
-    pub fn new(history: &'a [Entry], at: Position, plugin: &'a str, refusal: &Error) -> Self {
-        let newest =
-            history.iter().rposition(|(_, message)| message.role == Role::Assistant).unwrap_or(0);
+    pub fn new(history: &'a [Entry], state: &State, plugin: &'a str, refusal: &Error) -> Self {
+        let is_reply = |(_, message): &Entry| message.role == Role::Assistant;
+        let turn_start = state.seq_of::<TurnStart>().unwrap_or(0);
+        let is_task = |(seq, message): &Entry| *seq > turn_start && message.is_persons();
+        let last_said = history.iter().rposition(|(_, message)| message.is_persons());
         Self {
             history,
-            newest,
-            at,
+            newest: history.iter().rposition(is_reply).unwrap_or(0),
+            task: history.iter().position(is_task).or(last_said).unwrap_or(0),
+            at: state.at,
             plugin,
             reason: refusal.message.chars().take(REASON_CHARS).collect(),
         }
@@ -107,26 +113,37 @@ impl<'a> Changes<'a> {
 
     /// Replaces whole steps, and keeps what the person has said between them.
     pub fn without_steps(&self, entries: &[Entry], with_outline: bool) -> Result<Vec<Record>> {
-        let mut masks = Vec::new();
-        for run in entries.split(|(_, message)| message.is_persons()) {
-            if run.is_empty() || (with_outline && run.len() == 1) {
-                continue;
-            }
-            let mut text = "[Steps are left out here, since the provider refused the request that had them. Look at the \
-                            workspace before you rely on anything from them.]".to_owned();
-            if with_outline {
-                let outline = outline(run);
-                let is_long = outline.len() > 8 * KEPT_BYTES;
-                text += "\n";
-                text += &if is_long {
-                    cut(&outline, 2 * KEPT_BYTES, 6 * KEPT_BYTES, "the outline was too long")
-                } else {
-                    outline
-                };
-            }
-            masks.push(mask(&UserMessage(Message::from_plugin(self.plugin, text)), run)?);
+        let runs = entries.split(|(_, message)| message.is_persons());
+        // The outline of a single message would be no shorter.
+        let least = if with_outline { 2 } else { 1 };
+        runs.filter(|run| run.len() >= least).map(|run| self.replaced(run, with_outline)).collect()
+    }
+
+    /// The same for all before `end`, and the earlier turns go whole.
+    pub fn without_past(&self, end: usize, with_outline: bool) -> Result<Vec<Record>> {
+        let (earlier, this_turn) = self.history[..end].split_at(self.task.min(end));
+        let mut masks = self.without_steps(this_turn, with_outline)?;
+        if !earlier.is_empty() {
+            masks.push(self.replaced(earlier, with_outline)?);
         }
         Ok(masks)
+    }
+
+    pub fn this_turn(&self) -> &'a [Entry] {
+        &self.history[self.task..]
+    }
+
+    fn replaced(&self, run: &[Entry], with_outline: bool) -> Result<Record> {
+        let mut text = "[Steps are left out here, since the provider refused the request that had them. Look at the \
+                        workspace before you rely on anything from them.]".to_owned();
+        if with_outline {
+            let mut outline = outline(run);
+            if outline.len() > 8 * KEPT_BYTES {
+                outline = cut(&outline, 2 * KEPT_BYTES, 6 * KEPT_BYTES, "the outline was too long");
+            }
+            text += &format!("\n{outline}");
+        }
+        mask(&UserMessage(Message::from_plugin(self.plugin, text)), run)
     }
 
     /// The mask that shows a result, or a message to the model, with other content.

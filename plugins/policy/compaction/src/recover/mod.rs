@@ -13,7 +13,7 @@ use dsh_abi::models::{CallConfig, Reply, Request, code};
 use dsh_abi::session::History;
 use dsh_abi::{Context, Error, Next, Received, Result};
 
-const MAX_ATTEMPTS: usize = 24;
+const MAX_ATTEMPTS: usize = 40;
 /// A refusal that has one of these in it is about a setting, and not about the history.
 const SETTINGS: [&str; 8] = [
     "effort",
@@ -43,7 +43,7 @@ pub async fn from(
     let state = log.state().await?;
     let Some(RequestHeader { header, .. }) = log.latest().await? else { return Err(refusal) };
     let history = History::whole(&log, u64::MAX).await?;
-    let changes = Changes::new(&history, state.at, next.plugin(), &refusal);
+    let changes = Changes::new(&history, &state, next.plugin(), &refusal);
     let said = refusal.message.to_lowercase();
     let names_setting =
         refusal.is(code::INVALID_REQUEST) && SETTINGS.iter().any(|word| said.contains(word));

@@ -10,6 +10,7 @@ use dsh_abi::log::Record;
 use dsh_abi::message::Role;
 use dsh_abi::models::{Header, ToolSpec, Trial, code};
 use dsh_abi::{Error, Result};
+use std::collections::HashSet;
 
 /// How many messages or tools are tried one by one.
 const MAX_SUSPECTS: usize = 10;
@@ -19,47 +20,64 @@ const ABOUT_TOOLS: [&str; 5] =
 struct Plan<'a> {
     changes: &'a Changes<'a>,
     trials: Vec<Trial>,
+    /// Whether further trials also have strict turns and ids, which costs the model nothing.
+    is_strict: bool,
 }
 
+/// Masks, and what they hide.
+type Change = (Vec<Record>, String);
+
 pub fn trials(changes: &Changes, header: &Header, refusal: &Error) -> Result<Vec<Trial>> {
-    let mut plan = Plan { changes, trials: Vec::new() };
+    let mut plan = Plan { changes, trials: Vec::new(), is_strict: false };
     let said = refusal.message.to_lowercase();
     let is_too_large = refusal.is(code::CONTEXT_WINDOW_EXCEEDED)
         || refusal.facts.get("status").is_some_and(|it| it == 413);
     let may_be_form = refusal.is(code::INVALID_REQUEST) && !is_too_large;
-    let may_be_strict = may_be_form && !header.config.strict_history && changes.all().len() > 1;
     let is_about_tools = may_be_form && ABOUT_TOOLS.iter().any(|word| said.contains(word));
+    let is_new_provider = changes
+        .last_model()
+        .is_some_and(|last| last.split('/').next() != Some(&header.config.provider));
     if is_about_tools {
         plan.leave_out_tools(&header.tools, &said);
     }
-    if may_be_strict {
+    // A request may have a second fault that its refusal does not name.
+    plan.is_strict = !header.config.strict_history && changes.all().len() > 1;
+    if may_be_form && plan.is_strict {
         let what =
             "the history is now sent with strict turns and call ids, and nothing is left out";
         plan.add(Trial { strict_history: true, ..Trial::default() }, what);
     }
-    let first_with_masks = plan.trials.len();
+    let suspects = plan.suspects_among_newest()?;
     if refusal.is(code::MODERATED) {
-        plan.leave_out_newest()?;
-        plan.leave_out_older_results()?;
-        plan.make_room()?;
-    } else {
-        plan.make_room()?;
-        plan.leave_out_newest()?;
+        plan.add_all(&suspects);
+        if is_new_provider {
+            plan.leave_out_older_results()?;
+        }
     }
-    // A provider that is new to the session may object to its form as well as to its size.
-    let is_new_provider = changes
-        .last_model()
-        .is_some_and(|last| last.split('/').next() != Some(&header.config.provider));
-    if may_be_strict && is_new_provider {
-        let stricter = |trial: &Trial| Trial { strict_history: true, ..trial.clone() };
-        let again: Vec<_> = plan.trials[first_with_masks..].iter().map(stricter).collect();
-        plan.trials.extend(again);
-    }
+    plan.make_room()?;
+    let tightest = plan.make_most_room()?;
+    plan.add_all(&suspects);
     if may_be_form && !is_about_tools {
         plan.leave_out_tools(&header.tools, &said);
     }
-    plan.keep_only_the_persons_words(may_be_strict)?;
+    for (masks, what) in suspects {
+        plan.add_masks(combine(masks, &tightest), &format!("{what}, and little of the rest"));
+    }
+    plan.keep_only_the_persons_words()?;
     Ok(plan.trials)
+}
+
+/// `first`, and those of `others` that hide nothing which it hides.
+fn combine(mut first: Vec<Record>, others: &[Record]) -> Vec<Record> {
+    let hidden: HashSet<_> = first.iter().flat_map(|it| it.source_event_seqs.clone()).collect();
+    let is_apart =
+        |other: &&Record| !other.source_event_seqs.iter().any(|seq| hidden.contains(seq));
+    first.extend(others.iter().filter(is_apart).cloned());
+    first
+}
+
+fn has_images((_, message): &&Entry) -> bool {
+    message.images().next().is_some()
 }
 
 fn count(number: usize, thing: &str) -> String {
@@ -82,9 +100,15 @@ impl Plan<'_> {
         };
         if !masks.is_empty() && !self.trials.iter().any(same) {
             self.add(
-                Trial { masks, ..Trial::default() },
+                Trial { masks, strict_history: self.is_strict, ..Trial::default() },
                 &format!("the model no longer sees {what}"),
             );
+        }
+    }
+
+    fn add_all(&mut self, changes: &[Change]) {
+        for (masks, what) in changes {
+            self.add_masks(masks.clone(), what);
         }
     }
 
@@ -129,7 +153,6 @@ impl Plan<'_> {
 
     fn make_room(&mut self) -> Result<()> {
         let changes = self.changes;
-        let has_images = |(_, message): &&Entry| message.images().next().is_some();
         let pictured: Vec<_> = changes.all().iter().filter(has_images).collect();
         let older = changes.older().iter().filter(has_images).count();
         for number in
@@ -175,38 +198,51 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// Of what the provider has never taken. The person's last message is their task, and stays.
-    fn leave_out_newest(&mut self) -> Result<()> {
+    /// Goes on to the earlier turns and the newest results. Gives the masks that leave the least.
+    fn make_most_room(&mut self) -> Result<Vec<Record>> {
         let changes = self.changes;
-        let task =
-            changes.all().iter().rfind(|(_, message)| message.is_persons()).map(|(seq, _)| *seq);
-        let is_new = |(_, message): &&Entry| message.role == Role::User;
-        let new: Vec<_> = changes.newest().iter().filter(is_new).collect();
-        let pictured: Vec<_> =
-            new.iter().copied().filter(|(_, it)| it.images().next().is_some()).collect();
-        self.add_masks(changes.without_images(&pictured)?, "the latest images");
-        let (said, others): (Vec<&Entry>, Vec<&Entry>) = new
-            .into_iter()
-            .filter(|(seq, _)| Some(*seq) != task)
-            .partition(|(_, it)| it.is_persons());
+        let past = changes.without_past(changes.older().len(), true)?;
+        self.add_masks(past.clone(), "the earlier turns and steps, but for an outline");
+        let mut pictured: Vec<_> = changes.newest().iter().filter(has_images).collect();
+        pictured.pop();
+        let shorter =
+            combine(changes.without_images(&pictured)?, &changes.cut_results(changes.newest())?);
+        self.add_masks(shorter.clone(), "parts of the latest tool results");
+        let both = combine(shorter, &past);
+        self.add_masks(
+            both.clone(),
+            "the earlier turns and steps, and parts of the latest tool results",
+        );
+        Ok(both)
+    }
+
+    /// Of what the provider has never taken. What the person has said in this turn stays.
+    fn suspects_among_newest(&self) -> Result<Vec<Change>> {
+        let changes = self.changes;
+        let new: Vec<_> = changes.newest().iter().filter(|(_, it)| it.role == Role::User).collect();
+        let pictured: Vec<_> = new.iter().copied().filter(has_images).collect();
+        let mut suspects = vec![(changes.without_images(&pictured)?, "the latest images".into())];
+        let (mut said, others): (Vec<&Entry>, Vec<&Entry>) =
+            new.into_iter().partition(|(_, it)| it.is_persons());
         for suspect in others.iter().take(MAX_SUSPECTS) {
-            self.add_masks(changes.left_out(&[suspect])?, &self.describe(suspect));
+            suspects.push((changes.left_out(&[suspect])?, self.describe(suspect)));
         }
         if others.len() == 3 {
             for pair in [[0, 1], [0, 2], [1, 2]] {
                 let what = pair.map(|at| self.describe(others[at])).join(" and ");
-                self.add_masks(changes.left_out(&pair.map(|at| others[at]))?, &what);
+                suspects.push((changes.left_out(&pair.map(|at| others[at]))?, what));
             }
         }
-        self.add_masks(changes.left_out(&others)?, "the latest tool results");
-        self.add_masks(
-            changes.left_out(&said)?,
-            &format!("{} of yours that had no answer", count(said.len(), "earlier message")),
-        );
+        suspects.push((changes.left_out(&others)?, "the latest tool results".into()));
+        said.retain(|(seq, _)| changes.this_turn().iter().all(|(other, _)| other != seq));
+        let what = format!("{} of yours that had no answer", count(said.len(), "earlier message"));
+        suspects.push((changes.left_out(&said)?, what));
         if changes.last_reply().is_some() {
-            self.add_masks(changes.without_steps(changes.newest(), false)?, "its last step");
+            suspects
+                .push((changes.without_steps(changes.newest(), false)?, "its last step".into()));
         }
-        Ok(())
+        suspects.retain(|(masks, _)| !masks.is_empty());
+        Ok(suspects)
     }
 
     /// Another provider may object to what the one before it took.
@@ -222,21 +258,15 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn keep_only_the_persons_words(&mut self, strict_history: bool) -> Result<()> {
+    fn keep_only_the_persons_words(&mut self) -> Result<()> {
         let changes = self.changes;
-        let mut masks = changes.without_steps(changes.all(), false)?;
-        let has_images =
-            |(_, message): &&Entry| message.is_persons() && message.images().next().is_some();
-        masks.extend(
-            changes.without_images(&changes.all().iter().filter(has_images).collect::<Vec<_>>())?,
-        );
-        if !masks.is_empty() {
-            self.trials.truncate(super::MAX_ATTEMPTS - 1);
-            self.add(
-                Trial { masks, strict_history, ..Trial::default() },
-                "the model now sees only what you have written",
-            );
-        }
+        let pictured: Vec<_> = changes.all().iter().filter(has_images).collect();
+        let images = changes.without_images(&pictured)?;
+        self.trials.truncate(super::MAX_ATTEMPTS - 2);
+        let masks = changes.without_steps(changes.all(), false)?;
+        self.add_masks(combine(masks, &images), "anything but what you have written");
+        let masks = changes.without_past(changes.all().len(), false)?;
+        self.add_masks(combine(masks, &images), "anything but what you have written in this turn");
         Ok(())
     }
 

@@ -165,6 +165,7 @@ impl Plan {
 
         self.use_stores(&cache, is_writable && reaches_out(grant), settings);
         self.anchors.follow(&cache);
+        self.cache = Some(cache.clone());
         if is_writable {
             self.policy.writable.push(cache);
         } else {

@@ -66,6 +66,8 @@ pub struct Plan {
     pub settings: PathBuf,
     /// The root of the workspace's [`Scratch`].
     pub scratch: PathBuf,
+    /// The workspace's downloads.
+    cache: Option<PathBuf>,
     /// This plugin's own file, which the worker loads.
     library: PathBuf,
     pub env: BTreeMap<String, String>,
@@ -181,11 +183,15 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Where the host must not trust a file while the agent can write.
-    pub fn open_to_agent(&self) -> impl Iterator<Item = &PathBuf> {
-        let others = self.policy.writable.iter().filter(|it| !it.starts_with(&self.scratch));
-        // One for both temporary folders, since each costs a call for every command.
-        std::iter::once(&self.scratch).chain(others)
+    /// The folders that only the agent writes in.
+    pub fn agents_own(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.scratch).chain(&self.cache)
+    }
+
+    /// The others that it can write in, where the person may work between its calls.
+    pub fn shared(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_own = |path: &PathBuf| self.agents_own().any(|own| path.starts_with(own));
+        self.policy.writable.iter().filter(move |path| !is_own(path))
     }
 
     pub fn has_limits_of(&self, other: &Self) -> bool {

@@ -43,13 +43,13 @@ impl Pool {
     ) -> Result<()> {
         let mut unsafe_ones = Vec::new();
         for worker in &mut self.state.borrow_mut().workers {
-            let is_done = worker.outdated && worker.open.is_empty();
+            let is_done = worker.outdated && worker.open.is_none();
             if worker.grant.workspace != workspace || is_done {
                 continue;
             }
             match worker.plan.anchors.drift(worker.has_tmp) {
                 Drift::None => continue,
-                Drift::Unsafe(cause) if worker.is_confined() && !worker.open.is_empty() => {
+                Drift::Unsafe(cause) if worker.is_confined() && worker.open.is_some() => {
                     unsafe_ones.push((worker.scope, worker.grant.owner.clone(), cause));
                 }
                 _ => {}
@@ -78,7 +78,7 @@ impl Pool {
     fn review_controls(&self, workspace: &Path, will_write: bool) -> Vec<Message> {
         let state = &mut *self.state.borrow_mut();
         let workers = state.workers.iter().filter(|it| it.grant.workspace == workspace);
-        let writers: Vec<_> = workers.filter(|it| !it.open.is_empty()).collect();
+        let writers: Vec<_> = workers.filter(|it| it.open.is_some()).collect();
         if !will_write && writers.is_empty() {
             return Vec::new();
         }

@@ -29,7 +29,7 @@ impl Worker {
 
     /// When to look at it next, if ever.
     fn due_in(&self) -> Option<Duration> {
-        if self.may_be_busy || !self.open.is_empty() || self.should_end() {
+        if self.may_be_busy || self.open.is_some() || self.should_end() {
             return Some(Duration::ZERO);
         }
         if self.keeps { None } else { Some(self.idle_left()) }
@@ -47,7 +47,7 @@ impl Pool {
             if lent || (worker.may_be_busy && !worker.crashed) {
                 return Ok(());
             }
-            if worker.should_end() { None } else { Some(std::mem::take(&mut worker.open)) }
+            if worker.should_end() { None } else { Some(worker.open.take().unwrap_or_default()) }
         };
         let Some(open) = open else { return self.end_workers(|it| it.scope == scope, ctx).await };
         for effect in open {

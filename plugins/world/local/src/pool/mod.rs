@@ -221,15 +221,17 @@ impl Pool {
 
     async fn open_folders(&self, scope: Scope, ctx: &Context) -> Result<()> {
         let plan = match self.state.borrow_mut().worker(scope) {
-            Some(worker) if worker.open.is_empty() => worker.plan.clone(),
+            Some(worker) if worker.open.is_none() => worker.plan.clone(),
             _ => return Ok(()),
         };
-        for path in plan.open_to_agent().filter(|path| path.exists()) {
-            let effect =
-                ctx.in_scope(scope).call(&OpenFolder { path: path.clone(), kept: true }).await?;
-            if let Some(worker) = self.state.borrow_mut().worker(scope) {
-                worker.open.push(effect);
-            }
+        let mut effects = Vec::new();
+        for path in plan.shared().filter(|path| path.exists()) {
+            effects.push(
+                ctx.in_scope(scope).call(&OpenFolder { path: path.clone(), kept: true }).await?,
+            );
+        }
+        if let Some(worker) = self.state.borrow_mut().worker(scope) {
+            worker.open = Some(effects);
         }
         Ok(())
     }

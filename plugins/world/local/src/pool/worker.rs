@@ -5,7 +5,7 @@ use crate::policy::{Plan, Scratch};
 use crate::protocol::{self, Prepare};
 use crate::refusal::View;
 use crate::stamps::Identity;
-use dsh_abi::host::{EffectId, Launch, Mount, Release};
+use dsh_abi::host::{EffectId, Launch, Mount, OpenFolder, Release};
 use dsh_abi::sandbox::Gap;
 use dsh_abi::session::now;
 use dsh_abi::world::{Grant, SandboxMode};
@@ -26,8 +26,8 @@ pub struct Worker {
     pub is_outside: bool,
     /// What its sandbox really protects: each for as long as that file is at that path.
     pub protected: Vec<(PathBuf, Option<Identity>)>,
-    /// The folders that the host knows to be open to it. While there are any, it may write.
-    pub open: Vec<EffectId>,
+    /// While it may write: the shared folders that the host knows to be open to it.
+    pub open: Option<Vec<EffectId>>,
     /// The ports on which its processes listen.
     pub ports: BTreeSet<u16>,
     /// The ports of others that it may reach on its own loopback.
@@ -79,7 +79,13 @@ impl Worker {
             canary: scratch.canary(),
             protected: plan.policy.protected.clone(),
         };
-        let situation = match ctx.in_scope(scope).call(&prepare).await {
+        let prepared = async {
+            for path in plan.agents_own().filter(|path| path.exists()) {
+                ctx.in_scope(scope).call(&OpenFolder { path: path.clone(), kept: true }).await?;
+            }
+            ctx.in_scope(scope).call(&prepare).await
+        };
+        let situation = match prepared.await {
             Ok(situation) => situation,
             Err(error) => {
                 ctx.call(&Release { effect: scope.into() }).await?;
@@ -98,7 +104,7 @@ impl Worker {
             has_tmp: situation.has_tmp,
             is_outside: situation.network == protocol::network_id(),
             protected,
-            open: Vec::new(),
+            open: None,
             ports: BTreeSet::new(),
             direct_ports: BTreeSet::new(),
             forwarded_ports: BTreeSet::new(),
@@ -140,7 +146,7 @@ impl Worker {
     /// Whether it could write one of them now, without that.
     pub fn could_plant(&self, path: &Path) -> bool {
         let is_writable = self.plan.policy.writable.iter().any(|it| path.starts_with(it));
-        !self.open.is_empty() && is_writable && !self.is_approved_for(path) && !self.protects(path)
+        self.open.is_some() && is_writable && !self.is_approved_for(path) && !self.protects(path)
     }
 
     pub fn view(&self, cwd: &Path) -> View<'_> {

@@ -232,7 +232,7 @@ fn play_session(seed: u64) -> usize {
 
 #[test]
 fn every_session_with_strict_providers_goes_on_and_loses_only_what_was_at_fault() {
-    let sessions = if thorough() { 1000 } else { 12 };
+    let sessions = if thorough() { 1000 } else { 15 };
     let mut refusals = 0;
     let mut failed = Vec::new();
     for seed in 0..sessions {

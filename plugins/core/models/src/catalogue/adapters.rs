@@ -102,7 +102,7 @@ impl Adapters {
         let member = format!("{name}#{}", new_id());
         config.insert("provider".into(), member.clone().into());
         let mount = Mount {
-            id: name.into(),
+            id: member.replace('#', "-"),
             name: Some(plugin.into()),
             config: config.into(),
             ..Mount::default()

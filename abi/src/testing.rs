@@ -23,6 +23,8 @@ pub struct Kit {
     root: PathBuf,
     row: Value,
     replaces: bool,
+    /// The layer's entries for the plugins that were picked before this one.
+    earlier: Vec<Value>,
     script: Vec<Value>,
     arguments: Vec<String>,
     command: Command,
@@ -58,7 +60,29 @@ impl Kit {
             .stdin(Stdio::null());
         let row = json!({"id": "plugin", "name": own_library()});
         let arguments = vec!["--model=scripted/any".into()];
-        Self { root, row, replaces: false, script: Vec::new(), arguments, command }
+        Self {
+            root,
+            row,
+            replaces: false,
+            earlier: Vec::new(),
+            script: Vec::new(),
+            arguments,
+            command,
+        }
+    }
+
+    /// Gives a row to one of the library's several plugins. `config` and `replacing` are for the last.
+    pub fn plugin(mut self, name: &str) -> Self {
+        if self.row["name"] != json!(own_library()) {
+            self.earlier.push(self.entry());
+        }
+        self.row = json!({"id": name, "name": format!("{}#{name}", own_library().display())});
+        self.replaces = false;
+        self
+    }
+
+    fn entry(&self) -> Value {
+        if self.replaces { self.row.clone() } else { json!({"insert": [self.row]}) }
     }
 
     /// Sets the plugin's config.
@@ -111,9 +135,11 @@ impl Kit {
     pub fn run(mut self, task: &str) -> Run {
         let model =
             json!({"id": "scripted", "name": "model-replay", "config": {"script": self.script}});
-        let plugin = if self.replaces { self.row.clone() } else { json!({"insert": [self.row]}) };
         let patch = self.root.join("patch.yml");
-        let layer = json!([{"insert": [model]}, plugin]);
+        let mut entries = vec![json!({"insert": [model]})];
+        entries.append(&mut self.earlier);
+        entries.push(self.entry());
+        let layer = Value::from(entries);
         fs::write(&patch, layer.to_string().replace('$', "$$")).expect("the layer is written");
         self.command
             .args(["headless", "--patch"])

@@ -97,6 +97,9 @@ fn verdict<T>(result: &Result<T>, plugin: &str) -> String {
     let Err(error) = result else { return "ok".into() };
     match error.message.split_once(&format!("row `{}`", row_of(plugin))) {
         Some((_, rest)) => rest.split_once(": ").map_or(rest, |(_, cause)| cause).into(),
+        None if error.message.contains(&format!("row `{ROW}")) => {
+            "not tried, since another plugin of the library fails".into()
+        }
         None => error.message.clone(),
     }
 }

@@ -35,6 +35,15 @@ impl Index {
 
     fn position(&self, name: &str) -> Result<usize> {
         let names = || self.plugins.iter().map(|plugin| &*plugin.name);
+        let holds_it = |library: &&Installed| library.plugins().iter().any(|it| it == name);
+        if !names().any(|other| other == name)
+            && let Some(library) = self.plugins.iter().find(holds_it)
+        {
+            bail!(
+                "`{name}` is installed as a part of `{}`; name that, or disable the row `{name}` in a layer",
+                library.name
+            );
+        }
         names().position(|other| other == name).ok_or_else(|| {
             Error::msg(format_args!(
                 "no plugin `{name}` is installed; {}",
@@ -344,5 +353,9 @@ pub fn list(as_json: bool, home: &Path) -> Result<()> {
 fn describe(plugin: &Installed) -> String {
     let profiles =
         plugin.profiles.as_ref().map_or("every agent profile".into(), |names| names.join(", "));
-    format!("{} {} for {profiles}", plugin.name, plugin.current.version)
+    let text = format!("{} {} for {profiles}", plugin.name, plugin.current.version);
+    match plugin.plugins() {
+        [_] => text,
+        several => format!("{text}, with {}", several.join(", ")),
+    }
 }

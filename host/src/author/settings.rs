@@ -25,8 +25,10 @@ pub fn apply(
         if plugins.len() > 1
             && !key.split_once('.').is_some_and(|(name, _)| schemas.contains_key(name))
         {
+            let names = schemas.keys().cloned().collect::<Vec<_>>().join(", ");
             let example = &plugins[0].manifest.name;
-            bail!(code::USAGE => "the library has several plugins, so say whose `{key}` is meant, as in --set {example}.{key}=…");
+            let last = key.rsplit('.').next().unwrap_or(key);
+            bail!(code::USAGE => "the library has several plugins ({names}), so say whose `{last}` is meant, as in --set {example}.{last}=…");
         }
         let kind = &key.split('.').fold(schema, |schema, step| &schema["properties"][step])["type"];
         let wants_text = kind == "string"

@@ -246,3 +246,26 @@ fn a_key_may_come_from_a_command_and_is_masked() {
     rig.run(&["headless", "--model", "zai/glm-5", "go"])
         .exits(1, &["command for ZAI_API_KEY", "locked"]);
 }
+
+#[test]
+fn a_mistake_in_the_persons_facts_is_named_with_its_line() {
+    for (config, complaint) in [
+        ("providers: {mistral: {baseURL: x}}", "baseUrl"),
+        ("providers: {deepseek: {baseUrl: x}}", "change that row's config"),
+        ("models: {big: {images: true}}", "PROVIDER/big"),
+        ("models: {zai/big: {contextWindow: 0}}", "a limit of 0"),
+    ] {
+        let rig = Rig::new();
+        rig.write("user/state/patch.yml", format!("- id: models\n  config:\n    {config}\n"));
+        assert_has(&rig.run(&["headless", "go"]).stderr, &["patch.yml:3", complaint]);
+    }
+}
+
+#[test]
+fn the_persons_address_for_a_provider_wins() {
+    let rig = rig();
+    let own = json!({"baseUrl": format!("{}/mine", rig.model.url), "headers": {"x-team": "blue"}});
+    rig.patch(json!([{"id": "models", "config": {"providers": {"zai": own}}}]));
+    let talk = rig.converse(&["--model", "zai/glm-5"]);
+    assert_has(&talk.request().head, &["post /mine/chat/completions", "x-team: blue"]);
+}

@@ -146,7 +146,7 @@ fn a_changed_setting_explains_a_refusal() {
     talk.end().success();
     let mut host = rig.start(&["headless", "--continue", "--effort", "max", "more"]);
     assert_eq!(refuse_all(&rig, &mut host, 400, "unsupported value"), 1);
-    host.wait().exits(1, &["unsupported value"]);
+    host.wait().exits(1, &["unsupported value", "the effort `default`"]);
 }
 
 #[test]
@@ -156,7 +156,22 @@ fn if_no_attempt_is_taken_the_history_stays_as_it_was() {
     (0..3).for_each(|step| print_much(rig.model.next(), step));
     let first = refuse(rig.model.next(), 400, "never");
     assert!((1..=40).contains(&refuse_all(&rig, &mut host, 400, "never")));
-    host.wait().exits(1, &["the history stays as it was", "/rewind"]);
+    host.wait().exits(1, &["the history stays as it was", "AGENTS.md"]);
     let talk = rig.converse(&["--continue"]);
     assert_eq!(talk.request().messages()[..first.messages().len()], *first.messages());
+}
+
+#[test]
+fn a_call_that_is_itself_refused_leaves_the_model_a_list_of_what_has_run() {
+    let rig = rig();
+    let host = rig.start(&["headless", "go"]);
+    let [append, search] = ["echo row >> ledger", "grep -c forbidden ledger"]
+        .map(|it| json!({ "command": it }).to_string());
+    call_all(rig.model.next(), &[("a", "bash", &append), ("b", "bash", &search)]);
+    let taken = say(
+        refuse_while(&rig, 400, "Content Exists Risk", |body| body.contains("forbidden")),
+        "Done.",
+    );
+    assert_has(taken.last_text(), &["have been made", "echo row >> ledger", "bash (left out)"]);
+    host.wait().success();
 }

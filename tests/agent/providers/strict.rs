@@ -116,13 +116,15 @@ struct Session {
     forbidden: BTreeSet<usize>,
     /// The marks of the results that no provider has taken yet.
     newest: BTreeSet<usize>,
-    refusals: usize,
+    /// For each step that was refused: how often.
+    refusals: Vec<usize>,
 }
 
 impl Session {
     /// Plays the provider until it takes the request for a step.
     fn next_step(&mut self, provider: &Provider, task: &str) -> Request {
         let mut owed = None;
+        let mut refusals = 0;
         let mut all_faults = Vec::new();
         loop {
             let request = self.rig.model.next();
@@ -136,9 +138,11 @@ impl Session {
             if let Some(fault) = self.random.choice(&faults) {
                 let (status, reason) = wording(*fault, &mut self.random);
                 refuse(request, status, &reason);
-                self.refusals += 1;
+                refusals += 1;
                 all_faults.extend(faults);
             } else if is_summary {
+                // The model has now read them, and kept what it needs.
+                self.newest.clear();
                 say(request, "Notes.");
             } else {
                 // Older steps are at fault when there are too many, or when they are too large.
@@ -152,6 +156,9 @@ impl Session {
                     json!(items(&request))
                 );
                 self.newest.clear();
+                if refusals > 0 {
+                    self.refusals.push(refusals);
+                }
                 return request;
             }
         }
@@ -211,8 +218,7 @@ impl Session {
     }
 }
 
-/// Gives how many requests were refused.
-fn play_session(seed: u64) -> usize {
+fn play_session(seed: u64) -> Vec<usize> {
     let mut random = Rng::with_seed(seed);
     let providers = MODELS.map(|model| Provider::random(model, &mut random));
     let mut session = Session {
@@ -221,7 +227,7 @@ fn play_session(seed: u64) -> usize {
         files: 0,
         forbidden: BTreeSet::new(),
         newest: BTreeSet::new(),
-        refusals: 0,
+        refusals: Vec::new(),
     };
     for number in 0..3 {
         let provider = session.random.choice(&providers).unwrap();
@@ -233,16 +239,22 @@ fn play_session(seed: u64) -> usize {
 #[test]
 fn every_session_with_strict_providers_goes_on_and_loses_only_what_was_at_fault() {
     let sessions = if thorough() { 1000 } else { 15 };
-    let mut refusals = 0;
+    let mut refusals = Vec::new();
     let mut failed = Vec::new();
     for seed in 0..sessions {
         match std::panic::catch_unwind(|| play_session(seed)) {
-            Ok(count) => refusals += count,
+            Ok(counts) => refusals.extend(counts),
             Err(_) => failed.push(seed),
         }
         assert!(failed.len() < 4, "these seeds failed: {failed:?}");
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    assert!(refusals as u64 > sessions);
-    eprintln!("{sessions} sessions went on after {refusals} refusals");
+    assert!(refusals.len() as u64 > sessions);
+    refusals.sort();
+    let [median, high, most] =
+        [50, 90, 100].map(|percent| refusals[(refusals.len() - 1) * percent / 100]);
+    eprintln!(
+        "{} refused steps went on. Refusals: median {median}, nine in ten {high}, most {most}",
+        refusals.len()
+    );
 }

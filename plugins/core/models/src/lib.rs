@@ -59,11 +59,13 @@ async fn apply(ctx: Context, config: Config) -> Result<()> {
         max_tokens: config.max_tokens,
         ..setting(config.default, "DSH_MODEL", DEFAULT_MODEL).parse().map_err(misnamed)?
     };
-    let catalogue = Catalogue::new(Settings {
+    let settings = Settings {
         models: config.models,
         providers: config.providers,
         source: setting(config.catalogue_url, "DSH_CATALOGUE_URL", DEFAULT_SOURCE),
-    });
+    };
+    settings.check()?;
+    let catalogue = Catalogue::new(settings);
     catalogue::provide(&catalogue, &ctx);
     ctx.provide(async |said, _| Ok(failure::explain(&said)));
 

@@ -98,6 +98,9 @@ async fn list(options: &Options<'_>, ctx: &Context) -> Result<String> {
             .collect());
     }
     let mut text = table(&models);
+    if models.is_empty() && !options.words.is_empty() {
+        text = "No usable model has that in its name. With --all, those of other providers are listed too.\n".into();
+    }
     if !unusable.is_empty() {
         text += &format!("\nNot usable yet:\n{unusable}");
     }

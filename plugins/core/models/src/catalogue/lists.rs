@@ -78,18 +78,18 @@ impl Catalogue {
     async fn providers(&self, ctx: &Context) -> Result<Vec<Provider>> {
         let mut providers = Vec::new();
         for Place { name, row, known } in places(ctx).await? {
-            let own = |key: &str| {
-                self.settings.providers.get(&name)?.0.get(key)?.as_str().map(String::from)
-            };
+            let own = self.settings.providers.get(&name);
             let mut key = None;
             let mut missing_variable = None;
             if let Some(row) = row {
                 key = row.required_key;
             } else if let Some(known) = known {
                 if !known.key_optional {
-                    key = own("apiKeyEnv").or(key_of(&known, ctx).await?.cloned());
+                    key = own
+                        .and_then(|own| own.api_key_env.clone())
+                        .or(key_of(&known, ctx).await?.cloned());
                 }
-                if own("baseUrl").is_none() {
+                if own.is_none_or(|own| own.base_url.is_none()) {
                     missing_variable = route_in(&known.facts).address().err().map(String::from);
                 }
             }

@@ -5,10 +5,12 @@ mod answers;
 mod lists;
 mod providers;
 mod servers;
+mod settings;
 mod source;
 mod table;
 
 pub use lists::provide;
+pub use settings::{ProviderConfig, Settings};
 
 use adapters::{Adapters, Route};
 use dsh_abi::catalogue::ModelFacts;
@@ -16,12 +18,11 @@ use dsh_abi::host::List;
 use dsh_abi::models::AboutProvider;
 use dsh_abi::{Context, Result, Scope};
 use providers::{KnownProvider, ServerKind};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use servers::Server;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use table::Table;
@@ -47,17 +48,6 @@ type Asked = (Scope, String, Instant, Rc<Model>);
 
 /// `PROVIDER/MODEL`, and what the provider's row says of itself.
 type ModelKey = (String, Option<String>);
-
-/// The person's part of the catalogue.
-pub struct Settings {
-    pub models: BTreeMap<String, ModelFacts>,
-    pub providers: BTreeMap<String, ProviderConfig>,
-    pub source: String,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct ProviderConfig(Map<String, Value>);
 
 pub struct Model {
     pub facts: ModelFacts,
@@ -227,10 +217,10 @@ impl Catalogue {
         match &place.known {
             _ if place.row.is_some() => Ok(place.name.clone()),
             Some(known) if route.exists() => {
-                let none = Map::new();
-                let own =
-                    self.settings.providers.get(&place.name).map_or(&none, |config| &config.0);
-                self.adapters.start(&place.name, known, &route, own, ctx).await
+                let own = json!(self.settings.providers.get(&place.name));
+                let mut own = own.as_object().cloned().unwrap_or_default();
+                own.retain(|_, value| !value.is_null());
+                self.adapters.start(&place.name, known, &route, &own, ctx).await
             }
             _ => Err(lists::unknown_provider(&place.name, ctx).await),
         }

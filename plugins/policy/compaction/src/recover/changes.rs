@@ -129,6 +129,20 @@ impl<'a> Changes<'a> {
         Ok(masks)
     }
 
+    /// Replaces the last step with a list of its calls, which have the arguments that `shows` lets through.
+    pub fn last_step_as_list(&self, shows: impl Fn(usize) -> bool) -> Result<Vec<Record>> {
+        let Some(((_, reply), rest)) = self.newest().split_first() else { return Ok(Vec::new()) };
+        let results = rest.iter().take_while(|(_, message)| message.answer().is_some()).count();
+        let mut text = "[Your last reply is left out, since the provider refused the request that had it. Its calls \
+                        have been made, so do not repeat them without looking at the workspace.]".to_owned();
+        for (at, call) in reply.tool_calls().enumerate() {
+            let arguments = if shows(at) { &call.arguments } else { "(left out)" };
+            text += &format!("\n{} {arguments:.KEPT_BYTES$}", call.name);
+        }
+        let note = UserMessage(Message::from_plugin(self.plugin, text));
+        Ok(vec![mask(&note, &self.newest()[..=results])?])
+    }
+
     pub fn this_turn(&self) -> &'a [Entry] {
         &self.history[self.task..]
     }

@@ -15,16 +15,14 @@ use dsh_abi::{Context, Error, Next, Received, Result};
 
 const MAX_ATTEMPTS: usize = 40;
 /// A refusal that has one of these in it is about a setting, and not about the history.
-const SETTINGS: [&str; 8] = [
-    "effort",
-    "max_tokens",
-    "max_completion_tokens",
-    "max_output_tokens",
-    "budget_tokens",
-    "temperature",
-    "thinking.type",
-    "stream_options",
-];
+const SETTINGS: [&str; 5] =
+    ["effort", "budget_tokens", "temperature", "thinking.type", "stream_options"];
+/// These are also named when the history leaves too little room for the output.
+const OUTPUT_LIMITS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+const SETTING_ADVICE: &str = "A setting seems to be the cause: go back to the effort `default`, or look at \
+    `maxTokens` and `body` of the provider's config";
+const LAST_ADVICE: &str = "The cause may be your last message, AGENTS.md, a skill's description, or the model's \
+    name or settings. Say it in other words, change that, or pick another model";
 
 /// Whether the provider objects to the request itself, and not to the key, the credit or the moment.
 pub fn is_refusal(error: &Error) -> bool {
@@ -45,20 +43,20 @@ pub async fn from(
     let history = History::whole(&log, u64::MAX).await?;
     let changes = Changes::new(&history, &state, next.plugin(), &refusal);
     let said = refusal.message.to_lowercase();
-    let names_setting =
-        refusal.is(code::INVALID_REQUEST) && SETTINGS.iter().any(|word| said.contains(word));
     let is_new_setting =
         changes.last_reply().is_none_or(|seq| state.seq_of::<RequestHeader>() > Some(seq));
-    if names_setting && is_new_setting {
-        return Err(refusal);
-    }
-    let only_a_setting_changed = is_new_setting
-        && refusal.is(code::INVALID_REQUEST)
-        && changes.last_model()
-            == Some(format!("{}/{}", header.config.provider, header.config.model))
-        && has_other_settings(&header.config, changes.last_reply(), &request.agent, next).await?;
-    if only_a_setting_changed {
-        return Err(refusal);
+    let names = |words: &[&str]| words.iter().any(|word| said.contains(word));
+    if refusal.is(code::INVALID_REQUEST) {
+        let mut is_explained = names(&SETTINGS) || (is_new_setting && names(&OUTPUT_LIMITS));
+        let model = format!("{}/{}", header.config.provider, header.config.model);
+        if !is_explained && is_new_setting && changes.last_model() == Some(model) {
+            is_explained =
+                has_other_settings(&header.config, changes.last_reply(), &request.agent, next)
+                    .await?;
+        }
+        if is_explained {
+            return Err(advised(refusal, SETTING_ADVICE));
+        }
     }
 
     let mut attempts = 0;
@@ -75,12 +73,14 @@ pub async fn from(
             format!("{attempts} smaller requests were refused too, so the history stays as it was");
         log.append(&Notice { text }).await?;
     }
-    let way_out = "The same request would be refused again: change the model or its settings, or go back with \
-                   /rewind or `dsh-host session fork`";
     if refusal.is(code::CONTEXT_WINDOW_EXCEEDED) {
         return Err(refusal);
     }
-    Err(Error { message: format!("{refusal}. {way_out}"), ..refusal })
+    Err(advised(refusal, LAST_ADVICE))
+}
+
+fn advised(refusal: Error, advice: &str) -> Error {
+    Error { message: format!("{refusal}. {advice}"), ..refusal }
 }
 
 /// Whether the effort or the limit on output differs from those of the last request that was taken.

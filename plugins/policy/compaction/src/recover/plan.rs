@@ -47,21 +47,18 @@ pub fn trials(changes: &Changes, header: &Header, refusal: &Error) -> Result<Vec
             "the history is now sent with strict turns and call ids, and nothing is left out";
         plan.add(Trial { strict_history: true, ..Trial::default() }, what);
     }
-    let suspects = plan.suspects_among_newest()?;
     if refusal.is(code::MODERATED) {
-        plan.add_all(&suspects);
         if is_new_provider {
             plan.leave_out_older_results()?;
         }
+        plan.leave_out_newest()?;
+        plan.make_room()?;
+    } else {
+        plan.make_room()?;
+        plan.leave_out_newest()?;
     }
-    plan.make_room()?;
-    let tightest = plan.make_most_room()?;
-    plan.add_all(&suspects);
     if may_be_form && !is_about_tools {
         plan.leave_out_tools(&header.tools, &said);
-    }
-    for (masks, what) in suspects {
-        plan.add_masks(combine(masks, &tightest), &format!("{what}, and little of the rest"));
     }
     plan.keep_only_the_persons_words()?;
     Ok(plan.trials)
@@ -92,23 +89,18 @@ impl Plan<'_> {
     }
 
     fn add_masks(&mut self, masks: Vec<Record>, what: &str) {
-        let same = |trial: &Trial| {
-            let hidden = |masks: &[Record]| {
-                masks.iter().map(|it| (it.mask(), it.data.get().len())).collect::<Vec<_>>()
-            };
-            hidden(&trial.masks) == hidden(&masks)
+        // Each message has a new id, so the records themselves always differ.
+        let essence =
+            |mask: &Record| (mask.mask(), mask.message().ok().flatten().map(|it| it.content));
+        let is_same = |trial: &Trial| {
+            trial.masks.len() == masks.len()
+                && trial.masks.iter().map(essence).eq(masks.iter().map(essence))
         };
-        if !masks.is_empty() && !self.trials.iter().any(same) {
+        if !masks.is_empty() && !self.trials.iter().any(is_same) {
             self.add(
                 Trial { masks, strict_history: self.is_strict, ..Trial::default() },
                 &format!("the model no longer sees {what}"),
             );
-        }
-    }
-
-    fn add_all(&mut self, changes: &[Change]) {
-        for (masks, what) in changes {
-            self.add_masks(masks.clone(), what);
         }
     }
 
@@ -181,6 +173,12 @@ impl Plan<'_> {
             changes.without_steps(changes.older(), true)?,
             "the steps before the last, but for an outline",
         );
+        self.add_masks(self.without_past()?, "the earlier turns and steps, but for an outline");
+        self.add_masks(self.shorter_newest()?, "parts of the latest tool results");
+        self.add_masks(
+            self.tightest()?,
+            "the earlier turns and steps, and parts of the latest tool results",
+        );
         Ok(())
     }
 
@@ -198,51 +196,80 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// Goes on to the earlier turns and the newest results. Gives the masks that leave the least.
-    fn make_most_room(&mut self) -> Result<Vec<Record>> {
-        let changes = self.changes;
-        let past = changes.without_past(changes.older().len(), true)?;
-        self.add_masks(past.clone(), "the earlier turns and steps, but for an outline");
-        let mut pictured: Vec<_> = changes.newest().iter().filter(has_images).collect();
-        pictured.pop();
-        let shorter =
-            combine(changes.without_images(&pictured)?, &changes.cut_results(changes.newest())?);
-        self.add_masks(shorter.clone(), "parts of the latest tool results");
-        let both = combine(shorter, &past);
-        self.add_masks(
-            both.clone(),
-            "the earlier turns and steps, and parts of the latest tool results",
-        );
-        Ok(both)
+    fn without_past(&self) -> Result<Vec<Record>> {
+        self.changes.without_past(self.changes.older().len(), true)
     }
 
-    /// Of what the provider has never taken. What the person has said in this turn stays.
-    fn suspects_among_newest(&self) -> Result<Vec<Change>> {
+    fn shorter_newest(&self) -> Result<Vec<Record>> {
+        let changes = self.changes;
+        let mut pictured: Vec<_> = changes.newest().iter().filter(has_images).collect();
+        pictured.pop();
+        Ok(combine(changes.without_images(&pictured)?, &changes.cut_results(changes.newest())?))
+    }
+
+    /// The least that still has something of each new result.
+    fn tightest(&self) -> Result<Vec<Record>> {
+        Ok(combine(self.shorter_newest()?, &self.without_past()?))
+    }
+
+    /// The request may be too large as well, so room is made before more of these go.
+    fn leave_out_newest(&mut self) -> Result<()> {
+        let mut pictured: Vec<_> = self.changes.all().iter().filter(has_images).collect();
+        pictured.pop();
+        let companions = [
+            (Vec::new(), ""),
+            (self.changes.without_images(&pictured)?, ", nor the earlier images"),
+            (self.tightest()?, ", and has only an outline of earlier steps"),
+        ];
+        for group in self.suspects()? {
+            for (further, also) in &companions {
+                for (masks, what) in group.iter().filter(|(masks, _)| !masks.is_empty()) {
+                    self.add_masks(combine(masks.clone(), further), &format!("{what}{also}"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What the provider has never taken, in groups of growing size. What the person has said in
+    /// this turn stays.
+    fn suspects(&self) -> Result<Vec<Vec<Change>>> {
         let changes = self.changes;
         let new: Vec<_> = changes.newest().iter().filter(|(_, it)| it.role == Role::User).collect();
         let pictured: Vec<_> = new.iter().copied().filter(has_images).collect();
-        let mut suspects = vec![(changes.without_images(&pictured)?, "the latest images".into())];
         let (mut said, others): (Vec<&Entry>, Vec<&Entry>) =
             new.into_iter().partition(|(_, it)| it.is_persons());
+        said.retain(|(seq, _)| changes.this_turn().iter().all(|(other, _)| other != seq));
+
+        let mut singles = vec![(changes.without_images(&pictured)?, "the latest images".into())];
         for suspect in others.iter().take(MAX_SUSPECTS) {
-            suspects.push((changes.left_out(&[suspect])?, self.describe(suspect)));
+            singles.push((changes.left_out(&[suspect])?, self.describe(suspect)));
         }
+        let what = format!("{} of yours that had no answer", count(said.len(), "earlier message"));
+        singles.push((changes.left_out(&said)?, what));
+        let mut pairs = Vec::new();
         if others.len() == 3 {
             for pair in [[0, 1], [0, 2], [1, 2]] {
                 let what = pair.map(|at| self.describe(others[at])).join(" and ");
-                suspects.push((changes.left_out(&pair.map(|at| others[at]))?, what));
+                pairs.push((changes.left_out(&pair.map(|at| others[at]))?, what));
             }
         }
-        suspects.push((changes.left_out(&others)?, "the latest tool results".into()));
-        said.retain(|(seq, _)| changes.this_turn().iter().all(|(other, _)| other != seq));
-        let what = format!("{} of yours that had no answer", count(said.len(), "earlier message"));
-        suspects.push((changes.left_out(&said)?, what));
+        let mut groups = vec![
+            singles,
+            pairs,
+            vec![(changes.left_out(&others)?, "the latest tool results".into())],
+        ];
         if changes.last_reply().is_some() {
-            suspects
-                .push((changes.without_steps(changes.newest(), false)?, "its last step".into()));
+            let calls = changes.newest()[0].1.tool_calls().count();
+            let mut lists = Vec::new();
+            for hidden in 0..calls.min(MAX_SUSPECTS) {
+                let what = "its last step, but for a list of its other calls".into();
+                lists.push((changes.last_step_as_list(|at| at != hidden)?, what));
+            }
+            lists.push((changes.last_step_as_list(|_| false)?, "its last step".into()));
+            groups.push(lists);
         }
-        suspects.retain(|(masks, _)| !masks.is_empty());
-        Ok(suspects)
+        Ok(groups)
     }
 
     /// Another provider may object to what the one before it took.

@@ -152,7 +152,7 @@ pub struct AskServer {
 }
 service!(AskServer = "model-server/" -> Value);
 
-/// Turns what a provider has said into an error with one of the [codes](crate::models::code).
+/// Turns what a provider has said into an error with one of the codes in [`code`](crate::models::code).
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExplainFailure {

@@ -49,8 +49,8 @@ pub use interfaces::*;
 pub use runtime::error::{Error, Result, ResultExt, code};
 pub use runtime::wire::{Bytes, Descriptor, pack, unpack};
 pub use runtime::{
-    Call, Context, Effect, Event, Handover, Memo, Next, Notify, Pending, Pin, Received, Scope,
-    Service, StateHold, Stateful, Unread,
+    Call, Context, Effect, Event, Handover, Memo, Next, Notify, OtherVersion, Pending, Pin,
+    Received, Scope, Service, StateHold, Stateful, Unread,
 };
 #[doc(hidden)]
 pub use runtime::{gate, wire};

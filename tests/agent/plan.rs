@@ -103,6 +103,7 @@ fn a_new_loop_that_fails_does_not_cost_the_turn() {
         ("fail", "told to fail"),
         ("idle", "without asking the model"),
         ("hang", "did nothing"),
+        ("miscall", "not a run of messages"),
     ] {
         let rig = Rig::new();
         rig.layer("user/state/patch.yml", json!([{"id": "agents", "config": {"stallMs": 300}}]));
@@ -114,6 +115,18 @@ fn a_new_loop_that_fails_does_not_cost_the_turn() {
         told(&rig, "one").answer("Done.");
         host.wait().exits(0, &["goes on with the one before it", cause]);
     }
+}
+
+#[test]
+fn a_loop_that_gives_up_fails_the_turn_and_is_not_rolled_back() {
+    let rig = Rig::new();
+    let host = rig.start(&["run", &use_loop(&rig, "loop-react", json!({})), "go"]);
+    let request = rig.model.next();
+    use_loop(&rig, &rig.write("libprobe.so", probe(0)), json!({"agent_loop": "give-up"}));
+    rig.ctl(&["reload"]).success();
+    request.bash("echo one");
+    assert!(!host.wait().exits(1, &["the tests still fail"]).stderr.contains("the one before it"));
+    assert!(rig.model.waiting().is_none());
 }
 
 #[test]

@@ -118,7 +118,10 @@ fn they_are_installed_as_one(one: &[u8], two: &[u8]) {
     add(two, "b.word=new");
     comes_to_say(&rig, "b", "second of build-two, word 'new'");
     assert_eq!(says(&rig, "a"), "first of build-two, word '007', call 1");
-    assert_eq!(rig.run(&["plugin", "list"]).stdout, "pair 0.1.0 for every agent profile, with a, b\n");
+    assert_eq!(
+        rig.run(&["plugin", "list"]).stdout,
+        "pair 0.1.0 for every agent profile, with a, b\n"
+    );
     rig.run(&["plugin", "add", &rig.write("libother.so", one)])
         .exits(1, &["`pair` has installed a plugin `a`"]);
 

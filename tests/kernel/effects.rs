@@ -57,6 +57,27 @@ fn a_panic_names_its_row_and_the_host_lives() {
 }
 
 #[test]
+fn a_panic_has_a_backtrace_on_request() {
+    let rig = Rig::new().with("RUST_BACKTRACE", 1);
+    let host = rig.serve_rows(&[row("p", json!({}))]);
+    let told = rig.ctl(&["p", "end", "panic"]).exits(1, &["told to panic"]).stderr;
+    assert!(!told.contains("   0: "), "{told}");
+    host.wait_for("   0: ");
+}
+
+#[test]
+fn a_row_that_hears_of_a_closed_agent_may_call_the_agents_services() {
+    let rig = Rig::new();
+    let profile = rig.profile(Some("headless"), &[row("p", json!({"asks_on_close": true}))]);
+    let host = rig.start(&["run", &profile, "go"]);
+    let task = json!({"description": "A part", "prompt": "help", "run_in_background": false});
+    rig.model.next().call("subagent", task);
+    rig.model.next().answer("From the child.");
+    rig.model.next().answer("Done.");
+    host.wait().exits(0, &["2 open"]);
+}
+
+#[test]
 fn a_removed_row_gets_a_deadline_and_cannot_register_meanwhile() {
     let rig = Rig::new();
     let keeper = row("keeper", json!({}));

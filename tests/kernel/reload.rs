@@ -83,6 +83,19 @@ fn state_moves_to_the_successor_or_the_queue_goes_back() {
 }
 
 #[test]
+fn state_moves_to_another_version_only_if_that_can_migrate_it() {
+    let rig = Rig::new();
+    let rows = |state: &str| [row("p", json!({ "state": state }))];
+    let _host = rig.serve_rows(&rows("keep"));
+    assert_eq!(rig.ask(&["p", "count"]), 1);
+    assert_eq!(rig.ask(&["p", "count"]), 2);
+    rig.reload_rows(&rows("upgrade")).success();
+    assert_eq!(rig.ask(&["p", "count"]), 30);
+    rig.reload_rows(&rows("keep")).exits(1, &["has version 2", "`Handover::migrate`"]);
+    assert_eq!(rig.ask(&["p", "count"]), 40);
+}
+
+#[test]
 fn every_save_is_noticed_and_a_broken_one_changes_nothing() {
     let rig = Rig::new();
     let host = rig.serve_rows(&[labelled("0")]);

@@ -243,6 +243,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Fails the turn. An `Err` would say that the loop itself is broken, and bring back the one before it.
+    pub fn give_up(reason: impl std::fmt::Display) -> Self {
+        Self::Stop(EndReason::Error { error: crate::Error::new("GAVE_UP", reason) })
+    }
+
     /// Another step if the reply called tools, and else the end of the turn.
     pub fn after(reply: &Reply) -> Self {
         match reply.finish {

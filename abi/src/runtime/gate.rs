@@ -13,6 +13,7 @@ pub use dsh_abi_raw::{DshBytes, DshHost, DshPlugin};
 use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -159,6 +160,11 @@ fn record_panics() {
         let text = format!("panicked{place}: {}", said.unwrap_or("no message"));
         if !logging::on_host_thread() {
             tracing::error!("a thread {text}");
+        }
+        // Only with `RUST_BACKTRACE`. It goes to the person, and the model gets the short text.
+        let backtrace = Backtrace::capture();
+        if backtrace.status() == BacktraceStatus::Captured {
+            tracing::error!("{text}\n{backtrace}");
         }
         let _ = LAST_PANIC.try_with(|last| last.replace(text));
     }));

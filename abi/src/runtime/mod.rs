@@ -23,7 +23,7 @@ pub use call::{Call, Memo, Pending, Pin};
 pub use context::{Context, Effect, Scope};
 pub use intercept::{Next, Received};
 pub use notify::Notify;
-pub use state::{Handover, StateHold, Stateful};
+pub use state::{Handover, OtherVersion, StateHold, Stateful};
 
 pub use unread::Unread;
 

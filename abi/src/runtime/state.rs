@@ -13,7 +13,8 @@ use std::rc::Rc;
 
 /// How a row's state is passed on. The row's kept effects go with it.
 pub trait Handover: 'static {
-    /// Change it when a successor could misread `Saved`. A reload across versions is rolled back.
+    /// Change it when a successor could misread `Saved`. A reload across versions needs
+    /// [`migrate`](Self::migrate), and is rolled back without it.
     const VERSION: u32 = 1;
     /// What the successor gets. It may hold [`Bytes`](crate::Bytes) and
     /// [`Descriptor`](crate::Descriptor)s.
@@ -25,6 +26,32 @@ pub trait Handover: 'static {
 
     /// Takes the predecessor's state, before the row goes live.
     fn restore(&self, saved: Self::Saved) -> Result<()>;
+
+    /// Converts what a build with another `VERSION` has saved.
+    fn migrate(other: OtherVersion) -> Result<Self::Saved> {
+        bail!(
+            "the running row's state has version {}, and this library reads version {}; give it \
+             `Handover::migrate`, or restart the host to use it",
+            other.version,
+            Self::VERSION
+        )
+    }
+}
+
+/// State that was saved with another [`Handover::VERSION`].
+pub struct OtherVersion<'a> {
+    /// That version. After a rollback it is a later one.
+    pub version: u32,
+    saved: &'a Message,
+}
+
+impl OtherVersion<'_> {
+    /// `T` is what `Saved` was in that version.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        let saved: Versioned<T> =
+            self.saved.decode().context(|| "the saved state is unreadable")?;
+        Ok(saved.state)
+    }
 }
 
 /// Plain data goes over as it is.
@@ -132,15 +159,9 @@ impl<T: Handover> Keeper for T {
 
     fn restore(&self, saved: &Message) -> Result<()> {
         let Versioned { version, .. } = saved.decode::<Versioned<serde::de::IgnoredAny>>()?;
-        if version != T::VERSION {
-            bail!(
-                "the running row's state has version {version}, and this library reads version {}; \
-                 restart the host to use it",
-                T::VERSION
-            );
-        }
-        let saved: Versioned<_> = saved.decode().context(|| "the saved state is unreadable")?;
-        Handover::restore(self, saved.state)
+        let saved = OtherVersion { version, saved };
+        let state = if version == T::VERSION { saved.read()? } else { T::migrate(saved)? };
+        Handover::restore(self, state)
     }
 }
 

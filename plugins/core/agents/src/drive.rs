@@ -138,11 +138,11 @@ fn no_progress(what: &str) -> Error {
 /// If the fault is the loop's own, brings back the loop before it.
 async fn recover(agent: &str, error: &Error, ctx: &Context) -> Result<bool> {
     let Some(row) = crate::loop_row(ctx).await? else { return Ok(false) };
+    // Another row refuses a message that does not fit, but the loop has sent it.
+    let is_its_fault =
+        error.is(NO_PROGRESS) || error.is(code::BAD_MESSAGE) || error.row.as_ref() == Some(&row);
     // A preset's row has no earlier version.
-    if row.contains('/')
-        || error.is(code::ABORTED)
-        || !(error.is(NO_PROGRESS) || error.row.as_ref() == Some(&row))
-    {
+    if row.contains('/') || error.is(code::ABORTED) || !is_its_fault {
         return Ok(false);
     }
     ctx.call(&Rollback { row }).await?;

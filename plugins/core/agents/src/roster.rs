@@ -41,6 +41,9 @@ pub struct Entry {
     woken: bool,
     /// It goes as soon as it has neither a turn nor children.
     closing: bool,
+    /// Other rows are being told that it has gone.
+    #[serde(skip)]
+    removing: bool,
     /// The person has stopped it, and has not spoken since.
     #[serde(default)]
     halted: bool,
@@ -128,6 +131,7 @@ impl Roster {
             cancelled: None,
             woken: false,
             closing: false,
+            removing: false,
             halted: false,
         };
         let entry = Rc::new(Mutex::new(entry));
@@ -285,18 +289,18 @@ impl Roster {
     /// Removes an agent that is closing and has stopped, and then each parent that waited for that.
     async fn remove_if_done(&self, id: &str, ctx: &Context) -> Result<()> {
         let Ok(shared) = self.find(id) else { return Ok(()) };
-        let entry = shared.lock().await.clone();
-        if !entry.closing || entry.turn.is_some() || !self.children(id).is_empty() {
-            return Ok(());
-        }
+        let entry = {
+            let mut entry = shared.lock().await;
+            let is_done = entry.closing && entry.turn.is_none() && self.children(id).is_empty();
+            if !is_done || std::mem::replace(&mut entry.removing, true) {
+                return Ok(());
+            }
+            entry.clone()
+        };
+        // Without the lock, since a listener may call any of our services.
+        let event = Closed { agent: id.into(), parent: entry.agent.parent.clone() };
+        let told = entry.context(ctx).parallel(&event).await;
         let _removing = shared.lock().await;
-        if self.find(id).is_err() {
-            return Ok(());
-        }
-        let told = entry
-            .context(ctx)
-            .parallel(&Closed { agent: id.into(), parent: entry.agent.parent.clone() })
-            .await;
         let closed = entry.context(ctx).call(&session::Close { session: id.into() }).await;
         self.agents.borrow_mut().remove(id);
         self.idle.changed();

@@ -16,7 +16,7 @@ use dsh_abi::message::{Assembly, Message, Usage};
 use dsh_abi::models::CallConfig;
 use dsh_abi::session::{Delegated, SessionHeader, State, Underway, WorkingDirectory};
 use dsh_abi::store::Summary;
-use dsh_abi::{Result, bail};
+use dsh_abi::{Result, bail, code};
 use inbox::Queues;
 use loop_activity::LoopActivity;
 use repeats::Repeats;
@@ -114,7 +114,7 @@ impl Fold {
         for (event, change) in events.iter().zip(&changes) {
             match (change, event.surface_op) {
                 (Change::Message(..), Some(SurfaceOp::Mask(_))) if events.len() > 1 => {
-                    bail!("a mask must be appended by itself")
+                    bail!(code::BAD_MESSAGE => "a mask must be appended by itself")
                 }
                 (Change::Message(..), Some(SurfaceOp::Mask(mask))) => self.surface.check(mask)?,
                 (Change::Message(message, ..), _) => check_pairing(message, &mut open_calls)?,
@@ -251,10 +251,10 @@ fn check_pairing<'a>(message: &'a Message, open_calls: &mut Vec<&'a str>) -> Res
     match (answered_by(message), open_calls.first()) {
         (Some(id), _) => match open_calls.iter().position(|open| *open == id) {
             Some(at) => _ = open_calls.remove(at),
-            None => bail!("no call `{id}` waits for a result"),
+            None => bail!(code::BAD_MESSAGE => "no call `{id}` waits for a result"),
         },
         (None, Some(open)) => {
-            bail!(
+            bail!(code::BAD_MESSAGE =>
                 "a message cannot come between call `{open}` and its result; send it to the inbox"
             )
         }

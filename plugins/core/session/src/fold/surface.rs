@@ -3,7 +3,7 @@
 use dsh_abi::log::Mask;
 use dsh_abi::message::Message;
 use dsh_abi::session::{History, HistoryPage};
-use dsh_abi::{RawJson, Result, bail};
+use dsh_abi::{RawJson, Result, bail, code};
 use serde_json::value::RawValue;
 use std::borrow::Cow;
 use std::ops::Range;
@@ -51,7 +51,7 @@ impl Surface {
 
     pub fn check(&self, mask: Mask) -> Result<()> {
         if self.range(mask).is_none() {
-            bail!(
+            bail!(code::BAD_MESSAGE =>
                 "events {} to {} are not a run of messages that the model sees",
                 mask.start,
                 mask.end

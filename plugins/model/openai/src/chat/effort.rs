@@ -24,7 +24,7 @@ pub fn write(effort: &str, style: EffortStyle, facts: &ModelFacts, fields: &mut 
         EffortStyle::OpenRouter => {
             fields["reasoning"] = match tokens {
                 Some(tokens) => json!({ "max_tokens": tokens }),
-                None if word == "on" => json!({ "effort": "medium" }),
+                None if word == "on" => json!({ "enabled": true }),
                 None => json!({ "effort": word }),
             }
         }

@@ -2,18 +2,12 @@
 //! its events are valid by themselves.
 #![no_main]
 
-#[path = "../../../plugins/core/session/src/change.rs"]
-mod change;
-#[path = "../../../plugins/core/session/src/fold.rs"]
+#[path = "../../../plugins/core/session/src/fold/mod.rs"]
 mod fold;
 #[path = "../../../plugins/ui/session/src/rebuild.rs"]
 mod rebuild;
 #[path = "../../../plugins/core/session/src/settle.rs"]
 mod settle;
-#[path = "../../../plugins/core/session/src/surface.rs"]
-mod surface;
-#[path = "../../../plugins/core/session/src/tally.rs"]
-mod tally;
 
 use dsh_abi::log::{EndReason, Record, sent_in_step};
 use dsh_abi::session::History;

@@ -15,8 +15,8 @@ mod suggest;
 use bundle::{Bundle, Embedded};
 use std::path::Path;
 
-const BASE: Embedded =
-    Embedded { name: "base", hash: "", bytes: b"- insert: [{id: loop, name: loop-react}]" };
+const BASE: Embedded = Embedded { name: "base", hash: "", size: ROWS.len(), bytes: ROWS };
+const ROWS: &[u8] = b"- insert: [{id: loop, name: loop-react}]";
 const BUNDLE: Bundle = Bundle { libraries: &[], plugins: &[], profiles: &[BASE], sources: &[] };
 
 fn compose(profile: &str, patches: &[&str], bytes: &[u8]) -> dsh_abi::Result<Vec<layers::Row>> {
